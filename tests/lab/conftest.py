@@ -1,0 +1,42 @@
+"""Fixtures for tests that need a lab."""
+
+from contextlib import ExitStack
+from typing import Any, Callable, Generator, Iterator
+
+import pytest
+
+from harness import Lab, LabError
+from harness.host import require_isolation
+
+_LABS: dict[str, list[Lab]] = {}
+
+
+def pytest_sessionstart() -> None:
+    try:
+        require_isolation()
+    except LabError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+@pytest.fixture
+def make_lab(request: pytest.FixtureRequest) -> Iterator[Callable[..., Lab]]:
+    """Takes Lab's arguments. The labs are closed after the test."""
+    labs = _LABS[request.node.nodeid] = []
+    with ExitStack() as cleanup:
+
+        def make(*args: Any, **options: Any) -> Lab:
+            labs.append(cleanup.enter_context(Lab(*args, **options)))
+            return labs[-1]
+
+        yield make
+        del _LABS[request.node.nodeid]
+        errors = [event.detail for lab in labs for event in lab.events.find("harness_error")]
+    assert not errors, "the simulator itself failed:\n" + "\n".join(errors)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed:
+        for lab in _LABS.get(item.nodeid, []):
+            report.sections.extend(lab.report())

@@ -1,0 +1,236 @@
+"""Azure Resource Manager's routes, for one scale set."""
+
+import itertools
+import json
+import re
+import secrets
+from urllib.parse import urlencode
+
+from . import documents, names
+from .events import EventLog
+from .identity import Identity
+from .instance import Instance
+from .operations import Operation
+from .scaleset import ScaleSet
+from .throttle import Throttle
+from .web import Json, Request, Response, arm_error, json_response
+
+_OPERATIONS = (
+    f"/subscriptions/{names.SUBSCRIPTION}/providers/Microsoft.Compute/locations/{names.LOCATION}/operations"
+)
+_FLAGS = ("protectFromScaleIn", "protectFromScaleSetActions")
+_NOT_FOUND = (404, "NotFound", "The entity was not found in this Azure location.")
+
+
+def _body(request: Request) -> Json:
+    if not request.body:
+        return {}
+    if not request.headers.get("content-type", "").startswith("application/json"):
+        raise arm_error(415, "UnsupportedMediaType", "Only 'application/json' is supported.")
+    try:
+        document = json.loads(request.body)
+    except ValueError:
+        document = []
+    if not isinstance(document, dict | None):
+        raise arm_error(400, "InvalidRequestContent", "The request content could not be deserialized.")
+    return document or {}
+
+
+def _instance_ids(body: Json) -> list[str]:
+    ids = body.get("instanceIds")
+    if not isinstance(ids, list) or not ids:
+        raise arm_error(400, "InvalidParameter", "'instanceIds' is missing.", target="instanceIds")
+    return [str(instance_id) for instance_id in ids]
+
+
+def _check_etag(request: Request, etag: int) -> None:
+    if request.headers.get("if-match", "*") not in ("*", f'"{etag}"'):
+        raise arm_error(412, "PreconditionFailed", "The If-Match header does not match the resource's etag.")
+
+
+def _with_etag(document: Json) -> Response:
+    return json_response(200, document, {"ETag": document["etag"]} if "etag" in document else {})
+
+
+def _bucket(method: str, rest: str) -> tuple[str, str]:
+    if vm := re.match(r"/virtualmachines/([^/]+)", rest):
+        return ("GetVMScaleSetVMResource" if method == "GET" else "VMScaleSetVMActionsResource"), vm[1]
+    if method != "GET":
+        return "VMScaleSetActionsResource", ""
+    return ("VMScaleSetVMViewsResource" if rest else "GetVMScaleSetResource"), ""
+
+
+class Arm:
+    def __init__(self, fleet: ScaleSet, identity: Identity, throttle: Throttle, events: EventLog) -> None:
+        self._fleet, self._identity, self._throttle, self._events = fleet, identity, throttle, events
+        self._operations: dict[str, Operation] = {}
+        self._signature = secrets.token_urlsafe(2200)
+        self._cases = itertools.cycle((names.GROUP, names.GROUP.upper()))
+
+    def serve(self, request: Request) -> Response:
+        path = "/" + request.path.lower().strip("/")
+        if path == "/metadata/endpoints":
+            return json_response(200, documents.CLOUD)
+        self._admit(request)
+        if path.startswith(_OPERATIONS.lower() + "/"):
+            policy, resource = "GetOperationResource", path.rpartition("/")[2]
+            left = self._throttle.take(policy, resource)
+            response = self._poll(request, resource)
+        elif (path + "/").startswith(names.FLEET_ID.lower() + "/"):
+            rest = path[len(names.FLEET_ID) :]  # noqa: E203
+            policy, resource = _bucket(request.method, rest)
+            left = self._throttle.take(policy, resource)
+            with self._fleet.lock:
+                response = self._scale_set(request, rest)
+        else:
+            raise arm_error(404, "ResourceNotFound", f"The Resource '{request.path}' was not found.")
+        response.headers["x-ms-ratelimit-remaining-resource"] = f"Microsoft.Compute/{policy};{left}"
+        return response
+
+    def _admit(self, request: Request) -> None:
+        if problem := self._identity.problem(request.bearer, self._identity.arm_audiences):
+            raise arm_error(401, problem, "The access token is missing, expired or for another audience.")
+        version = request.query.get("api-version")
+        if not version:
+            raise arm_error(400, "MissingApiVersionParameter", "The api-version parameter is required.")
+        if not re.fullmatch(r"20\d\d-\d\d-\d\d(-preview)?", version):
+            raise arm_error(400, "InvalidApiVersionParameter", f"The api-version '{version}' is invalid.")
+        # The instances share one identity.
+        grant = self._identity.grant(request.bearer)
+        principal = "fleet" if grant and grant.instance else "application"
+        self._throttle.take("PrincipalReads" if request.method == "GET" else "PrincipalWrites", principal)
+
+    def _fleet_id(self) -> str:
+        """For instances only: the provider would plan a replacement if the set's own id varied."""
+        group = next(self._cases) if self._fleet.switches.vary_group_case else names.GROUP
+        return names.FLEET_ID.replace(names.GROUP, group)
+
+    def _polling_headers(self, request: Request, operation: Operation, location: bool) -> dict[str, str]:
+        query = urlencode({"api-version": request.query["api-version"], "c": self._signature})
+        url = f"{names.ARM_URL}{_OPERATIONS}/{operation.id}?"
+        headers = {"Azure-AsyncOperation": url + query}
+        if location:
+            headers["Location"] = f"{url}monitor=true&{query}"
+        return headers | self._retry_after()
+
+    def _retry_after(self) -> dict[str, str]:
+        seconds = self._fleet.switches.retry_after
+        return {} if seconds is None else {"Retry-After": str(seconds)}
+
+    def _accepted(self, request: Request, operation: Operation, reply: Response | None = None) -> Response:
+        self._operations[operation.id] = operation
+        response = reply or Response(202)
+        response.headers |= self._polling_headers(request, operation, location=reply is None)
+        return response
+
+    def _poll(self, request: Request, operation_id: str) -> Response:
+        operation = self._operations.get(operation_id)
+        if operation is None:
+            raise arm_error(*_NOT_FOUND)
+        if request.query.get("c") != self._signature:
+            raise arm_error(400, "InvalidAsyncOperationSignature", "The operation's URL has been altered.")
+        if self._fleet.switches.retry_after == 0:
+            operation.done.wait(0.1)  # or a client that obeys the header would spin
+        document = operation.document
+        running = document["status"] == "InProgress"
+        if "monitor" not in request.query:
+            return json_response(200, document, self._retry_after() if running else {})
+        if running:
+            return Response(202, headers=self._polling_headers(request, operation, location=True))
+        return json_response(409, {"error": document["error"]}) if "error" in document else Response(200)
+
+    def _scale_set(self, request: Request, rest: str) -> Response:
+        fleet, body, failure = self._fleet, _body(request), request.fail_operation
+        route = (request.method, rest)
+        if not fleet.definition and route != ("PUT", ""):
+            raise arm_error(404, "ResourceNotFound", f"The Resource '{names.SCALE_SET}' was not found.")
+        if vm := re.fullmatch(r"/virtualmachines/([^/]+)(.*)", rest):
+            if vm[2] == "/instanceview" and vm[1] not in fleet.instances:
+                raise arm_error(*_NOT_FOUND)
+            return self._virtual_machine(request, fleet.named([vm[1]])[0], vm[2], body)
+        match route:
+            case ("GET", ""):
+                return _with_etag(documents.scale_set(fleet, names.FLEET_ID))
+            case ("PUT" | "PATCH", ""):
+                return self._update(request, body)
+            case ("GET", "/virtualmachines"):
+                return self._list(request)
+            case ("GET", "/instanceview"):
+                state = "updating" if fleet.updates_running else "succeeded"
+                return json_response(200, {"statuses": [{"code": f"ProvisioningState/{state}"}]})
+            case ("DELETE", ""):
+                operation = fleet.start_delete(None, failure)
+            case ("POST", "/delete"):
+                operation = fleet.start_delete(_instance_ids(body), failure)
+            case ("POST", "/manualupgrade"):
+                operation = fleet.start_upgrade(_instance_ids(body), failure)
+            case ("POST", "/reimage"):
+                force = body.get("forceUpdateOSDiskForEphemeral") is True
+                operation = fleet.start_reimage(body.get("instanceIds") or None, force, True, failure)
+            case ("POST", "/osrollingupgrade"):
+                operation = Operation(self._events, lambda: None)  # the model change already set it rolling
+            case _:
+                raise arm_error(*_NOT_FOUND)
+        return self._accepted(request, operation)
+
+    def _update(self, request: Request, body: Json) -> Response:
+        fleet, whole = self._fleet, request.method == "PUT"
+        if whole and not ("sku" in body and "virtualMachineProfile" in body.get("properties", {})):
+            raise arm_error(400, "InvalidParameter", "'sku' and 'virtualMachineProfile' are required.")
+        _check_etag(request, fleet.etag)
+        status = 200 if fleet.definition else 201
+        operation = fleet.start_update(body, whole, request.fail_operation)
+        reply = json_response(status, documents.scale_set(fleet, names.FLEET_ID))
+        return self._accepted(request, operation, reply)
+
+    def _list(self, request: Request) -> Response:
+        fleet, query, fleet_id = self._fleet, request.query, self._fleet_id()
+        expand = query.get("$expand", "").lower() == "instanceview"
+        first = int(query.get("$skiptoken", 0))
+        remaining = [instance for instance in fleet.instances.values() if int(instance.id) >= first]
+        size = (
+            0 if fleet.switches.empty_first_page and "$skiptoken" not in query else fleet.switches.page_size
+        )
+        page: Json = {
+            "value": [documents.virtual_machine(fleet, i, fleet_id, expand) for i in remaining[:size]]
+        }
+        if len(remaining) > size:
+            following = urlencode(query | {"$skiptoken": remaining[size].id}, safe="$")
+            page["nextLink"] = f"{names.ARM_URL}{request.path}?{following}"
+        return json_response(200, page)
+
+    def _virtual_machine(self, request: Request, instance: Instance, rest: str, body: Json) -> Response:
+        fleet, failure = self._fleet, request.fail_operation
+        if fleet.switches.orchestration_mode == "Flexible":
+            raise arm_error(400, "OperationNotAllowed", "Not allowed in Flexible orchestration mode.")
+        match (request.method, rest):
+            case ("GET", ""):
+                expand = request.query.get("$expand", "").lower() == "instanceview"
+                return _with_etag(documents.virtual_machine(fleet, instance, self._fleet_id(), expand))
+            case ("GET", "/instanceview"):
+                return json_response(200, documents.instance_view(instance))
+            case ("PUT", ""):
+                return self._update_vm(request, instance, body)
+            case ("DELETE", ""):
+                operation = fleet.start_delete([instance.id], failure)
+            case ("POST", "/reimage"):
+                force = body.get("forceUpdateOSDiskForEphemeral") is True
+                operation = fleet.start_reimage([instance.id], force, False, failure)
+            case ("POST", "/restart"):
+                operation = fleet.start_restart([instance.id], failure)
+            case _:
+                raise arm_error(*_NOT_FOUND)
+        return self._accepted(request, operation)
+
+    def _update_vm(self, request: Request, instance: Instance, body: Json) -> Response:
+        _check_etag(request, instance.vm.etag)
+        properties, policy = body.get("properties", {}), instance.vm.protection
+        if "protectionPolicy" in properties:
+            policy = {flag: (properties["protectionPolicy"] or {}).get(flag) is True for flag in _FLAGS}
+            if policy["protectFromScaleSetActions"] and not policy["protectFromScaleIn"]:
+                message = "protectFromScaleSetActions cannot be set without protectFromScaleIn."
+                raise arm_error(400, "BadRequest", message)
+        customise = bool(set(body) - {"properties"} or set(properties) - {"protectionPolicy"})
+        operation = self._fleet.start_vm_update(instance, policy, customise, request.fail_operation)
+        document = documents.virtual_machine(self._fleet, instance, self._fleet_id(), expand=False)
+        return self._accepted(request, operation, _with_etag(document))

@@ -1,0 +1,74 @@
+"""The Azurite process that holds every lab's blobs."""
+
+import base64
+import functools
+import http.client
+import os
+import re
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from . import names
+from .cgroups import Cgroup
+from .identity import jwt
+from .tls import Certificates
+from .waiting import wait_until
+from .web import Request, Response
+
+_HOP_HEADERS = ("connection", "keep-alive", "transfer-encoding", "expect", "content-length", "date")
+_OPTIONS = (
+    "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --silent --disableTelemetry "
+    "--skipApiVersionCheck --oauth basic"
+)
+
+
+class Azurite:
+    def __init__(self, cgroup: Cgroup, node: Path, script: Path, tls: Certificates, folder: Path) -> None:
+        self._tls, self._log = tls, folder / "azurite.log"
+        self._token = jwt(names.STORAGE_AUDIENCE, time.time() + 7 * 86400)
+        self._lock = threading.Lock()
+        self._connection: http.client.HTTPSConnection | None = None
+        self._last_used = 0.0
+        command = [node, script, *_OPTIONS.split(), "--cert", tls.certificate, "--key", tls.key]
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                cgroup.wrap([str(word) for word in command]),
+                env={"AZURITE_ACCOUNTS": f"{names.ACCOUNT}:{base64.b64encode(os.urandom(32)).decode()}"},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @functools.cached_property
+    def _port(self) -> int:
+        def announcement() -> re.Match[str] | None:
+            if self._process.poll() is not None:
+                raise RuntimeError(f"Azurite exited:\n{self._log.read_text()}")
+            return re.search(r"listens on https://127.0.0.1:(\d+)\s", self._log.read_text())
+
+        return int(wait_until(announcement, 120, "Azurite to listen")[1])
+
+    def send(self, request: Request) -> Response:
+        """One request at a time, which makes conditional writes as atomic as Azure's."""
+        headers = {name: value for name, value in request.headers.items() if name not in _HOP_HEADERS}
+        headers |= {"host": names.BLOB_HOST, "authorization": f"Bearer {self._token}"}
+        with self._lock:
+            connection, self._connection = self._connection, None
+            # Node closes idle connections after five seconds, and a write must never be sent twice.
+            if connection and time.monotonic() - self._last_used > 3:
+                connection.close()
+            connection = connection or http.client.HTTPSConnection(
+                "127.0.0.1", self._port, context=self._tls.client, timeout=60
+            )
+            connection.request(request.method, request.target, request.body or None, headers)
+            reply = connection.getresponse()
+            response = Response(reply.status, reply.read())
+            self._connection, self._last_used = connection, time.monotonic()
+        response.headers = {k: v for k, v in reply.getheaders() if k.lower() not in _HOP_HEADERS}
+        if request.method == "HEAD":
+            response.headers["Content-Length"] = reply.getheader("Content-Length", "0")
+        return response

@@ -1,0 +1,182 @@
+"""What provisioning puts on an instance's empty disk."""
+
+import json
+import os
+import shutil
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable, Literal, Mapping
+
+from . import names
+from .container import SYSTEM_PATH
+from .host import Host
+from .vm import Vm
+
+Conf = Mapping[str, Mapping[str, object] | None]
+
+USERS = {"root": 0, "runner": 1001, "other": 1002, "operator": 1003}
+PATH = f"/opt/lab/bin:{SYSTEM_PATH}"
+_UNITS = "etc/systemd/system"
+# Slow, or with no business in a network namespace that other instances share.
+_MASKED = """
+    console-getty.service getty.target timers.target ldconfig.service systemd-logind.service
+    systemd-hwdb-update.service systemd-journal-catalog-update.service systemd-update-utmp.service
+    systemd-update-utmp-runlevel.service systemd-firstboot.service systemd-sysctl.service
+    systemd-binfmt.service systemd-networkd.service systemd-resolved.service systemd-user-sessions.service
+""".split()
+_RUNNER_UNIT = """\
+[Unit]
+Description=GitHub Actions Runner ({name})
+After=network-online.target
+
+[Service]
+ExecStart={root}/runsvc.sh
+User=runner
+WorkingDirectory={root}
+KillMode=process
+KillSignal=SIGTERM
+TimeoutStopSec=5min
+
+[Install]
+WantedBy=multi-user.target
+"""
+_RUNSVC = """\
+#!/bin/bash
+./externals/node20/bin/node ./bin/RunnerService.js &
+service=$!
+trap 'kill -INT $service' INT TERM
+wait $service
+trap - INT TERM
+wait $service
+"""
+
+
+@dataclass
+class Image:
+    """Read at each provisioning, so a change applies to disks made from then on.
+
+    `runner_fault`: "unregistered" leaves no runner units, as an expired registration token does;
+    with "silent" the units start but never listen. `prepare` may change the disk before its first boot.
+    """
+
+    launchpad: bool = False
+    hooks: bool = True
+    runners: int = 5
+    runner_fault: Literal["unregistered", "silent"] | None = None
+    conf: Conf = field(default_factory=dict)
+    prepare: Callable[[Path], None] | None = None
+
+
+def render_conf(*layers: Conf) -> str:
+    """Later layers win; None removes a section or a key."""
+    sections: dict[str, dict[str, object]] = {}
+    for layer in layers:
+        for name, keys in layer.items():
+            if keys is None:
+                sections.pop(name, None)
+            else:
+                sections.setdefault(name, {}).update(keys)
+    lines = []
+    for name, settings in sections.items():
+        lines.append(f"[{name}]")
+        for key, value in settings.items():
+            if value is not None:
+                lines.append(f"{key} = {str(value).lower() if isinstance(value, bool) else value}")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def home(user: str) -> str:
+    return "/root" if user == "root" else f"/home/{user}"
+
+
+def runner_root(number: int) -> str:
+    return f"/opt/actions-runner/{number}"
+
+
+def runner_unit(vm: Vm, number: int) -> str:
+    return f"actions.runner.{names.ORGANISATION}.{vm.hostname}-{number}.service"
+
+
+def _write(path: Path, text: str, mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    path.chmod(mode)
+
+
+def _enable(disk: Path, unit: str, target: str) -> None:
+    wants = disk / _UNITS / f"{target}.wants"
+    wants.mkdir(exist_ok=True)
+    (wants / Path(unit).name).symlink_to(unit)
+
+
+def write_system(disk: Path, vm: Vm) -> None:
+    for folder in f"usr {_UNITS} var/log/journal var/tmp run tmp proc sys dev".split():
+        (disk / folder).mkdir(parents=True)
+    for folder in ("tmp", "var/tmp"):
+        (disk / folder).chmod(0o1777)
+    for folder in ("bin", "sbin", "lib", "lib64"):
+        (disk / folder).symlink_to(f"usr/{folder}")
+    for name in ("os-release", "ld.so.cache"):
+        shutil.copy(f"/etc/{name}", disk / "etc")
+    for unit in _MASKED:
+        (disk / _UNITS / unit).symlink_to("/dev/null")
+    (disk / _UNITS / "default.target").symlink_to("/usr/lib/systemd/system/multi-user.target")
+    for user, uid in USERS.items():
+        (disk / home(user)[1:]).mkdir(0o750, parents=True)
+        os.chown(disk / home(user)[1:], uid, uid)
+    files = {
+        "etc/passwd": "".join(f"{u}:x:{n}:{n}::{home(u)}:/bin/bash\n" for u, n in USERS.items()),
+        "etc/group": "".join(f"{u}:x:{n}:\n" for u, n in USERS.items()) + "launchpad-admin:x:900:operator\n",
+        "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "etc/machine-id": uuid.uuid4().hex + "\n",
+        "etc/hostname": vm.hostname + "\n",
+        "etc/hosts": f"127.0.0.1 localhost {vm.hostname}\n",
+        "etc/systemd/journald.conf": "[Journal]\nStorage=persistent\nSplitMode=none\nRateLimitBurst=0\n",
+        "var/lib/cloud/instance/user-data.txt": vm.model.custom_data,
+    }
+    for name, text in files.items():
+        _write(disk / name, text)
+
+
+def write_launchpad(disk: Path, conf: str) -> None:
+    _write(disk / "etc/launchpad/launchpad.conf", conf)
+    _enable(disk, "/usr/local/lib/systemd/system/launchpad.socket", "sockets.target")
+    _enable(disk, "/usr/local/lib/systemd/system/launchpad.service", "multi-user.target")
+
+
+def write_runner(disk: Path, host: Host, vm: Vm, image: Image, number: int, server: str) -> None:
+    root, unit = disk / runner_root(number)[1:], runner_unit(vm, number)
+    settings = {
+        "agentId": int(vm.id) * 100 + number,
+        "agentName": f"{vm.hostname}-{number}",
+        "poolId": 1,
+        "poolName": "Default",
+        "serverUrl": f"{server}/github/{vm.id}/{number}/",
+        "gitHubUrl": f"{names.GITHUB_URL}/{names.ORGANISATION}",
+        "workFolder": "_work",
+    }
+    environment = "LANG=C.UTF-8\n"
+    if image.launchpad and image.hooks:
+        environment += "ACTIONS_RUNNER_HOOK_JOB_STARTED=/etc/launchpad/hooks/job-started.sh\n"
+        environment += "ACTIONS_RUNNER_HOOK_JOB_COMPLETED=/etc/launchpad/hooks/job-completed.sh\n"
+    _write(root / ".runner", "\ufeff" + json.dumps(settings, indent=2))
+    _write(root / ".env", environment)
+    _write(root / ".path", PATH + "\n")
+    _write(root / ".service", unit + "\n")
+    _write(root / "runsvc.sh", _RUNSVC, 0o755)
+    # Each program is Python under the real one's name, and its first argument names a script.
+    # That gives it the real comm, exe and command line.
+    scripts = {"bin/RunnerService.js": "service", "run": "listener", "bin/spawnclient": "worker"}
+    for script, module in scripts.items():
+        load = f"import sys\nsys.path[0] = {str(host.shared)!r}\nfrom runner.{module} import main\n"
+        _write(root / script, load + "main()\n")
+    (root / "externals/node20/bin").mkdir(parents=True)
+    for path in (root, *root.rglob("*")):
+        os.chown(path, USERS["runner"], USERS["runner"])
+    for program in ("externals/node20/bin/node", "bin/Runner.Listener", "bin/Runner.Worker"):
+        os.link(host.interpreter, root / program)
+    text = _RUNNER_UNIT.format(name=f"{names.ORGANISATION}.{settings['agentName']}", root=runner_root(number))
+    _write(disk / _UNITS / unit, text)
+    _enable(disk, f"/{_UNITS}/{unit}", "multi-user.target")

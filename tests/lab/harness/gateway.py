@@ -1,0 +1,94 @@
+"""Sends each request to its simulated service, through the log and the injected faults."""
+
+import json
+import re
+import traceback
+from typing import Any, Callable
+
+from . import names
+from .arm import Arm
+from .azurite import Azurite
+from .events import EventLog
+from .faults import Faults
+from .github import GitHub
+from .identity import Identity
+from .imds import Imds
+from .web import Refusal, Request, Response, arm_error, blob_error
+
+
+def _logged_body(request: Request) -> Any:
+    try:
+        return json.loads(request.body) if request.body else None
+    except ValueError:
+        return request.body.decode(errors="replace")
+
+
+class Gateway:
+    def __init__(
+        self,
+        events: EventLog,
+        faults: Faults,
+        identity: Identity,
+        arm: Arm,
+        imds: Imds,
+        github: GitHub,
+        azurite: Azurite,
+    ) -> None:
+        self._events, self._faults, self._identity = events, faults, identity
+        self._imds, self._github, self._azurite = imds, github, azurite
+        self._hosts: dict[str, tuple[str, Callable[[Request], Response]]] = {
+            names.ARM_HOST: ("arm", arm.serve),
+            names.LOGIN_HOST: ("login", identity.login),
+            names.BLOB_HOST: ("blob", self._blob),
+            names.ID_TOKEN_HOST: ("oidc", github.id_token),
+        }
+
+    def serve(self, request: Request) -> Response | None:
+        if not request.host and request.path.startswith("/github/"):
+            return self._answer(self._github.serve, request)
+        service, handler = self._hosts.get(request.host, ("unknown", lambda _: Response(403)))
+        grant = self._identity.grant(request.bearer)
+        caller = grant.instance if grant else None
+        if not request.host and (imds := re.fullmatch(r"/imds/(\d+)(/.*)", request.path)):
+            instance_id, path = imds.groups()
+            service, caller = "imds", instance_id
+            handler = lambda request: self._imds.serve(request, instance_id, path)  # noqa: E731
+        event = self._events.add(
+            "request",
+            caller,
+            request.host if service == "unknown" else "",
+            service=service,
+            method=request.method,
+            path=request.path,
+            query=request.query,
+            headers=request.headers,
+            body=_logged_body(request),
+        )
+
+        def apply() -> Response:
+            response = self._answer(handler, request)
+            event.status = response.status
+            return response
+
+        return self._faults.apply(request, event, apply)
+
+    def _answer(self, handler: Callable[[Request], Response], request: Request) -> Response:
+        try:
+            framed = {"content-length", "transfer-encoding"} & set(request.headers)
+            if request.method in ("PUT", "POST", "PATCH") and not framed:
+                return Response(411)
+            return handler(request)
+        except Refusal as refusal:
+            return refusal.response
+        except Exception as error:
+            self._events.add("harness_error", detail=traceback.format_exc())
+            return arm_error(500, "LabError", repr(error)).response
+
+    def _blob(self, request: Request) -> Response:
+        if not request.bearer:
+            raise blob_error(401, "NoAuthenticationInformation", "The request has no bearer token.")
+        if problem := self._identity.problem(request.bearer, self._identity.storage_audiences):
+            raise blob_error(401, "InvalidAuthenticationInfo", problem)
+        if request.headers.get("x-ms-version", "") < "2017-11-09":
+            raise blob_error(403, "AuthenticationFailed", "Bearer tokens need x-ms-version 2017-11-09.")
+        return self._azurite.send(request)

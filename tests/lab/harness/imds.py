@@ -1,0 +1,79 @@
+"""The instance metadata service. Instances share a loopback, so each has its own path prefix."""
+
+from . import names
+from .identity import Identity
+from .scaleset import ScaleSet
+from .throttle import Throttle
+from .vm import Vm
+from .web import Json, Request, Response, json_response, oauth_error
+
+
+class Imds:
+    def __init__(self, fleet: ScaleSet, identity: Identity, throttle: Throttle) -> None:
+        self._fleet, self._identity, self._throttle = fleet, identity, throttle
+        self.environment = "AzurePublicCloud"
+
+    def serve(self, request: Request, instance_id: str, path: str) -> Response:
+        instance = self._fleet.instances.get(instance_id)
+        if "x-forwarded-for" in request.headers:
+            raise oauth_error(400, "invalid_request", "The metadata service cannot be used through a proxy.")
+        if request.headers.get("metadata", "").lower() != "true":
+            raise oauth_error(400, "invalid_request", "Required metadata header not specified")
+        if instance is None:
+            raise oauth_error(410, "gone", "The instance no longer exists.")
+        # OpenTofu can be pointed at another address only through Cloud Shell's protocol.
+        if (request.method, path) == ("POST", "/cloud-shell/token"):
+            return self._token(request.form, instance_id)
+        if request.method != "GET":
+            raise oauth_error(405, "invalid_request", "Method not allowed")
+        if not request.query.get("api-version"):
+            raise oauth_error(400, "invalid_request", "api-version was not specified in the request")
+        if path == "/metadata/identity/oauth2/token":
+            self._throttle.take("ManagedIdentity", instance_id)
+            return self._token(request.query, instance_id)
+        self._throttle.take("InstanceMetadata", instance_id)
+        if path == "/metadata/instance/compute":
+            return json_response(200, self._compute(instance.vm))
+        if path == "/metadata/instance":
+            return json_response(200, {"compute": self._compute(instance.vm), "network": {"interface": []}})
+        if path == "/metadata/scheduledevents":
+            return json_response(200, {"DocumentIncarnation": 0, "Events": []})
+        raise oauth_error(404, "not_found", "Not found")
+
+    def _token(self, fields: dict[str, str], instance_id: str) -> Response:
+        resource = fields.get("resource", "")
+        if not resource or resource.endswith("/.default"):
+            raise oauth_error(400, "invalid_resource", "AADSTS500011: The resource principal was not found.")
+        if fields.get("client_id", "") not in ("", names.IDENTITY_CLIENT_ID):
+            raise oauth_error(400, "invalid_request", "Identity not found")
+        grant = self._identity.issue(resource, instance_id)
+        reply = {
+            "access_token": grant.token,
+            "client_id": names.IDENTITY_CLIENT_ID,
+            "expires_in": str(int(self._identity.token_lifetime)),
+            "expires_on": str(int(grant.expires)),
+            "resource": resource,
+            "token_type": "Bearer",
+        }
+        return json_response(200, reply)
+
+    def _compute(self, vm: Vm) -> Json:
+        flexible = self._fleet.switches.orchestration_mode == "Flexible"
+        standalone = names.FLEET_ID.partition(names.SCALE_SET_TYPE)[0] + "Microsoft.Compute/virtualMachines"
+        uniform = f"{names.FLEET_ID}/virtualMachines/{vm.id}"
+        return {
+            "azEnvironment": self.environment,
+            "location": names.LOCATION,
+            "name": vm.name,
+            "osProfile": {"adminUsername": "azureuser", "computerName": vm.hostname},
+            "osType": "Linux",
+            "resourceGroupName": names.GROUP,
+            "resourceId": f"{standalone}/{vm.name}" if flexible else uniform,
+            "subscriptionId": names.SUBSCRIPTION,
+            "userData": "",
+            "version": vm.image_version,
+            "virtualMachineScaleSet": {"id": names.FLEET_ID if flexible else ""},
+            "vmId": vm.vm_id,
+            "vmScaleSetName": names.SCALE_SET,
+            "vmSize": vm.model.size,
+        }

@@ -1,0 +1,229 @@
+"""A scale-set instance: a disk, and the container that runs from it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+from . import disk, names
+from .cgroups import Cgroup
+from .commands import SPAWN_DEFAULTS, Command, argv, finish
+from .container import Container, InnerProcess, process_status
+from .events import EventLog
+from .host import PROVIDERS, Host, LabError, stage, tool
+from .vm import Vm
+
+
+@dataclass
+class Site:
+    """What the instances of one lab have in common."""
+
+    host: Host
+    folder: Path
+    gates: Path
+    cgroup: Cgroup
+    events: EventLog
+    url: str
+    store_url: str
+    state_url: str
+    image: disk.Image
+    overrides: dict[str, dict[str, Any]]  # fields of the image, by instance id
+
+    def metadata_url(self, instance_id: str) -> str:
+        return f"{self.url}/imds/{instance_id}"
+
+    def default_conf(self, instance_id: str) -> disk.Conf:
+        return {
+            "fleet": {"provider": "azure", "store": self.store_url},
+            "state main": {"backend": "azurerm", "url": self.state_url},
+            "azure": {
+                "metadata_url": self.metadata_url(instance_id),
+                "resource_manager_url": names.ARM_URL,
+                "login_url": names.LOGIN_URL,
+            },
+            "network": {"proxy": self.url, "ca_file": self.host.certificates.ca},
+        }
+
+
+class Instance:
+    def __init__(self, site: Site, vm: Vm, on_delete: Callable[[str], None]) -> None:
+        self.vm, self.id, self.hostname = vm, vm.id, vm.hostname
+        self.metadata_url = site.metadata_url(vm.id)
+        self.image = site.image  # as of the last provisioning
+        self.listening: set[int] = set()  # runners that have a session with GitHub
+        self.earlier_journals: list[str] = []
+        self._site, self._on_delete = site, on_delete
+        self._disk = site.folder / f"disk-{vm.id}"
+        self._container: Container | None = None
+        self._power = threading.RLock()
+        self._retired = False
+
+    def __repr__(self) -> str:
+        return f"<instance {self.id}>"
+
+    @property
+    def running(self) -> bool:
+        container = self._container
+        return container is not None and container.running
+
+    @property
+    def all_listening(self) -> bool:
+        return self.running and len(self.listening) == self.image.runners
+
+    @property
+    def custom_data(self) -> str | None:
+        """What the disk was provisioned with, whatever the cloud claims; None in mid-reimage."""
+        with suppress(FileNotFoundError):
+            return self.path("/var/lib/cloud/instance/user-data.txt").read_text()
+        return None
+
+    def runner_unit(self, number: int) -> str:
+        return disk.runner_unit(self.vm, number)
+
+    def path(self, inside: str) -> Path:
+        if inside.startswith("/run/") and self._container:
+            return Path(f"/proc/{self._container.leader}/root{inside}")
+        return self._disk / inside.lstrip("/")
+
+    def _provision(self) -> None:
+        site = self._site
+        image = self.image = replace(site.image, **site.overrides.get(self.id, {}))
+        disk.write_system(self._disk, self.vm)
+        if image.launchpad:
+            conf = disk.render_conf(site.default_conf(self.id), site.image.conf, image.conf)
+            disk.write_launchpad(self._disk, conf)
+        if image.runner_fault != "unregistered":
+            for number in range(1, image.runners + 1):
+                disk.write_runner(self._disk, site.host, self.vm, image, number, site.url)
+        if image.prepare:
+            image.prepare(self._disk)
+        self.vm.disk_revision = self.vm.model.revision
+        site.events.add("provisioned", self.id, self.vm.model.custom_data)
+
+    def _mounts(self) -> list[str]:
+        shared = self._site.host.shared
+        local = stage() / "usr/local" if self.image.launchpad else shared / "empty"
+        if not local.is_dir():
+            raise LabError(f"{local} is missing: stage Launchpad with `meson install --destdir`")
+        read_only = ["/usr", f"{local}:/usr/local", "/etc/alternatives", str(shared), str(PROVIDERS)]
+        read_only += [f"{tool(engine)}:/opt/lab/bin/{engine}" for engine in ("terraform", "tofu")]
+        return [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._site.gates}"]
+
+    def power_on(self) -> None:
+        with self._power:
+            if self._retired or self.running:
+                return
+            self.power_off()  # it may have shut itself down
+            if not self._disk.exists():
+                self._provision()
+            cgroup = self._site.cgroup.child(f"instance-{self.id}")
+            container = self._container = Container(self._disk, self.hostname, cgroup, self._mounts())
+        container.wait_booted()
+        if container.running:
+            self._site.events.add("booted", self.id)
+
+    def power_off(self) -> None:
+        """Pull the plug."""
+        with self._power:
+            container, self._container = self._container, None
+            if container:
+                self._site.events.add("machine_killed", self.id)
+                container.kill()
+                self.listening.clear()
+
+    def reboot(self) -> None:
+        self.power_off()
+        self.power_on()
+
+    def _empty_disk(self) -> None:
+        self.power_off()
+        if self._disk.exists():
+            self.earlier_journals.append(self.journal())
+            shutil.rmtree(self._disk)
+
+    def wipe(self) -> None:
+        """Boot from a new disk without a reimage request, as host healing does."""
+        with self._power:
+            self._empty_disk()
+        self.power_on()
+
+    def reimage(self) -> None:
+        self._site.events.add("reimage_started", self.id)
+        self.wipe()
+
+    def retire(self) -> None:
+        with self._power:
+            self._retired = True
+            self.power_off()
+
+    def delete(self) -> None:
+        self._on_delete(self.id)
+
+    def spawn(
+        self,
+        command: Command,
+        user: str = "root",
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        **options: Any,
+    ) -> InnerProcess:
+        """`options` go to Popen. By default stdout and stderr share one text pipe."""
+        container = self._container
+        if container is None or not container.running:
+            raise LabError(f"instance {self.id} is not running")
+        uid, home = disk.USERS[user], disk.home(user)
+        environment = {"PATH": disk.PATH, "HOME": home, "USER": user, "LOGNAME": user, "LANG": "C.UTF-8"}
+        become = ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={uid}", "--init-groups"]
+        return InnerProcess(
+            container.enter([*become, "/usr/bin/env", f"--chdir={cwd or home}", *argv(command)]),
+            env={**environment, **(env or {})},
+            text=True,
+            **(SPAWN_DEFAULTS | options),
+        )
+
+    def run(
+        self,
+        command: Command,
+        user: str = "root",
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        check: bool = True,
+        timeout: float = 120,
+        input: str | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        process = self.spawn(command, user, env, cwd, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+        return finish(process, command, check, timeout, input)
+
+    def journal(self, unit: str | None = None, *options: str) -> str:
+        """The current disk's journal, over all its boots. Works when the machine is off."""
+        command = ["journalctl", "-q", "--no-pager", "--no-hostname", "--utc", "-o", "short-precise"]
+        command += ["-D", str(self.path("/var/log/journal")), *(["-u", unit] if unit else []), *options]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+
+    def _processes(self) -> Sequence[tuple[int, dict[str, str]]]:
+        container = self._container
+        pids = sorted(container.cgroup.child("payload").pids()) if container else []
+        return [(pid, status) for pid in pids if (status := process_status(pid))]
+
+    def pids(self, name: str) -> list[int]:
+        """Live processes by name, as the host numbers them: good for os.kill and /proc."""
+        return [pid for pid, s in self._processes() if s["Name"] == name[:15] and s["State"][0] != "Z"]
+
+    def inner_pid(self, host_pid: int) -> int:
+        return int(process_status(host_pid)["NSpid"].split()[-1])
+
+    def host_pid(self, inner_pid: int) -> int | None:
+        return next((pid for pid, s in self._processes() if s["NSpid"].split()[1:] == [str(inner_pid)]), None)
+
+    def kill(self, name: str, sig: int = signal.SIGKILL) -> int:
+        """Signal this instance's processes of that name, and return how many there were."""
+        pids = self.pids(name)
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, sig)
+        return len(pids)

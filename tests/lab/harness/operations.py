@@ -1,0 +1,41 @@
+"""ARM's asynchronous operations: they run on, whatever becomes of the caller."""
+
+import threading
+import traceback
+import uuid
+from typing import Callable
+
+from .events import EventLog
+from .vm import timestamp
+from .web import Json
+
+
+class OperationFailed(Exception):
+    """Its argument is ARM's error code."""
+
+
+class Operation:
+    def __init__(self, events: EventLog, work: Callable[[], None]) -> None:
+        self.id = str(uuid.uuid4())
+        self.document: Json = {"startTime": timestamp(), "status": "InProgress", "name": self.id}
+        self.done = threading.Event()
+        threading.Thread(target=self._run, args=(events, work), daemon=True).start()
+
+    def _run(self, events: EventLog, work: Callable[[], None]) -> None:
+        outcome: Json = {"status": "Succeeded"}
+        try:
+            work()
+        except OperationFailed as failure:
+            status = "Canceled" if str(failure) == "OperationPreempted" else "Failed"
+            outcome = {"status": status, "error": {"code": str(failure), "message": "The operation failed."}}
+        except Exception as error:
+            events.add("harness_error", detail=traceback.format_exc())
+            outcome = {"status": "Failed", "error": {"code": "LabError", "message": str(error)}}
+        self.document = self.document | outcome | {"endTime": timestamp()}
+        self.done.set()
+
+    def wait(self, timeout: float = 120) -> None:
+        if not self.done.wait(timeout):
+            raise TimeoutError(f"operation {self.id} still runs after {timeout:g} s")
+        if "error" in self.document:
+            raise OperationFailed(self.document["error"])

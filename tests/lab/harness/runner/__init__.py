@@ -1,0 +1,1 @@
+"""A stand-in for GitHub's runner. It runs inside instances, and imports little so that it starts fast."""

@@ -1,0 +1,358 @@
+"""How a Uniform scale set behaves. ARM's routes and the tests both drive it."""
+
+import base64
+import copy
+import itertools
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Callable, Literal
+
+from . import names
+from .instance import Instance, Site
+from .operations import Operation, OperationFailed
+from .vm import Model, Vm, timestamp
+from .web import Json, arm_error
+
+
+@dataclass
+class Switches:
+    """Azure's behaviour where it is unverified or varies. Times are in seconds."""
+
+    upgrade_effect: Literal["none", "reboot", "wipe"] = "none"  # a new size or image always wipes
+    protection_blocks_upgrade: bool = False  # and a set-level reimage that names the instance
+    protection_survives_reimage: bool = True
+    capacity_moves_time_created: bool = False
+    delete_lowers_capacity: bool = True
+    # When an ephemeral reimage without the force flag does nothing. The provider sends no flag.
+    skip_unforced_reimage: Literal["same_model", "always", "never"] = "same_model"
+    orchestration_mode: Literal["Uniform", "Flexible"] = "Uniform"
+    vary_group_case: bool = True
+    page_size: int = 100
+    empty_first_page: bool = False
+    retry_after: int | None = 0  # with None, the provider polls every ten seconds
+    kill_delay: float = 0.1  # from accepting a reimage, or a disruptive upgrade, to the machine's death
+    reimage_seconds: float = 0.0  # from its death to its boot
+    upgrade_seconds: float = 0.1
+    protection_seconds: float = 0.05
+    update_seconds: float = 0.0
+
+
+def _merge(target: Json, patch: Json) -> None:
+    for key, value in patch.items():
+        if isinstance(value, dict) and isinstance(target.get(key), dict) and key != "tags":
+            _merge(target[key], value)
+        elif value is not None:
+            target[key] = copy.deepcopy(value)
+
+
+def default_definition(capacity: int) -> Json:
+    image = {"publisher": "Canonical", "offer": "ubuntu-24_04-lts", "sku": "server", "version": "latest"}
+    os_disk = {"osType": "Linux", "createOption": "FromImage", "diffDiskSettings": {"option": "Local"}}
+    system = {"computerNamePrefix": names.SCALE_SET, "adminUsername": "azureuser", "customData": "djE="}
+    return {
+        "location": names.LOCATION,
+        "tags": {"revision": "v1"},
+        "sku": {"name": "Standard_D2ds_v5", "tier": "Standard", "capacity": capacity},
+        "properties": {
+            "upgradePolicy": {"mode": "Manual"},
+            "overprovision": False,
+            "virtualMachineProfile": {
+                "osProfile": system,
+                "storageProfile": {"imageReference": image, "osDisk": os_disk},
+            },
+        },
+    }
+
+
+class ScaleSet:
+    def __init__(self, site: Site) -> None:
+        self.switches = Switches()
+        self.lock = threading.RLock()
+        self.definition: Json = {}  # empty while the set does not exist
+        self.model = Model(0, "", {})
+        self.instances: dict[str, Instance] = {}
+        self.every_instance: list[Instance] = []  # deleted ones too
+        self.etag = self.updates_running = 0
+        self.unique_id = self.created = self.model_created = ""
+        self._site, self._events = site, site.events
+        self._ids = itertools.count()
+        self._closed = threading.Event()
+        self._rolling = threading.Lock()
+
+    def is_latest(self, instance_id: str) -> bool:
+        vm = self.instances[instance_id].vm
+        return vm.model.revision == self.model.revision and not vm.customised
+
+    def named(self, ids: list[str]) -> list[Instance]:
+        if ids == ["*"]:
+            return list(self.instances.values())
+        for unknown in (str(i) for i in ids if i not in self.instances):
+            message = f"The provided instanceId {unknown} is not an active Virtual Machine Scale Set VM."
+            raise arm_error(400, "InvalidParameter", message, target="instanceIds")
+        return [self.instances[i] for i in ids]
+
+    # What a test does "as someone else". Each returns when the work is done.
+
+    def change_model(
+        self, custom_data: str | None = None, sku: str | None = None, mode: str | None = None
+    ) -> None:
+        encoded = None if custom_data is None else base64.b64encode(custom_data.encode()).decode()
+        profile = {"osProfile": {"customData": encoded}}
+        properties = {"upgradePolicy": {"mode": mode}, "virtualMachineProfile": profile}
+        self.start_update({"sku": {"name": sku}, "properties": properties}).wait()
+
+    def set_capacity(self, capacity: int) -> None:
+        self.start_update({"sku": {"capacity": capacity}}).wait()
+
+    def upgrade(self, instance_id: str) -> None:
+        self.start_upgrade([instance_id]).wait()
+
+    def delete_instance(self, instance_id: str) -> None:
+        self.start_delete([instance_id]).wait()
+
+    # Operations. `failure` is an error code to end with, in place of the work.
+
+    def start_update(self, body: Json, replace: bool = False, failure: str | None = None) -> Operation:
+        with self.lock:
+            if not self.definition:
+                self.unique_id, self.created = str(uuid.uuid4()), timestamp()
+            capacity = self.definition.get("sku", {}).get("capacity")
+            if replace:
+                self.definition = {}
+            _merge(self.definition, body)
+            self._revise(capacity != self.definition["sku"]["capacity"])
+            self.etag += 1
+            self.updates_running += 1
+            added, removed = ([], []) if failure else self._resize()
+
+        def work() -> None:
+            try:
+                self._pause(self.switches.update_seconds, failure)
+                for instance in removed:
+                    self._remove(instance)
+                with ThreadPoolExecutor(8) as pool:
+                    list(pool.map(self._create, added))
+            finally:
+                with self.lock:
+                    self.updates_running -= 1
+            self._roll_if_automatic()
+
+        return Operation(self._events, work)
+
+    def _revise(self, capacity_changed: bool) -> None:
+        size, profile = self.definition["sku"]["name"], self.definition["properties"]["virtualMachineProfile"]
+        profile.pop("timeCreated", None)
+        if (size, profile) != (self.model.size, self.model.profile):
+            self.model = Model(self.model.revision + 1, size, copy.deepcopy(profile))
+            self.model_created = timestamp()
+            self._events.add("model_changed", detail=f"revision {self.model.revision}")
+        elif capacity_changed and self.switches.capacity_moves_time_created:
+            self.model_created = timestamp()
+
+    def _resize(self) -> tuple[list[Instance], list[Instance]]:
+        staying = [i for i in self.instances.values() if i.vm.state != "Deleting"]
+        surplus = len(staying) - self.definition["sku"]["capacity"]
+        added = [
+            Instance(self._site, Vm(str(next(self._ids)), self.model), self.delete_instance)
+            for _ in range(0 if self._closed.is_set() else -surplus)
+        ]
+        self.instances = self.instances | {instance.id: instance for instance in added}
+        self.every_instance += added
+        oldest_first = self.definition["properties"].get("scaleInPolicy", {}).get("rules") == ["OldestVM"]
+        candidates = [i for i in staying if not i.vm.protected_from_scale_in]
+        removed = (candidates if oldest_first else candidates[::-1])[: max(surplus, 0)]
+        for instance in removed:
+            instance.vm.state, instance.vm.busy = "Deleting", True
+        return added, removed
+
+    def _create(self, instance: Instance) -> None:
+        instance.power_on()
+        self._settle(instance, "Succeeded")
+
+    def _remove(self, instance: Instance) -> None:
+        instance.retire()
+        with self.lock:
+            self.instances = {key: other for key, other in self.instances.items() if other is not instance}
+        self._events.add("deleted", instance.id)
+
+    def _pause(self, seconds: float, failure: str | None = None) -> None:
+        if self._closed.wait(seconds):
+            raise OperationFailed("OperationPreempted")
+        if failure:
+            raise OperationFailed(failure)
+
+    def _settle(self, instance: Instance, state: str) -> None:
+        with self.lock:
+            if instance.vm.state == "Deleting":
+                raise OperationFailed("OperationPreempted")
+            instance.vm.state, instance.vm.busy = state, False
+
+    def _start(
+        self, instances: list[Instance], announce: str | None, work: Callable[[Instance], None]
+    ) -> Operation:
+        """Run `work` on each instance, none of which may be in another operation. Needs the lock."""
+        for instance in instances:
+            if instance.vm.state == "Deleting":
+                raise arm_error(409, "OperationNotAllowed", f"VM {instance.vm.name} is marked for deletion.")
+            if instance.vm.busy:
+                raise arm_error(409, "Conflict", "The request conflicts with a concurrent request.")
+        for instance in instances:
+            instance.vm.state, instance.vm.busy = "Updating", True
+            instance.vm.etag += 1
+            if announce:
+                self._events.add(announce, instance.id)
+
+        def run(instance: Instance) -> None:
+            state = "Failed"
+            try:
+                work(instance)
+                state = "Succeeded"
+            finally:
+                if announce:
+                    self._events.add("operation_finished", instance.id, state)
+                    if instance.all_listening:
+                        self._events.add("runners_listening", instance.id)
+                self._settle(instance, state)
+
+        def run_all() -> None:
+            with ThreadPoolExecutor(8) as pool:
+                list(pool.map(run, instances))
+
+        return Operation(self._events, run_all)
+
+    def _refuse_protected(self, instances: list[Instance]) -> None:
+        for instance in instances:
+            if self.switches.protection_blocks_upgrade and instance.vm.protected_from_actions:
+                message = f"VM {instance.vm.name} is protected from scale set actions."
+                raise arm_error(409, "OperationNotAllowed", message)
+
+    def _wipe(self, instance: Instance) -> None:
+        self._pause(self.switches.kill_delay)
+        instance.power_off()
+        self._pause(self.switches.reimage_seconds)
+        if not self.switches.protection_survives_reimage:
+            self._protect(instance, None)
+        instance.wipe()
+
+    def start_upgrade(self, ids: list[str], failure: str | None = None, wipe: bool = False) -> Operation:
+        def work(instance: Instance) -> None:
+            self._pause(0, failure)
+            old, new = instance.vm.model, self.model
+            instance.vm.model, instance.vm.customised = new, False
+            effect = self.switches.upgrade_effect if old.revision != new.revision else "none"
+            if old.size != new.size and effect == "none":
+                effect = "reboot"
+            if wipe or old.image != new.image or (old.size != new.size and old.ephemeral):
+                effect = "wipe"
+            self._events.add("upgraded", instance.id, effect)
+            if effect == "wipe":
+                self._wipe(instance)
+            elif effect == "reboot":
+                self._pause(self.switches.kill_delay)
+                instance.reboot()
+            self._pause(self.switches.upgrade_seconds)
+
+        with self.lock:
+            self._refuse_protected(self.named(ids))
+            return self._start(self.named(ids), "upgrade_started", work)
+
+    def start_reimage(
+        self, ids: list[str] | None, force: bool, set_level: bool = False, failure: str | None = None
+    ) -> Operation:
+        """With no ids, every instance that is not protected."""
+
+        def skipped(vm: Vm) -> bool:
+            rule = self.switches.skip_unforced_reimage
+            unchanged = rule == "same_model" and vm.disk_revision == vm.model.revision
+            return vm.model.ephemeral and not force and (rule == "always" or unchanged)
+
+        with self.lock:
+            if ids is None:
+                ids = [key for key, i in self.instances.items() if not i.vm.protected_from_actions]
+            if set_level:
+                self._refuse_protected(self.named(ids))
+            if failure:
+                return self._start(self.named(ids), "reimage_failed", lambda _: self._pause(0.05, failure))
+            for instance in self.named(ids):
+                if skipped(instance.vm):
+                    self._events.add("reimage_skipped", instance.id)
+            doomed = [instance for instance in self.named(ids) if not skipped(instance.vm)]
+            return self._start(doomed, "reimage_started", self._wipe)
+
+    def start_restart(self, ids: list[str], failure: str | None = None) -> Operation:
+        def work(instance: Instance) -> None:
+            self._pause(self.switches.kill_delay, failure)
+            instance.reboot()
+
+        with self.lock:
+            return self._start(self.named(ids), "restart_started", work)
+
+    def _protect(self, instance: Instance, policy: dict[str, bool] | None) -> None:
+        if policy != instance.vm.protection:
+            instance.vm.protection = policy
+            detail = "on" if instance.vm.protected_from_scale_in else "off"
+            self._events.add("protection_changed", instance.id, detail, body=policy)
+
+    def start_vm_update(
+        self, instance: Instance, policy: dict[str, bool] | None, customise: bool, failure: str | None = None
+    ) -> Operation:
+        def work(_: Instance) -> None:
+            self._pause(self.switches.protection_seconds, failure)
+            self._roll_if_automatic()
+
+        with self.lock:
+            operation = self._start([instance], None, work)
+            if not failure:
+                self._protect(instance, policy)
+                instance.vm.customised |= customise
+            return operation
+
+    def start_delete(self, ids: list[str] | None, failure: str | None = None) -> Operation:
+        """With no ids, the whole set. Deletion overrides protection and running operations."""
+        with self.lock:
+            doomed = self.named(["*"] if ids is None else ids)
+            for instance in [] if failure else doomed:
+                if self.switches.delete_lowers_capacity and instance.vm.state != "Deleting":
+                    self.definition["sku"]["capacity"] = max(self.definition["sku"]["capacity"] - 1, 0)
+                instance.vm.state, instance.vm.busy = "Deleting", True
+
+        def work() -> None:
+            self._pause(0, failure)
+            for instance in doomed:
+                self._remove(instance)
+            if ids is None:
+                with self.lock:
+                    self.definition = {}
+                self._events.add("scale_set_deleted")
+
+        return Operation(self._events, work)
+
+    def _roll_if_automatic(self) -> None:
+        def stale() -> list[Instance]:
+            if self.definition.get("properties", {}).get("upgradePolicy", {}).get("mode") in (None, "Manual"):
+                return []
+            unprotected = [i for i in self.instances.values() if not i.vm.protected_from_actions]
+            return [i for i in unprotected if not self.is_latest(i.id)]
+
+        def roll() -> None:
+            with self._rolling:
+                while True:
+                    with self.lock:
+                        if not (waiting := stale()):
+                            return
+                        free = [instance.id for instance in waiting if not instance.vm.busy]
+                        operation = self.start_upgrade(free[:1], wipe=True)
+                    operation.done.wait()
+                    self._pause(0.05)
+
+        with self.lock:
+            if stale():
+                Operation(self._events, roll)
+
+    def close(self) -> None:
+        with self.lock:
+            self._closed.set()
+        for instance in self.every_instance:
+            instance.retire()

@@ -1,0 +1,68 @@
+"""What the cloud knows about one virtual machine."""
+
+import base64
+import uuid
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+
+from . import names
+from .web import Json
+
+
+def timestamp() -> str:
+    """As ARM writes them: seven decimals and an offset."""
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%f0+00:00")
+
+
+@dataclass(frozen=True)
+class Model:
+    """The part of a scale set that its instances are made from."""
+
+    revision: int
+    size: str
+    profile: Json
+
+    @property
+    def custom_data(self) -> str:
+        return base64.b64decode(self.profile["osProfile"].get("customData", "")).decode(errors="replace")
+
+    @property
+    def image(self) -> Json:
+        return dict(self.profile["storageProfile"]["imageReference"])
+
+    @property
+    def ephemeral(self) -> bool:
+        return bool(self.profile["storageProfile"]["osDisk"].get("diffDiskSettings"))
+
+
+@dataclass
+class Vm:
+    id: str
+    model: Model
+    disk_revision: int = 0  # of the model that the disk was provisioned from
+    customised: bool = False  # someone wrote the whole VM back
+    protection: dict[str, bool] | None = None
+    state: str = "Creating"
+    busy: bool = True  # an operation is running
+    etag: int = 1
+    image_version: str = "24.04.202601010"
+    vm_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    created: str = field(default_factory=timestamp)
+
+    @property
+    def name(self) -> str:
+        return f"{names.SCALE_SET}_{self.id}"
+
+    @property
+    def hostname(self) -> str:
+        """The prefix, then the id as six digits of base 36."""
+        digits = ("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"[int(self.id) // 36**n % 36] for n in range(6))
+        return str(self.model.profile["osProfile"]["computerNamePrefix"]) + "".join(digits)[::-1]
+
+    @property
+    def protected_from_scale_in(self) -> bool:
+        return bool(self.protection and self.protection["protectFromScaleIn"])
+
+    @property
+    def protected_from_actions(self) -> bool:
+        return bool(self.protection and self.protection["protectFromScaleSetActions"])

@@ -1,0 +1,5 @@
+provider "azurerm" {
+  resource_provider_registrations = "none"
+
+  features {}
+}
