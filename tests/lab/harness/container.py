@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import cgroups
-from .host import LabError
+from .host import LabError, this_host
 
 _NSPAWN = (
     "systemd-nspawn --quiet --boot --register=no --keep-unit --console=passive --notify-ready=yes "
@@ -31,7 +31,7 @@ class Container:
     def __init__(self, disk: Path, hostname: str, cgroup: cgroups.Cgroup, mounts: list[str]) -> None:
         self.cgroup, self.leader = cgroup, 0
         self._log = disk.with_suffix(".log")
-        machine = f"lab-{uuid.uuid4().hex[:16]}"
+        machine = this_host().machine_prefix + uuid.uuid4().hex[:8]
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind(f"\0{machine}")
         environment = {

@@ -56,8 +56,10 @@ class Host:
         (CACHE / "run").mkdir(exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=CACHE / "run"))
         self.cgroup = Cgroup(f"launchpad-lab-{self.folder.name}")
+        self.machine_prefix = f"lab-{os.urandom(6).hex()}-"
+        owned = [self.cgroup.name, str(self.folder), self.machine_prefix]
         self._janitor = subprocess.Popen(
-            [sys.executable, "-B", str(HERE / "janitor.py"), self.cgroup.name, str(self.folder)],
+            [sys.executable, "-B", str(HERE / "janitor.py"), *owned],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
