@@ -1,0 +1,214 @@
+/* Reads the INI text. inih splits the lines; sections, quotes and comments after a value are read here,
+ * because inih cuts long section names and sees comments inside quotes. */
+#include "base/config.h"
+
+#include "base/config_keys.h"
+#include "base/file.h"
+#include "base/typed_text.h"
+
+#include <ini.h>
+
+#define FILE_LIMIT (256 * KIB)
+#define LINE_LIMIT 4096
+#define STATE_LIMIT 64
+
+typedef struct {
+    Config *config;
+    const char *rest;
+    int line;
+    const char *section;
+    int section_line;
+    int set_on[CONFIG_KEY_LIMIT]; /* the line that set each key */
+    bool failed;
+    Error *error;
+} Reader;
+
+static bool in_state(const Reader *reader) {
+    return text_equal(reader->section, "state");
+}
+
+static void *section_base(const Reader *reader) {
+    Config *config = reader->config;
+    return in_state(reader) ? (void *)&config->states[config->state_count - 1] : config;
+}
+
+/* Applies the defaults of the [state] section that just ended, and checks that it is whole. */
+static bool end_state(Reader *reader) {
+    for (size_t i = 0; in_state(reader) && i < config_key_count; i++) {
+        const ConfigKey *key = &config_keys[i];
+        if (!text_equal(key->section, "state"))
+            continue;
+        bool unset = !*(char **)((char *)section_base(reader) + key->offset);
+        if (unset && key->required) {
+            reader->line = reader->section_line;
+            return FAIL(reader->error, ERROR_USAGE, "this [state] section needs a '%s'", key->name);
+        }
+        if (unset && key->fallback &&
+            !config_key_set(key, section_base(reader), key->fallback, reader->error))
+            return false;
+        reader->set_on[i] = 0;
+    }
+    return true;
+}
+
+/* Strips quotes and a trailing comment, in place. */
+static bool unquote(char *value, Error *error) {
+    char *end = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+    if ((*value == '"' || *value == '\'') && !end)
+        return FAIL(error, ERROR_USAGE, "the closing quote is missing");
+    if (end && strchr("#;", end[1 + strspn(end + 1, " \t")])) {
+        *end = '\0';
+        memmove(value, value + 1, (size_t)(end - value));
+        return true;
+    }
+    /* A command may quote its own arguments, and a # inside them starts no comment. */
+    char quote = 0;
+    for (char *c = value; *c; c++) {
+        if (quote && *c == quote)
+            quote = 0;
+        else if (!quote && (*c == '"' || *c == '\'') && strchr(c + 1, *c))
+            quote = *c;
+        else if (!quote && strchr("#;", *c) && (c == value || strchr(" \t", c[-1]))) {
+            *c = '\0';
+            break;
+        }
+    }
+    text_trim(value);
+    return true;
+}
+
+static bool begin_state(Reader *reader, char *name) {
+    Config *config = reader->config;
+    if (!unquote(name, reader->error))
+        return false;
+    if (!text_is_word(name, "-_."))
+        return FAIL(reader->error, ERROR_USAGE,
+                    "name this section with letters, digits, '-', '_' and '.', as in [state prod]");
+    for (size_t i = 0; i < config->state_count; i++)
+        if (text_equal(config->states[i].name, name))
+            return FAIL(reader->error, ERROR_USAGE, "[state %s] stands twice. Rename one", name);
+    if (config->state_count == STATE_LIMIT)
+        return FAIL(reader->error, ERROR_USAGE, "more than %d [state] sections", STATE_LIMIT);
+    APPEND(config->states, config->state_count)->name = xstrdup(name);
+    return true;
+}
+
+static bool begin_section(Reader *reader, const char *line) {
+    const char *close = strchr(line, ']');
+    if (!close || !strchr("#;", close[1 + strspn(close + 1, " \t")]))
+        return FAIL(reader->error, ERROR_USAGE, "a section stands alone on its line, as in [fleet]");
+    if (!end_state(reader))
+        return false;
+    AUTO_FREE char *title = text_lower(text_trim(xstrndup(line + 1, (size_t)(close - line) - 1)));
+    AUTO_FREE char *label = text_trim(xstrdup(title + strcspn(title, " \t")));
+    title[strcspn(title, " \t")] = '\0';
+    const char *nearest = config_keys[0].section;
+    for (size_t i = 1; i < config_key_count; i++)
+        if (text_distance(title, config_keys[i].section) < text_distance(title, nearest))
+            nearest = config_keys[i].section;
+    bool state = text_equal(nearest, "state");
+    if (!text_equal(title, nearest) || (*label && !state))
+        return FAIL(reader->error, ERROR_USAGE, "unknown section %.*s. Did you mean [%s%s]?",
+                    (int)(close - line) + 1, line, nearest, state ? " NAME" : "");
+    reader->section = nearest;
+    reader->section_line = reader->line;
+    return !state || begin_state(reader, label);
+}
+
+static const ConfigKey *nearest_key(const char *section, const char *name) {
+    const ConfigKey *nearest = config_keys;
+    size_t best = SIZE_MAX;
+    for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
+        size_t distance = text_distance(name, key->name);
+        /* "timeout" for "drain_timeout" is a near miss, however many letters it lacks. */
+        if (distance > 2 && strlen(name) > 3 && strstr(key->name, name))
+            distance = 2;
+        size_t score = distance * 2 + !text_equal(key->section, section);
+        if (score < best) {
+            best = score;
+            nearest = key;
+        }
+    }
+    return nearest;
+}
+
+static bool set_key(Reader *reader, const char *typed_name, const char *typed_value) {
+    AUTO_FREE char *name = text_lower(xstrdup(typed_name));
+    const ConfigKey *key = nearest_key(reader->section, name);
+    Error *error = reader->error;
+    if (!text_equal(key->name, name))
+        return FAIL(error, ERROR_USAGE, "unknown key '%.60s'. Did you mean '%s' in [%s]?", typed_name,
+                    key->name, key->section);
+    if (!text_equal(key->section, reader->section))
+        return FAIL(error, ERROR_USAGE, "'%s' belongs under a [%s%s] line", name, key->section,
+                    text_equal(key->section, "state") ? " NAME" : "");
+    int *set_on = &reader->set_on[key - config_keys];
+    if (*set_on)
+        return FAIL(error, ERROR_USAGE, "'%s' is already set on line %d. Keep one of the two", name, *set_on);
+    *set_on = reader->line;
+    AUTO_FREE char *value = xstrdup(typed_value);
+    /* An empty value, as a template leaves it, keeps the default. */
+    if (unquote(value, error) && (!*value || config_key_set(key, section_base(reader), value, error)))
+        return true;
+    return FAIL_WITHIN(error, "%s", name);
+}
+
+static int on_pair(void *context, const char *section, const char *name, const char *value) {
+    Reader *reader = context;
+    reader->failed = !set_key(reader, name, value);
+    return 1;
+}
+
+static char *next_line(char *out, int size, void *context) {
+    Reader *reader = context;
+    if (reader->failed || !*reader->rest)
+        return NULL;
+    size_t length = strcspn(reader->rest, "\n");
+    AUTO_FREE char *line = text_trim(xstrndup(reader->rest, length));
+    reader->rest += length + (reader->rest[length] == '\n');
+    reader->line++;
+    bool pair = !strchr("#;[", *line);
+    if (*line == '[')
+        reader->failed = !begin_section(reader, line);
+    else if (pair && strlen(line) > LINE_LIMIT)
+        reader->failed = !FAIL(reader->error, ERROR_USAGE, "the line is longer than %d bytes", LINE_LIMIT);
+    else if (pair && (!strpbrk(line, "=:") || text_after(strpbrk(line, "=:"), "://")))
+        reader->failed =
+            !FAIL(reader->error, ERROR_USAGE, "expected 'key = value', a [section] or a # comment");
+    text_set(out, (size_t)size, "%s\n", pair ? line : "");
+    return reader->failed ? NULL : out;
+}
+
+static bool check_whole(const Config *config, Error *error) {
+    if (!config->fleet.store)
+        return FAIL(
+            error, ERROR_USAGE,
+            "[fleet] needs a 'store', as in: store = https://ACCOUNT.blob.core.windows.net/launchpad");
+    return true;
+}
+
+bool config_parse(Config *config, const Buf *bytes, const char *name, Error *error) {
+    config_defaults(config);
+    AUTO_BUF Buf text = {0};
+    if (!typed_text_decode(bytes, &text, error))
+        return FAIL_WITHIN(error, "%s", name);
+    Reader reader = {.config = config, .rest = buf_text(&text), .error = error};
+    ini_max_line = LINE_LIMIT + 8;
+    ini_initial_alloc = ini_max_line;
+    ini_allow_inline_comments = false;
+    ini_allow_multiline = false;
+    int bad_line = ini_parse_stream(next_line, &reader, on_pair, &reader);
+    if (bad_line != 0)
+        return FAIL(error, ERROR_USAGE, "%s:%d: expected 'key = value'", name, bad_line);
+    if (reader.failed || !end_state(&reader))
+        return FAIL_WITHIN(error, "%s:%d", name, reader.line);
+    return check_whole(config, error) || FAIL_WITHIN(error, "%s", name);
+}
+
+bool config_load(Config *config, const char *path, Error *error) {
+    AUTO_BUF Buf bytes = {0};
+    if (file_read(path, FILE_LIMIT, &bytes, error))
+        return config_parse(config, &bytes, path, error);
+    const char *hint = error->kind == ERROR_NOT_FOUND ? ". Create it, with a 'store' under [fleet]" : "";
+    return FAIL(error, ERROR_USAGE, "%s%s", error->text, hint);
+}

@@ -1,0 +1,195 @@
+#include "base/config_keys.h"
+
+#include <arpa/inet.h>
+#include <strings.h>
+
+#define FLEET(key, kind, ...)                                                                                \
+    { "fleet", #key, kind, offsetof(Config, fleet.key), __VA_ARGS__ }
+#define AZURE(key, kind, ...)                                                                                \
+    { "azure", #key, kind, offsetof(Config, azure.key), __VA_ARGS__ }
+#define NETWORK(key, kind)                                                                                   \
+    { "network", #key, kind, .offset = offsetof(Config, network.key) }
+#define STATE(key, kind, ...)                                                                                \
+    { "state", #key, kind, offsetof(StateConfig, key), __VA_ARGS__ }
+
+const ConfigKey config_keys[] = {
+    FLEET(provider, VALUE_CHOICE, .fallback = "azure", .choices = "azure"),
+    FLEET(store, VALUE_CONTAINER, .required = true),
+    FLEET(id, VALUE_TEXT, .fallback = NULL),
+    FLEET(runner, VALUE_CHOICE, .fallback = "github", .choices = "github"),
+    FLEET(runners, VALUE_COUNT, .fallback = "0"),
+    {"fleet", "auto", VALUE_FLAG, .offset = offsetof(Config, fleet.automatic)},
+    FLEET(patience, VALUE_DURATION, .fallback = "10m"),
+    FLEET(drain_timeout, VALUE_DURATION, .fallback = "1h", .least = SECOND),
+    FLEET(quiet_period, VALUE_DURATION, .fallback = "10m", .least = SECOND),
+    FLEET(operation_timeout, VALUE_DURATION, .fallback = "30m", .least = SECOND),
+    FLEET(health_timeout, VALUE_DURATION, .fallback = "20m", .least = SECOND),
+    FLEET(health_command, VALUE_TEXT, .fallback = NULL),
+    FLEET(max_attempts, VALUE_COUNT, .fallback = "3", .least = 1),
+    FLEET(max_reimages_per_day, VALUE_COUNT, .fallback = "10", .least = 1),
+    FLEET(poll_interval, VALUE_DURATION, .fallback = "15s", .least = 100),
+    FLEET(check_interval, VALUE_DURATION, .fallback = "5m", .least = SECOND),
+    FLEET(protection_linger, VALUE_DURATION, .fallback = "1m"),
+    FLEET(credential_lifetime, VALUE_DURATION, .fallback = "35m", .least = SECOND),
+    FLEET(admin_group, VALUE_TEXT, .fallback = "launchpad-admin"),
+    STATE(backend, VALUE_CHOICE, .fallback = "azurerm", .choices = "azurerm"),
+    STATE(url, VALUE_CONTAINER, .required = true),
+    STATE(fleet_key, VALUE_TEXT, .fallback = NULL),
+    AZURE(cloud, VALUE_CHOICE, .choices = "public, usgovernment, china"),
+    AZURE(auth, VALUE_CHOICE, .choices = "managed-identity, oidc, client-secret"),
+    AZURE(client_id, VALUE_TEXT, .fallback = NULL),
+    AZURE(tenant_id, VALUE_TEXT, .fallback = NULL),
+    AZURE(client_secret_file, VALUE_PATH, .fallback = NULL),
+    AZURE(oidc_token_file, VALUE_PATH, .fallback = NULL),
+    AZURE(oidc_audience, VALUE_TEXT, .fallback = NULL),
+    AZURE(metadata_url, VALUE_URL, .fallback = "http://169.254.169.254"),
+    AZURE(resource_manager_url, VALUE_URL, .fallback = NULL),
+    AZURE(login_url, VALUE_URL, .fallback = NULL),
+    NETWORK(proxy, VALUE_PROXY),
+    NETWORK(no_proxy, VALUE_TEXT),
+    NETWORK(ca_file, VALUE_PATH),
+};
+const size_t config_key_count = COUNT(config_keys);
+_Static_assert(COUNT(config_keys) <= CONFIG_KEY_LIMIT, "raise CONFIG_KEY_LIMIT");
+
+static bool is_number(const ConfigKey *key) {
+    return key->type == VALUE_COUNT || key->type == VALUE_DURATION;
+}
+
+static bool set_number(const ConfigKey *key, int64_t *field, const char *value, Error *error) {
+    if (key->type == VALUE_COUNT) {
+        if (text_to_number(value, field) && *field >= key->least && *field <= 1000)
+            return true;
+        return FAIL(error, ERROR_USAGE, "'%s' is not a whole number from %d to 1000", value, (int)key->least);
+    }
+    if (!duration_parse(value, field, error))
+        return false;
+    return *field >= key->least || FAIL(error, ERROR_USAGE, "'%s' is too short. Use at least %s", value,
+                                        duration_text(key->least).text);
+}
+
+static bool is_local_host(const char *authority) {
+    AUTO_FREE char *host = xstrndup(authority, strcspn(authority, ":/"));
+    unsigned char address[4];
+    if (inet_pton(AF_INET, host, address) == 1)
+        return address[0] == 127 || (address[0] == 169 && address[1] == 254);
+    return text_equal_nocase(host, "localhost");
+}
+
+/* The messages never quote the value: a rejected URL often holds a secret. */
+static bool clean_url(const ConfigKey *key, char *url, Error *error) {
+    while (text_ends(url, "/"))
+        url[strlen(url) - 1] = '\0';
+    bool secure = strncasecmp(url, "https://", 8) == 0;
+    if (!secure && !(strncasecmp(url, "http://", 7) == 0 && is_local_host(url + 7)))
+        return FAIL(error, ERROR_USAGE, "the URL must start with https://, since tokens are sent to it");
+    if (strpbrk(url, "?@"))
+        return FAIL(
+            error, ERROR_USAGE,
+            "the URL must hold no password, query or SAS token. Launchpad signs in as set in [azure]");
+    if (!text_is_word(url, ":/.-_~%$"))
+        return FAIL(error, ERROR_USAGE,
+                    "the URL holds a space or another character that cannot be part of it");
+    const char *path = strchr(url + (secure ? 8 : 7), '/');
+    if (key->type == VALUE_CONTAINER && !path)
+        return FAIL(
+            error, ERROR_USAGE,
+            "the URL names no container. Write it as https://ACCOUNT.blob.core.windows.net/CONTAINER");
+    return true;
+}
+
+static bool is_choice(const ConfigKey *key, char *text) {
+    for (char *c = text_lower(text); *c; c++)
+        if (*c == '_')
+            *c = '-';
+    AUTO_FREE char *all = xasprintf(", %s, ", key->choices);
+    AUTO_FREE char *one = xasprintf(", %s, ", text);
+    return text_is_word(text, "-") && strstr(all, one);
+}
+
+static const char *flag_word(char *text) {
+    if (text_in(text_lower(text), (const char *const[]){"true", "yes", "on", "1", NULL}))
+        return "true";
+    return text_in(text, (const char *const[]){"false", "no", "off", "0", NULL}) ? "false" : NULL;
+}
+
+bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *error) {
+    void *field = (char *)base + key->offset;
+    if (is_number(key))
+        return set_number(key, field, value, error);
+    AUTO_FREE char *text = xstrdup(value);
+    if (key->type == VALUE_CHOICE && !is_choice(key, text))
+        return FAIL(error, ERROR_USAGE, "'%s' is not supported. Use one of: %s", value, key->choices);
+    if (key->type == VALUE_FLAG && !flag_word(text))
+        return FAIL(error, ERROR_USAGE, "'%s' is neither true nor false", value);
+    if (key->type == VALUE_PATH && text[0] != '/')
+        return FAIL(error, ERROR_USAGE, "this must be the full path of a file, starting with /");
+    if ((key->type == VALUE_URL || key->type == VALUE_CONTAINER) && !clean_url(key, text, error))
+        return false;
+    free_pointer(field);
+    *(char **)field = xstrdup(key->type == VALUE_FLAG ? flag_word(text) : text);
+    return true;
+}
+
+static bool is_state_key(const ConfigKey *key) {
+    return text_equal(key->section, "state");
+}
+
+void config_defaults(Config *config) {
+    *config = (Config){0};
+    Error error;
+    for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++)
+        if (key->fallback && !is_state_key(key) && !config_key_set(key, config, key->fallback, &error))
+            abort();
+}
+
+static void put_value(json_t *section, const ConfigKey *key, const void *base) {
+    const void *field = (const char *)base + key->offset;
+    if (key->type == VALUE_COUNT) {
+        json_put_int(section, key->name, *(const int64_t *)field);
+        return;
+    }
+    if (key->type == VALUE_DURATION) {
+        json_put_text(section, key->name, duration_text(*(const Millis *)field).text);
+        return;
+    }
+    const char *text = *(char *const *)field;
+    const char *host = text && key->type == VALUE_PROXY ? strrchr(text, '@') : NULL;
+    AUTO_FREE char *hidden = host ? xasprintf("(hidden)%s", host) : NULL;
+    if (text && key->type == VALUE_FLAG)
+        json_put_flag(section, key->name, text_equal(text, "true"));
+    else
+        json_put_text(section, key->name, text_or(hidden, text));
+}
+
+static json_t *section_named(json_t *root, const char *name) {
+    if (!json_object_get(root, name))
+        json_object_set_new(root, name, json_object());
+    return json_object_get(root, name);
+}
+
+json_t *config_to_json(const Config *config) {
+    json_t *root = json_object();
+    for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
+        if (!is_state_key(key))
+            put_value(section_named(root, key->section), key, config);
+        for (size_t i = 0; is_state_key(key) && i < config->state_count; i++) {
+            AUTO_FREE char *name = xasprintf("state %s", config->states[i].name);
+            put_value(section_named(root, name), key, &config->states[i]);
+        }
+    }
+    return root;
+}
+
+void config_clear(Config *config) {
+    for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
+        if (!is_state_key(key) && !is_number(key))
+            free_pointer((char *)config + key->offset);
+        for (size_t i = 0; is_state_key(key) && !is_number(key) && i < config->state_count; i++)
+            free_pointer((char *)&config->states[i] + key->offset);
+    }
+    for (size_t i = 0; i < config->state_count; i++)
+        free(config->states[i].name);
+    free(config->states);
+    *config = (Config){0};
+}

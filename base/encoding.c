@@ -1,0 +1,61 @@
+#include "base/encoding.h"
+
+#include <ctype.h>
+#include <openssl/evp.h>
+#include <sys/random.h>
+
+char *base64_encode(const void *data, size_t length) {
+    char *text = xcalloc(length / 3 * 4 + 5, 1);
+    EVP_EncodeBlock((unsigned char *)text, data, (int)length);
+    return text;
+}
+
+bool base64_decode(const char *text, Buf *out) {
+    if (!text || (*text && !text_is_word(text, "+/=")))
+        return false;
+    size_t length = strlen(text);
+    AUTO_FREE unsigned char *bytes = xcalloc(length + 1, 1);
+    int decoded = EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length);
+    int padding = text_ends(text, "=") + text_ends(text, "==");
+    if (decoded < padding)
+        return false;
+    buf_add(out, bytes, (size_t)(decoded - padding));
+    return true;
+}
+
+char *url_encode(const char *text, const char *keep) {
+    Buf out = {0};
+    for (; *text; text++) {
+        if (isalnum((unsigned char)*text) || strchr("-._~", *text) || strchr(keep, *text))
+            buf_add(&out, text, 1);
+        else
+            buf_printf(&out, "%%%02X", (unsigned char)*text);
+    }
+    return buf_take(&out);
+}
+
+char *random_hex(size_t bytes) {
+    unsigned char random[32];
+    if (bytes > sizeof(random) || getrandom(random, bytes, 0) != (ssize_t)bytes)
+        abort();
+    Buf out = {0};
+    for (size_t i = 0; i < bytes; i++)
+        buf_printf(&out, "%02x", random[i]);
+    return buf_take(&out);
+}
+
+char *list_pack(const List *list) {
+    AUTO_BUF Buf bytes = {0};
+    for (size_t i = 0; i < list->count; i++)
+        buf_add(&bytes, list->items[i], strlen(list->items[i]) + 1);
+    return base64_encode(buf_text(&bytes), bytes.length);
+}
+
+bool list_unpack(const char *packed, List *list) {
+    AUTO_BUF Buf bytes = {0};
+    if (!base64_decode(packed, &bytes))
+        return false;
+    for (size_t at = 0; at < bytes.length; at += strlen(bytes.data + at) + 1)
+        list_add(list, bytes.data + at);
+    return true;
+}

@@ -1,0 +1,36 @@
+#include "base/error.h"
+
+#include <errno.h>
+
+void error_set(Error *error, ErrorKind kind, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    error->kind = kind;
+    text_vset(error->text, sizeof(error->text), format, args);
+    va_end(args);
+    text_defuse(error->text);
+}
+
+void error_set_errno(Error *error, const char *format, ...) {
+    int code = errno;
+    va_list args;
+    va_start(args, format);
+    text_vset(error->text, sizeof(error->text), format, args);
+    va_end(args);
+    error_set(error, code == ENOENT ? ERROR_NOT_FOUND : ERROR_FAILED, "%s: %s", error->text, strerror(code));
+}
+
+void error_prefix(Error *error, const char *format, ...) {
+    char context[512];
+    va_list args;
+    va_start(args, format);
+    text_vset(context, sizeof(context), format, args);
+    va_end(args);
+    error_set(error, error->kind, "%s: %s", context, error->text);
+}
+
+int error_exit_code(const Error *error) {
+    if (error->kind == ERROR_USAGE)
+        return EXIT_USAGE;
+    return error->kind == ERROR_REFUSED ? EXIT_REFUSED : EXIT_FAILED;
+}

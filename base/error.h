@@ -1,0 +1,37 @@
+/* Functions that can fail return false or NULL and fill an Error: the cause, then the next step. */
+#pragma once
+
+#include "base/text.h"
+
+typedef enum {
+    ERROR_FAILED,      /* nothing happened, and trying again will not help */
+    ERROR_UNAVAILABLE, /* nothing happened, and it may work later */
+    ERROR_UNKNOWN,     /* the request may or may not have taken effect */
+    ERROR_NOT_FOUND,
+    ERROR_CONFLICT, /* a compare-and-swap lost */
+    ERROR_REFUSED,  /* a safety rule said no, or a person is needed */
+    ERROR_USAGE,    /* bad arguments or configuration */
+} ErrorKind;
+
+typedef struct {
+    ErrorKind kind;
+    char text[1024];
+} Error;
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_REFUSED = 3,
+    EXIT_IN_PROGRESS = 4,
+    EXIT_USAGE = 64,
+};
+
+void error_set(Error *error, ErrorKind kind, const char *format, ...) PRINTF(3, 4);
+void error_set_errno(Error *error, const char *format, ...) PRINTF(2, 3);
+void error_prefix(Error *error, const char *format, ...) PRINTF(2, 3);
+int error_exit_code(const Error *error);
+
+/* `return FAIL(...)`. Macros, so that the analyser sees the false. */
+#define FAIL(...) (error_set(__VA_ARGS__), false)
+#define FAIL_ERRNO(...) (error_set_errno(__VA_ARGS__), false)
+#define FAIL_WITHIN(...) (error_prefix(__VA_ARGS__), false)

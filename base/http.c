@@ -1,0 +1,179 @@
+#include "base/http.h"
+
+#include "base/file.h"
+#include "build_info.h"
+
+#include <curl/curl.h>
+#include <strings.h>
+
+#define REPLY_LIMIT (64 * MIB)
+#define HEADER_LIMIT 256
+#define SYSTEM_CA_FOLDER "/etc/ssl/certs"
+
+typedef struct {
+    Http http;
+    CURL *curl;
+    const NetworkConfig *network;
+} CurlHttp;
+
+typedef struct {
+    const HttpRequest *request;
+    int sends;
+} Exchange;
+
+static size_t on_body(char *data, size_t size, size_t count, void *context) {
+    Buf *body = context;
+    if (body->length + count > REPLY_LIMIT)
+        return 0;
+    buf_add(body, data, count);
+    return count;
+}
+
+static size_t on_header(char *data, size_t size, size_t count, void *context) {
+    List *headers = context;
+    AUTO_FREE char *line = text_trim(xstrndup(data, count));
+    list_add(headers, line);
+    return headers->count > HEADER_LIMIT ? 0 : count;
+}
+
+static int before_send(void *context, char *remote, char *local, int remote_port, int local_port) {
+    Exchange *exchange = context;
+    return exchange->sends++ > 0 && exchange->request->once ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static void set_network(CURL *curl, const NetworkConfig *network, bool direct) {
+    if (direct || network->proxy)
+        curl_easy_setopt(curl, CURLOPT_PROXY, direct ? "" : network->proxy);
+    if (network->no_proxy)
+        curl_easy_setopt(curl, CURLOPT_NOPROXY, network->no_proxy);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+
+    /* The hashed folder loads one root on demand. The bundle costs megabytes and tens of milliseconds. */
+    const char *extra = text_or(network->ca_file, text_or(getenv("SSL_CERT_FILE"), NULL));
+    bool hashed = file_exists(SYSTEM_CA_FOLDER "/ca-certificates.crt");
+    if (hashed) {
+        curl_easy_setopt(curl, CURLOPT_CAPATH, SYSTEM_CA_FOLDER);
+        curl_easy_setopt(curl, CURLOPT_PROXY_CAPATH, SYSTEM_CA_FOLDER);
+    }
+    if (hashed || extra) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, extra);
+        curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, extra);
+    }
+}
+
+static char *url_part(const char *url, CURLUPart part) {
+    CURLU *parsed = curl_url();
+    char *value = NULL;
+    if (parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK)
+        curl_url_get(parsed, part, &value, CURLU_DEFAULT_PORT);
+    curl_url_cleanup(parsed);
+    char *copy = xstrdup(value);
+    curl_free(value);
+    return copy;
+}
+
+bool url_same_origin(const char *a, const char *b) {
+    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
+    for (size_t i = 0; i < COUNT(parts); i++) {
+        AUTO_FREE char *left = url_part(a, parts[i]);
+        AUTO_FREE char *right = url_part(b, parts[i]);
+        if (!text_equal_nocase(left, right))
+            return false;
+    }
+    return true;
+}
+
+static bool report_failure(const Exchange *exchange, CURLcode code, Error *error) {
+    AUTO_FREE char *host = url_part(exchange->request->url, CURLUPART_HOST);
+    const char *hint = "";
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+        hint = ". For a private CA, set ca_file in [network]";
+    return FAIL(error, exchange->sends ? ERROR_UNKNOWN : ERROR_UNAVAILABLE, "%s %s: %s%s",
+                exchange->sends ? "no reply from" : "cannot reach", text_or(host, "the server"),
+                curl_easy_strerror(code), hint);
+}
+
+static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, Error *error) {
+    CurlHttp *self = (CurlHttp *)http;
+    struct curl_slist *headers = NULL;
+    for (size_t i = 0; request->headers && i < request->headers->count; i++)
+        if (strpbrk(request->headers->items[i], "\r\n"))
+            return FAIL(error, ERROR_FAILED, "refusing to send a header that holds a line break");
+    for (size_t i = 0; request->headers && i < request->headers->count; i++)
+        if (!(headers = curl_slist_append(headers, request->headers->items[i])))
+            abort();
+    if (!(headers = curl_slist_append(headers, "Expect:")))
+        abort();
+
+    CURL *curl = self->curl;
+    Exchange exchange = {.request = request};
+    http_reply_clear(reply);
+    curl_easy_reset(curl);
+    curl_easy_setopt(curl, CURLOPT_URL, request->url);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    if (request->body)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "launchpad/" LAUNCHPAD_VERSION);
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->once ? 60L : 30L);
+    curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, (long)request->once);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_send);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, &exchange);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reply->body);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &reply->headers);
+    set_network(curl, self->network, request->direct);
+
+    CURLcode code = curl_easy_perform(curl);
+    curl_slist_free_all(headers);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
+    return code == CURLE_OK || report_failure(&exchange, code, error);
+}
+
+static void curl_destroy(Http *http) {
+    curl_easy_cleanup(((CurlHttp *)http)->curl);
+    free(http);
+}
+
+void http_setup(void) {
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        abort();
+}
+
+Http *http_new(const NetworkConfig *network) {
+    CurlHttp *self = xcalloc(1, sizeof(*self));
+    *self = (CurlHttp){.http = {curl_send, curl_destroy}, .curl = curl_easy_init(), .network = network};
+    if (!self->curl)
+        abort();
+    return &self->http;
+}
+
+const char *http_header(const HttpReply *reply, const char *name) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < reply->headers.count; i++) {
+        const char *line = reply->headers.items[i];
+        if (strncasecmp(line, name, length) == 0 && line[length] == ':')
+            return line + length + 1 + strspn(line + length + 1, " \t");
+    }
+    return NULL;
+}
+
+Millis http_retry_after(const HttpReply *reply) {
+    int64_t seconds = 0;
+    return text_to_number(http_header(reply, "Retry-After"), &seconds) ? MIN(seconds, 3600) * SECOND : 0;
+}
+
+Millis http_date(const HttpReply *reply) {
+    time_t seconds = curl_getdate(text_or(http_header(reply, "Date"), ""), NULL);
+    return seconds > 0 ? seconds * SECOND : 0;
+}
+
+void http_reply_clear(HttpReply *reply) {
+    list_clear(&reply->headers);
+    buf_clear(&reply->body);
+    reply->status = 0;
+}

@@ -1,0 +1,38 @@
+/* One HTTP exchange at a time. This layer never retries and never follows a redirect. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/config.h"
+
+typedef struct {
+    const char *method;
+    const char *url;
+    const List *headers; /* "Name: value" */
+    const char *body;
+    bool direct; /* never through a proxy */
+    bool once;   /* on a new connection: libcurl resends by itself when a reused one dies */
+} HttpRequest;
+
+typedef struct {
+    long status;
+    List headers;
+    Buf body;
+} HttpReply;
+
+typedef struct Http {
+    /* True once a reply came, whatever its status. Otherwise ERROR_UNAVAILABLE if the request never left,
+     * and ERROR_UNKNOWN if it may have. */
+    bool (*send)(struct Http *http, const HttpRequest *request, HttpReply *reply, Error *error);
+    void (*destroy)(struct Http *http);
+} Http;
+
+/* For one thread. Make the first one before any other thread starts, or call http_setup. */
+Http *http_new(const NetworkConfig *network);
+void http_setup(void);
+
+const char *http_header(const HttpReply *reply, const char *name);
+/* 0 if the reply has none. */
+Millis http_retry_after(const HttpReply *reply);
+Millis http_date(const HttpReply *reply);
+void http_reply_clear(HttpReply *reply);
+bool url_same_origin(const char *a, const char *b);

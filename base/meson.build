@@ -1,0 +1,18 @@
+sources += files(
+  'clock.c',
+  'config.c',
+  'config_keys.c',
+  'encoding.c',
+  'error.c',
+  'file.c',
+  'http.c',
+  'json.c',
+  'log.c',
+  'memory.c',
+  'message.c',
+  'process.c',
+  'systemd.c',
+  'text.c',
+  'typed_text.c',
+  'xml.c',
+)

@@ -1,0 +1,96 @@
+#include "base/message.h"
+
+#include "base/paths.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/* Long enough for systemd to restart a supervisor that died. */
+#define GREETING_TIMEOUT (5 * SECOND)
+
+json_t *message_new(const char *op) {
+    return json_pack("{si ss}", "format", MESSAGE_FORMAT, "op", op);
+}
+
+json_t *message_from_error(const Error *error) {
+    json_t *reply = json_pack("{si si}", "format", MESSAGE_FORMAT, "exit_code", error_exit_code(error));
+    json_put_text(reply, "error", error->text);
+    return reply;
+}
+
+static bool await(int fd, short events, Millis deadline) {
+    struct pollfd wanted = {.fd = fd, .events = events};
+    int ready = 0;
+    do
+        ready = poll(&wanted, 1, (int)MAX(deadline - monotonic_now(), 0));
+    while (ready < 0 && errno == EINTR);
+    return ready > 0;
+}
+
+bool message_send(int fd, const json_t *message, Millis timeout) {
+    AUTO_FREE char *line = json_line(message);
+    Millis deadline = monotonic_now() + timeout;
+    for (size_t at = 0, length = strlen(line); at < length;) {
+        ssize_t sent = send(fd, line + at, length - at, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent < 0 && (errno != EAGAIN || !await(fd, POLLOUT, deadline)))
+            return false;
+        at += (size_t)MAX(sent, 0);
+    }
+    return true;
+}
+
+static json_t *receive(int fd, Millis timeout, Error *error) {
+    AUTO_BUF Buf line = {0};
+    Millis deadline = monotonic_now() + timeout;
+    while (!text_ends(line.data, "\n")) {
+        char chunk[16 * KIB];
+        bool ready = await(fd, POLLIN, deadline);
+        ssize_t got = ready ? read(fd, chunk, sizeof(chunk)) : 0;
+        if (got <= 0 || line.length > MESSAGE_LIMIT) {
+            error_set(error, ERROR_UNKNOWN, "the supervisor %s (see: systemctl status launchpad)",
+                      ready ? "hung up" : "does not answer");
+            return NULL;
+        }
+        buf_add(&line, chunk, (size_t)got);
+    }
+    AUTO_JSON json_t *message = json_parse(&line, "the supervisor's message", error);
+    if (!json_text(message, "error"))
+        return TAKE(message);
+    int64_t code = json_int(message, "exit_code");
+    ErrorKind kind = code == EXIT_REFUSED ? ERROR_REFUSED : ERROR_FAILED;
+    error_set(error, code == EXIT_USAGE ? ERROR_USAGE : kind, "%s", json_text(message, "error"));
+    return NULL;
+}
+
+static int connect_socket(void) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = SOCKET_PATH};
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 ? take_descriptor(&fd)
+                                                                                     : -1;
+}
+
+json_t *supervisor_ask(const json_t *request, Millis timeout, Error *error) {
+    AUTO_CLOSE int fd = connect_socket();
+    if (fd < 0) {
+        error_set(error, ERROR_UNAVAILABLE, "no supervisor is listening on " SOCKET_PATH);
+        return NULL;
+    }
+    AUTO_JSON json_t *greeting = receive(fd, GREETING_TIMEOUT, error);
+    if (!greeting) {
+        error->kind = error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind;
+        return NULL;
+    }
+    /* If sending fails, the supervisor may have said why before it hung up. */
+    message_send(fd, request, timeout);
+    return receive(fd, timeout, error);
+}
+
+void supervisor_nudge(void) {
+    AUTO_CLOSE int fd = connect_socket();
+    AUTO_JSON json_t *request = message_new("look");
+    if (fd >= 0)
+        message_send(fd, request, 0);
+}

@@ -1,0 +1,186 @@
+#include "base/process.h"
+
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool read_entry(pid_t pid, const char *entry, Buf *out) {
+    AUTO_FREE char *path = xasprintf("/proc/%d/%s", pid, entry);
+    Error ignored;
+    return file_read(path, 16 * MIB, out, &ignored);
+}
+
+static const char *skip_fields(const char *text, int count) {
+    for (; count > 0; count--) {
+        text += strspn(text, " ");
+        text += strcspn(text, " \n");
+    }
+    return text + strspn(text, " ");
+}
+
+bool process_read(pid_t pid, Process *process) {
+    AUTO_BUF Buf stat = {0};
+    if (pid <= 0 || !read_entry(pid, "stat", &stat))
+        return false;
+    const char *open = strchr(stat.data, '('), *close = strrchr(stat.data, ')');
+    if (!open || !close)
+        return false;
+    *process = (Process){
+        .id = {pid, strtoll(skip_fields(close + 1, 19), NULL, 10)},
+        .parent = (pid_t)strtol(skip_fields(close + 1, 1), NULL, 10),
+        .state = *skip_fields(close + 1, 0),
+    };
+    memcpy(process->name, open + 1, MIN((size_t)(close - open) - 1, sizeof(process->name) - 1));
+    return true;
+}
+
+bool process_list(Process **processes, size_t *count, Error *error) {
+    DIR *folder = opendir("/proc");
+    if (!folder)
+        return FAIL_ERRNO(error, "cannot list /proc");
+    bool ok = true;
+    for (struct dirent *entry; ok && (entry = readdir(folder));) {
+        int64_t pid = 0;
+        Process process;
+        errno = 0;
+        if (!text_to_number(entry->d_name, &pid))
+            continue;
+        if (process_read((pid_t)pid, &process))
+            *APPEND(*processes, *count) = process;
+        else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) /* unread is not the same as gone */
+            ok = FAIL_ERRNO(error, "cannot read /proc");
+    }
+    closedir(folder);
+    return ok;
+}
+
+bool process_ended(const Process *process) {
+    return process->state == 'Z' || process->state == 'X';
+}
+
+bool process_same(ProcessId a, ProcessId b) {
+    return a.pid > 0 && a.pid == b.pid && a.started == b.started;
+}
+
+bool process_alive(ProcessId id) {
+    Process process;
+    return process_read(id.pid, &process) && process_same(process.id, id) && !process_ended(&process);
+}
+
+ProcessId process_id(pid_t pid) {
+    Process process;
+    return process_read(pid, &process) ? process.id : (ProcessId){0};
+}
+
+ProcessId process_ancestor(pid_t pid, const char *name) {
+    Process process;
+    for (int depth = 0; depth < 256 && process_read(pid, &process); depth++, pid = process.parent)
+        if (text_equal(process.name, name))
+            return process.id;
+    return (ProcessId){0};
+}
+
+int process_watch(ProcessId id) {
+    AUTO_CLOSE int fd = id.pid > 0 ? (int)syscall(SYS_pidfd_open, id.pid, 0) : -1;
+    if (fd >= 0 && process_alive(id))
+        return take_descriptor(&fd);
+    errno = ESRCH;
+    return -1;
+}
+
+bool process_signal(ProcessId id, int signal) {
+    AUTO_CLOSE int fd = process_watch(id);
+    return fd >= 0 && syscall(SYS_pidfd_send_signal, fd, signal, NULL, 0) == 0;
+}
+
+int64_t process_status(pid_t pid, const char *field, int base) {
+    AUTO_BUF Buf status = {0};
+    AUTO_FREE char *label = xasprintf("\n%s:", field);
+    const char *found = read_entry(pid, "status", &status) ? strstr(status.data, label) : NULL;
+    return found ? strtoll(found + strlen(label), NULL, base) : -1;
+}
+
+bool process_in_unit(pid_t pid, const char *unit) {
+    AUTO_BUF Buf groups = {0};
+    if (!read_entry(pid, "cgroup", &groups))
+        return false;
+    AUTO_FREE char *part = xasprintf("/%s", unit);
+    const char *found = strstr(groups.data, part);
+    /* A user can name a group of their own after any unit, but only below their own manager. */
+    return found && strchr("\n/", found[strlen(part)]) && !strstr(groups.data, "/user@");
+}
+
+void process_environment(pid_t pid, List *environment) {
+    AUTO_BUF Buf bytes = {0};
+    if (!read_entry(pid, "environ", &bytes))
+        return;
+    for (size_t at = 0; at < bytes.length; at += strlen(bytes.data + at) + 1)
+        list_add(environment, bytes.data + at);
+}
+
+void process_descriptors(pid_t pid, List *targets) {
+    AUTO_FREE char *folder = xasprintf("/proc/%d/fd", pid);
+    AUTO_LIST List names = {0};
+    Error ignored;
+    if (!folder_list(folder, &names, &ignored))
+        return;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *link = xasprintf("%s/%s", folder, names.items[i]);
+        char target[PATH_MAX];
+        ssize_t length = readlink(link, target, sizeof(target));
+        if (length > 0)
+            list_addf(targets, "%.*s", (int)length, target);
+    }
+}
+
+bool process_has_unread_tcp(pid_t pid) {
+    AUTO_LIST List open = {0};
+    AUTO_BUF Buf table = {0};
+    process_descriptors(pid, &open);
+    read_entry(pid, "net/tcp", &table);
+    read_entry(pid, "net/tcp6", &table);
+    for (const char *line = buf_text(&table); (line = strchr(line, '\n')) && *++line;) {
+        const char *queues = skip_fields(line, 4);
+        const char *unread = queues + strcspn(queues, ": \n");
+        /* A bare FIN counts as one byte. */
+        if (*unread != ':' || strtol(unread + 1, NULL, 16) <= 1)
+            continue;
+        AUTO_FREE char *name = xasprintf("socket:[%lld]", strtoll(skip_fields(line, 9), NULL, 10));
+        if (list_has(&open, name))
+            return true;
+    }
+    return false;
+}
+
+void json_put_process(json_t *object, const char *key, ProcessId id) {
+    json_object_set_new(object, key, json_pack("{si sI}", "pid", id.pid, "started", (json_int_t)id.started));
+}
+
+ProcessId json_process(const json_t *root, const char *path) {
+    const json_t *object = json_at(root, path);
+    return (ProcessId){(pid_t)json_int(object, "pid"), json_int(object, "started")};
+}
+
+const char *environment_get(const List *environment, const char *name) {
+    for (size_t i = 0; i < environment->count; i++) {
+        const char *value = text_after(text_after(environment->items[i], name), "=");
+        if (value)
+            return value;
+    }
+    return NULL;
+}
+
+char *boot_id(void) {
+    char *id = file_read_word("/proc/sys/kernel/random/boot_id");
+    return id ? id : xstrdup("unknown");
+}
+
+int wait_status_code(int status) {
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}

@@ -1,0 +1,46 @@
+/* Other processes, as /proc shows them. */
+#pragma once
+
+#include "base/json.h"
+
+/* The start time tells a process from a later one with the same pid. */
+typedef struct {
+    pid_t pid;
+    int64_t started; /* clock ticks since boot */
+} ProcessId;
+
+typedef struct {
+    ProcessId id;
+    pid_t parent;
+    char state; /* 'T' stopped, 'Z' ended but not yet collected */
+    char name[16];
+} Process;
+
+bool process_read(pid_t pid, Process *process);
+MUST_USE bool process_list(Process **processes, size_t *count, Error *error);
+bool process_ended(const Process *process);
+bool process_alive(ProcessId id);
+ProcessId process_id(pid_t pid);
+bool process_same(ProcessId a, ProcessId b);
+/* The nearest ancestor with this name. Its pid is 0 if there is none. */
+ProcessId process_ancestor(pid_t pid, const char *name);
+
+/* A descriptor that turns readable when that very process ends, or -1 if it already has. */
+int process_watch(ProcessId id);
+bool process_signal(ProcessId id, int signal);
+
+/* A number from /proc/PID/status, or -1. */
+int64_t process_status(pid_t pid, const char *field, int base);
+bool process_in_unit(pid_t pid, const char *unit);
+void process_environment(pid_t pid, List *environment);
+/* What each open descriptor points to. */
+void process_descriptors(pid_t pid, List *targets);
+bool process_has_unread_tcp(pid_t pid);
+
+void json_put_process(json_t *object, const char *key, ProcessId id);
+ProcessId json_process(const json_t *root, const char *path);
+
+const char *environment_get(const List *environment, const char *name);
+char *boot_id(void);
+/* The shell's convention: the exit code, or 128 plus the signal. */
+int wait_status_code(int status);

@@ -1,0 +1,117 @@
+#include "base/systemd.h"
+
+#include <systemd/sd-bus.h>
+
+#define SERVICE "org.freedesktop.systemd1"
+#define MANAGER SERVICE, "/org/freedesktop/systemd1", SERVICE ".Manager"
+#define CALL_TIMEOUT_US (20ULL * 1000 * 1000)
+/* Time for an interrupted Terraform to save its state when the machine shuts down. */
+#define RUN_STOP_TIMEOUT_US (300ULL * 1000 * 1000)
+
+static bool connect_bus(Systemd *systemd, Error *error) {
+    /* Nothing else reads this connection, so signals would pile up and a hang-up would go unseen. */
+    while (systemd->bus && sd_bus_process(systemd->bus, NULL) > 0)
+        continue;
+    if (systemd->bus && sd_bus_is_open(systemd->bus) > 0)
+        return true;
+    systemd_close(systemd);
+    int result = sd_bus_open_system(&systemd->bus);
+    if (result < 0)
+        return FAIL(error, ERROR_UNAVAILABLE, "cannot reach systemd over D-Bus: %s", strerror(-result));
+    sd_bus_set_method_call_timeout(systemd->bus, CALL_TIMEOUT_US);
+    return true;
+}
+
+static bool checked(int result, sd_bus_error *problem, const char *verb, const char *name, Error *error) {
+    if (result < 0)
+        error_set(error,
+                  text_equal(problem->name, SERVICE ".NoSuchUnit") ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
+                  "systemd cannot %s %s: %s", verb, name, text_or(problem->message, strerror(-result)));
+    sd_bus_error_free(problem);
+    return result >= 0;
+}
+
+bool systemd_list(Systemd *systemd, const char *pattern, Unit **units, size_t *count, Error *error) {
+    if (!connect_bus(systemd, error))
+        return false;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    AUTO(sd_bus_message_unrefp) sd_bus_message *reply = NULL;
+    int result = sd_bus_call_method(systemd->bus, MANAGER, "ListUnitsByPatterns", &problem, &reply, "asas", 0,
+                                    1, pattern);
+    if (result >= 0)
+        result = sd_bus_message_enter_container(reply, 'a', "(ssssssouso)");
+    while (result > 0) {
+        const char *name = NULL, *load = NULL, *active = NULL, *path = NULL, *job = NULL;
+        result = sd_bus_message_read(reply, "(ssssssouso)", &name, NULL, &load, &active, NULL, NULL, &path,
+                                     NULL, &job, NULL);
+        bool down = text_equal(active, "inactive") || text_equal(active, "failed");
+        if (result <= 0 || (down && !text_equal(load, "loaded")))
+            continue;
+        Unit *unit = APPEND(*units, *count);
+        SET_TEXT(unit->name, "%s", name);
+        SET_TEXT(unit->path, "%s", path);
+        unit->stopped = down && !text_ends(job, "start");
+    }
+    return checked(result, &problem, "list", pattern, error);
+}
+
+char *systemd_service_property(Systemd *systemd, const Unit *unit, const char *name, Error *error) {
+    if (!connect_bus(systemd, error))
+        return NULL;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    char *value = NULL;
+    int result = sd_bus_get_property_string(systemd->bus, SERVICE, unit->path, SERVICE ".Service", name,
+                                            &problem, &value);
+    return checked(result, &problem, "describe", unit->name, error) ? value : NULL;
+}
+
+static bool queue_job(Systemd *systemd, const char *method, const char *verb, const char *unit,
+                      Error *error) {
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    return connect_bus(systemd, error) &&
+           checked(sd_bus_call_method(systemd->bus, MANAGER, method, &problem, NULL, "ss", unit, "replace"),
+                   &problem, verb, unit, error);
+}
+
+bool systemd_start(Systemd *systemd, const char *unit, Error *error) {
+    return queue_job(systemd, "StartUnit", "start", unit, error);
+}
+
+bool systemd_stop(Systemd *systemd, const char *unit, Error *error) {
+    return queue_job(systemd, "StopUnit", "stop", unit, error);
+}
+
+bool systemd_start_transient(Systemd *systemd, const TransientUnit *unit, Error *error) {
+    if (!connect_bus(systemd, error))
+        return false;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    /* KillMode and OOMPolicy: if anything else in the unit dies, systemd must leave Terraform alone.
+     * After: at shutdown the unit then stops while the network is still up. */
+    // clang-format off
+    int result = sd_bus_call_method(systemd->bus, MANAGER, "StartTransientUnit", &problem, NULL,
+        "ssa(sv)a(sa(sv))", unit->name, "fail", 10,
+        "Description", "s", unit->description,
+        "ExecStart", "a(sasb)", 1, unit->program, 1, unit->program, 0,
+        "StandardInputFileDescriptor", "h", unit->input,
+        "StandardOutputFileDescriptor", "h", unit->output,
+        "StandardError", "s", "journal",
+        "KillMode", "s", "process",
+        "OOMPolicy", "s", "continue",
+        "CollectMode", "s", "inactive-or-failed",
+        "TimeoutStopUSec", "t", (uint64_t)RUN_STOP_TIMEOUT_US,
+        "After", "as", 2, "network.target", "systemd-resolved.service",
+        0);
+    // clang-format on
+    return checked(result, &problem, "start", unit->name, error);
+}
+
+bool systemd_reload(Systemd *systemd, Error *error) {
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    return connect_bus(systemd, error) &&
+           checked(sd_bus_call_method(systemd->bus, MANAGER, "Reload", &problem, NULL, ""), &problem,
+                   "reload", "its units", error);
+}
+
+void systemd_close(Systemd *systemd) {
+    systemd->bus = sd_bus_close_unref(systemd->bus);
+}

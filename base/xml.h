@@ -1,0 +1,8 @@
+#pragma once
+
+#include "base/error.h"
+
+/* Called as each element ends, with its path from the root ("/A/B") and its text. */
+typedef void XmlVisitor(void *context, const char *path, const char *text);
+
+MUST_USE bool xml_walk(const Buf *document, XmlVisitor *visit, void *context, Error *error);
