@@ -1,0 +1,57 @@
+/* A session with one Azure cloud, and what is built on it. */
+#pragma once
+
+#include "base/http.h"
+#include "providers/fleet.h"
+#include "providers/state.h"
+#include "providers/store.h"
+
+typedef enum {
+    AUDIENCE_MANAGEMENT,
+    AUDIENCE_STORAGE,
+    AUDIENCE_COUNT,
+} Audience;
+
+typedef struct {
+    char *value;
+    Millis renew_at, expires_at;
+} Token;
+
+/* A request that Azure told us not to repeat yet. */
+typedef struct {
+    char request[1024];
+    Millis until;
+} Throttle;
+
+typedef struct {
+    const AzureConfig *config;
+    Clock *clock;
+    Http *http;
+    const char *management_url, *login_url, *oidc_audience;
+    Token tokens[AUDIENCE_COUNT];
+    Throttle throttles[8];
+} Azure;
+
+Azure *azure_open(const Config *config, Clock *clock, Http *http, Identity *identity, Error *error);
+void azure_close(Azure *azure);
+json_t *azure_metadata(Azure *azure, const char *path, Error *error);
+
+/* Borrowed, and good until the next call. */
+const char *azure_token(Azure *azure, Audience audience, Error *error);
+void azure_token_forget(Azure *azure, Audience audience);
+
+/* Signs and sends. Only a GET is repeated after a fault. Any status but 2xx is an error; `reply` still holds
+ * it. */
+MUST_USE bool azure_send(Azure *azure, Audience audience, const HttpRequest *request, HttpReply *reply,
+                         Error *error);
+/* azure_send to Blob storage. `headers` gains the ones that every request needs. */
+MUST_USE bool azure_blob_send(Azure *azure, const char *method, const char *url, List *headers,
+                              const char *body, HttpReply *reply, Error *error);
+
+Fleet *azure_fleet_new(Azure *azure, const char *scale_set);
+Store *azure_store_new(Azure *azure, const char *container_url, const char *scale_set);
+StateBackend *azure_state_new(Azure *azure, const char *container_url);
+
+#define AZURE_FLEXIBLE_REFUSAL                                                                               \
+    "this scale set uses Flexible orchestration, and Launchpad supports only Uniform. Run the runners on a " \
+    "Uniform set (azurerm_linux_virtual_machine_scale_set)"

@@ -1,0 +1,98 @@
+/* Which instance this is, and which Azure cloud it is in. */
+#include "providers/azure/azure.h"
+#include "providers/azure/resource_id.h"
+
+typedef struct {
+    const char *name, *environment, *blob_suffix, *management_url, *login_url, *oidc_audience;
+} Cloud;
+
+static const Cloud clouds[] = {
+    {"public", "AzurePublicCloud", ".blob.core.windows.net/", "https://management.azure.com",
+     "https://login.microsoftonline.com", "api://AzureADTokenExchange"},
+    {"usgovernment", "AzureUSGovernmentCloud", ".blob.core.usgovcloudapi.net/",
+     "https://management.usgovcloudapi.net", "https://login.microsoftonline.us",
+     "api://AzureADTokenExchangeUSGov"},
+    {"china", "AzureChinaCloud", ".blob.core.chinacloudapi.cn/", "https://management.chinacloudapi.cn",
+     "https://login.chinacloudapi.cn", "api://AzureADTokenExchangeChina"},
+};
+
+json_t *azure_metadata(Azure *azure, const char *path, Error *error) {
+    AUTO_FREE char *url = xasprintf("%s/metadata/%s", azure->config->metadata_url, path);
+    AUTO_LIST List headers = {0};
+    list_add(&headers, "Metadata: true");
+    HttpRequest request = {.method = "GET", .url = url, .headers = &headers, .direct = true};
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    bool replied = azure->http->send(azure->http, &request, &reply, error);
+    if (replied && reply.status == 429) { /* five requests a second, shared by the whole machine */
+        azure->clock->sleep(azure->clock, SECOND);
+        replied = azure->http->send(azure->http, &request, &reply, error);
+    }
+    if (!replied) {
+        error_set(error, ERROR_UNAVAILABLE, "Azure's metadata service: %s", error->text);
+        return NULL;
+    }
+    AUTO_JSON json_t *body = json_parse(&reply.body, "the metadata service's reply", error);
+    if (reply.status == 200)
+        return TAKE(body);
+    bool passing = reply.status == 404 || reply.status == 410 || reply.status == 429 || reply.status >= 500;
+    error_set(
+        error, passing ? ERROR_UNAVAILABLE : ERROR_FAILED, "Azure's metadata service answered %ld: %s",
+        reply.status,
+        text_or(json_text(body, "error_description"), text_or(json_text(body, "error"), "no reason given")));
+    return NULL;
+}
+
+static bool identify(const json_t *compute, Identity *identity, Error *error) {
+    if (!text_empty(json_text(compute, "virtualMachineScaleSet.id")))
+        return FAIL(error, ERROR_REFUSED, AZURE_FLEXIBLE_REFUSAL);
+    if (azure_id_parse(text_or(json_text(compute, "resourceId"), ""), identity, error) && *identity->instance)
+        return true;
+    if (!text_empty(json_text(compute, "vmScaleSetName")))
+        return FAIL(error, ERROR_REFUSED, AZURE_FLEXIBLE_REFUSAL);
+    return FAIL(error, ERROR_REFUSED,
+                "this machine is not part of a scale set. To manage one from here, set 'id' in [fleet]");
+}
+
+static bool choose_cloud(Azure *azure, const Config *config, const char *environment, Error *error) {
+    const AzureConfig *settings = &config->azure;
+    const Cloud *cloud = NULL;
+    for (const Cloud *known = clouds; known < clouds + COUNT(clouds); known++)
+        if (settings->cloud ? text_equal(settings->cloud, known->name)
+                            : (environment ? text_equal_nocase(environment, known->environment)
+                                           : strcasestr(config->fleet.store, known->blob_suffix) != NULL))
+            cloud = known;
+    if (!cloud && environment && !settings->resource_manager_url)
+        return FAIL(error, ERROR_USAGE,
+                    "unknown Azure cloud '%s'. Set resource_manager_url and login_url in [azure]",
+                    environment);
+    cloud = cloud ? cloud : clouds;
+    azure->management_url = text_or(settings->resource_manager_url, cloud->management_url);
+    azure->login_url = text_or(settings->login_url, cloud->login_url);
+    azure->oidc_audience = text_or(settings->oidc_audience, cloud->oidc_audience);
+    return true;
+}
+
+Azure *azure_open(const Config *config, Clock *clock, Http *http, Identity *identity, Error *error) {
+    AUTO_FREE Azure *azure = xcalloc(1, sizeof(*azure));
+    azure->config = &config->azure;
+    azure->clock = clock;
+    azure->http = http;
+    AUTO_JSON json_t *compute = NULL;
+    if (config->fleet.id) {
+        if (!azure_id_parse(config->fleet.id, identity, error))
+            return NULL;
+        /* Only the metadata service may say which instance this is: a wrong answer reimages another. */
+        *identity->instance = '\0';
+    } else {
+        compute = azure_metadata(azure, "instance/compute?api-version=2021-12-13", error);
+        if (!compute || !identify(compute, identity, error))
+            return NULL;
+    }
+    return choose_cloud(azure, config, json_text(compute, "azEnvironment"), error) ? TAKE(azure) : NULL;
+}
+
+void azure_close(Azure *azure) {
+    for (Audience audience = 0; audience < AUDIENCE_COUNT; audience++)
+        azure_token_forget(azure, audience);
+    free(azure);
+}

@@ -1,0 +1,158 @@
+/* Access tokens: by managed identity, OIDC or client secret. Settings fall back to Terraform's ARM_*
+ * variables. */
+#include "providers/azure/azure.h"
+
+#include "base/encoding.h"
+#include "base/file.h"
+
+static const char *setting(const char *configured, const char *variable) {
+    return text_or(configured, text_or(getenv(variable), NULL));
+}
+
+static const char *method_in_use(const AzureConfig *config) {
+    if (config->auth)
+        return config->auth;
+    if (config->client_secret_file)
+        return "client-secret";
+    if (config->oidc_token_file || text_equal_nocase(getenv("ARM_USE_OIDC"), "true"))
+        return "oidc";
+    bool secret = setting(NULL, "ARM_CLIENT_SECRET") || setting(NULL, "ARM_CLIENT_SECRET_FILE_PATH");
+    return secret ? "client-secret" : "managed-identity";
+}
+
+static void add_field(Buf *form, const char *name, const char *value) {
+    AUTO_FREE char *encoded = url_encode(value, "");
+    buf_printf(form, "%s%s=%s", form->length ? "&" : "", name, encoded);
+}
+
+static json_t *ask_managed_identity(Azure *azure, const char *resource, Error *error) {
+    AUTO_BUF Buf path = {0};
+    buf_printf(&path, "identity/oauth2/token?api-version=2018-02-01");
+    add_field(&path, "resource", resource);
+    const char *client = setting(azure->config->client_id, "ARM_CLIENT_ID");
+    if (client)
+        add_field(&path, "client_id", client);
+    json_t *reply = azure_metadata(azure, path.data, error);
+    if (!reply && error->kind == ERROR_FAILED)
+        error_set(error, ERROR_FAILED,
+                  "%s. Give the scale set a managed identity; if it has several, set client_id in [azure]",
+                  error->text);
+    return reply;
+}
+
+static json_t *exchange(Azure *azure, const HttpRequest *request, const char *server, Error *error) {
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    if (!azure->http->send(azure->http, request, &reply, error))
+        return NULL;
+    AUTO_JSON json_t *body = json_parse(&reply.body, "the reply", error);
+    if (reply.status == 200)
+        return TAKE(body);
+    error_set(error, reply.status == 429 || reply.status >= 500 ? ERROR_UNAVAILABLE : ERROR_FAILED,
+              "%s answered %ld: %.300s", server, reply.status,
+              text_or(json_text(body, "error_description"), "no reason given"));
+    return NULL;
+}
+
+static char *read_secret(const char *path, Error *error) {
+    AUTO_BUF Buf text = {0};
+    if (!file_read(path, 64 * KIB, &text, error))
+        return NULL;
+    return text_trim(xstrdup(text_or(text_after(text.data, "\xef\xbb\xbf"), text.data)));
+}
+
+static char *client_secret(const Azure *azure, Error *error) {
+    const char *path = setting(azure->config->client_secret_file, "ARM_CLIENT_SECRET_FILE_PATH");
+    if (path)
+        return read_secret(path, error);
+    error_set(error, ERROR_USAGE,
+              "no client secret. Set client_secret_file in [azure], or ARM_CLIENT_SECRET");
+    return xstrdup(setting(NULL, "ARM_CLIENT_SECRET"));
+}
+
+/* Read anew each time: an ID token lasts minutes. */
+static char *id_token(Azure *azure, Error *error) {
+    const char *path = setting(azure->config->oidc_token_file, "ARM_OIDC_TOKEN_FILE_PATH");
+    if (path)
+        return read_secret(path, error);
+    if (setting(NULL, "ARM_OIDC_TOKEN"))
+        return xstrdup(getenv("ARM_OIDC_TOKEN"));
+    const char *issuer = setting(getenv("ARM_OIDC_REQUEST_URL"), "ACTIONS_ID_TOKEN_REQUEST_URL");
+    const char *bearer = setting(getenv("ARM_OIDC_REQUEST_TOKEN"), "ACTIONS_ID_TOKEN_REQUEST_TOKEN");
+    if (!issuer || !bearer) {
+        error_set(error, ERROR_USAGE,
+                  "no OIDC token. Set oidc_token_file in [azure], or give the job 'id-token: write'");
+        return NULL;
+    }
+    AUTO_FREE char *audience = url_encode(azure->oidc_audience, "");
+    AUTO_FREE char *url = xasprintf("%s%caudience=%s", issuer, strchr(issuer, '?') ? '&' : '?', audience);
+    AUTO_LIST List headers = {0};
+    list_addf(&headers, "Authorization: Bearer %s", bearer);
+    HttpRequest request = {.method = "GET", .url = url, .headers = &headers};
+    AUTO_JSON json_t *reply = exchange(azure, &request, "the ID token service", error);
+    return reply ? xstrdup(text_or(json_text(reply, "value"), "")) : NULL;
+}
+
+static json_t *ask_entra(Azure *azure, const char *resource, bool oidc, Error *error) {
+    const char *client = setting(azure->config->client_id, "ARM_CLIENT_ID");
+    const char *tenant = setting(azure->config->tenant_id, "ARM_TENANT_ID");
+    if (!client || !text_is_word(tenant, "-.")) {
+        error_set(error, ERROR_USAGE,
+                  "set client_id and tenant_id in [azure], or ARM_CLIENT_ID and ARM_TENANT_ID");
+        return NULL;
+    }
+    AUTO_FREE char *proof = oidc ? id_token(azure, error) : client_secret(azure, error);
+    if (!proof)
+        return NULL;
+    AUTO_FREE char *scope = xasprintf("%s.default", resource);
+    AUTO_BUF Buf form = {0};
+    add_field(&form, "grant_type", "client_credentials");
+    add_field(&form, "client_id", client);
+    add_field(&form, "scope", scope);
+    if (oidc)
+        add_field(&form, "client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
+    add_field(&form, oidc ? "client_assertion" : "client_secret", proof);
+    AUTO_FREE char *url = xasprintf("%s/%s/oauth2/v2.0/token", azure->login_url, tenant);
+    return exchange(azure, &(HttpRequest){.method = "POST", .url = url, .body = form.data}, "Entra ID",
+                    error);
+}
+
+static bool renew(Azure *azure, Audience audience, Error *error) {
+    AUTO_FREE char *resource =
+        xasprintf("%s/", audience == AUDIENCE_STORAGE ? "https://storage.azure.com" : azure->management_url);
+    const char *method = method_in_use(azure->config);
+    AUTO_JSON json_t *reply = text_equal(method, "managed-identity")
+                                  ? ask_managed_identity(azure, resource, error)
+                                  : ask_entra(azure, resource, text_equal(method, "oidc"), error);
+    const char *value = json_text(reply, "access_token");
+    if (reply && text_empty(value))
+        error_set(error, ERROR_FAILED, "the reply holds no token");
+    if (text_empty(value)) {
+        /* Whatever became of this request, the one that needed the token was not sent. */
+        error->kind = error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind;
+        return FAIL_WITHIN(error, "cannot sign in to Azure by %s", method);
+    }
+    /* The metadata service hands out cached tokens, whose expires_in overstates what is left. */
+    Millis now = azure->clock->now(azure->clock);
+    int64_t seconds = json_int(reply, "expires_on") ? json_int(reply, "expires_on") - now / SECOND
+                                                    : json_int(reply, "expires_in");
+    Millis life = MAX(MIN(seconds, DAY / SECOND), 0) * SECOND;
+    azure_token_forget(azure, audience);
+    azure->tokens[audience] = (Token){xstrdup(value), now + life - MIN(life / 2, 5 * MINUTE), now + life};
+    return true;
+}
+
+const char *azure_token(Azure *azure, Audience audience, Error *error) {
+    const Token *token = &azure->tokens[audience];
+    Millis now = azure->clock->now(azure->clock);
+    if (now < token->renew_at || renew(azure, audience, error) || now < token->expires_at)
+        return token->value;
+    return NULL;
+}
+
+void azure_token_forget(Azure *azure, Audience audience) {
+    Token *token = &azure->tokens[audience];
+    if (token->value)
+        explicit_bzero(token->value, strlen(token->value));
+    free(token->value);
+    *token = (Token){0};
+}

@@ -1,0 +1,70 @@
+/* A group of instances made from one model. */
+#pragma once
+
+#include "base/clock.h"
+
+typedef struct {
+    char fleet[512];
+    char instance[64]; /* empty when the caller is not part of the fleet */
+} Identity;
+
+typedef enum {
+    PROVISIONING_BUSY, /* also when the cloud does not say */
+    PROVISIONING_DONE,
+    PROVISIONING_FAILED,
+} Provisioning;
+
+typedef struct {
+    char id[64];
+    char host[128];
+    bool latest;  /* has the fleet's model, which says nothing about its disk */
+    bool running; /* false when the cloud does not say */
+    bool unhealthy;
+    bool protected;
+    Provisioning provisioning;
+    char problem[256]; /* the cloud's words for a failure */
+    Millis created;
+} Instance;
+
+typedef struct {
+    size_t capacity;
+    bool manual;     /* the cloud leaves outdated instances alone */
+    char model[160]; /* changes when the model does */
+    Instance *instances;
+    size_t count;
+} FleetView;
+
+/* The destructive requests. */
+typedef enum {
+    CALL_UPGRADE,
+    CALL_REIMAGE,
+} Call;
+
+typedef enum {
+    OPERATION_UNKNOWN,
+    OPERATION_RUNNING,
+    OPERATION_SUCCEEDED,
+    OPERATION_FAILED,
+} OperationState;
+
+typedef struct {
+    OperationState state;
+    char problem[400];
+} Operation;
+
+typedef struct Fleet {
+    /* ERROR_REFUSED for a kind of fleet that Launchpad does not support. */
+    bool (*view)(struct Fleet *fleet, FleetView *view, Error *error);
+    bool (*instance)(struct Fleet *fleet, const char *id, Instance *instance, Error *error);
+    /* Returns once the change has taken effect. */
+    bool (*protect)(struct Fleet *fleet, const char *id, bool on, Error *error);
+    /* Sends the request at most once. Only ERROR_UNKNOWN leaves open whether the cloud took it.
+     * `handle` is for `operation`, may be NULL on success, and is secret. */
+    bool (*call)(struct Fleet *fleet, Call call, const char *id, char **handle, Error *error);
+    bool (*operation)(struct Fleet *fleet, const char *handle, Operation *operation, Error *error);
+    void (*destroy)(struct Fleet *fleet);
+} Fleet;
+
+const char *call_name(Call call);
+const Instance *fleet_view_find(const FleetView *view, const char *id);
+void fleet_view_clear(FleetView *view);

@@ -1,0 +1,30 @@
+/* GitHub's runner: a systemd unit holds one Runner.Listener, which starts one Runner.Worker for each job. */
+#pragma once
+
+#include "providers/github/listener_log.h"
+#include "providers/runner.h"
+
+#define LISTENER_NAME "Runner.Listener"
+#define WORKER_NAME "Runner.Worker"
+
+/* What is remembered about a unit between looks. */
+typedef struct {
+    char unit[256];
+    char *root;
+    ListenerLog log;
+    ProcessId worker;
+    char job_url[256];
+    Millis frozen_since;
+} Known;
+
+typedef struct {
+    RunnerService service;
+    Systemd *systemd;
+    Known *known;
+    size_t known_count;
+} GitHub;
+
+bool github_look(RunnerService *service, Runners *runners, Error *error);
+Known *github_known(GitHub *github, const char *unit);
+/* The run's page, or "" if the environment is not a job's. */
+void github_job_url(const List *environment, char *url, size_t size);

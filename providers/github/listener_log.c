@@ -1,0 +1,130 @@
+#include "providers/github/listener_log.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The runner starts a new file at 8 MB. */
+#define READ_LIMIT ((off_t)(16 * MIB))
+
+static bool matches(const char *text, const char *pattern) {
+    return text && fnmatch(pattern, text, 0) == 0;
+}
+
+static void feed_terminal(ListenerLog *log, const char *line) {
+    const char *stamp = strstr(line, "Z: ");
+    const char *text = stamp && stamp - line == 19 ? stamp + 3 : line;
+    if (text_after(text, "Running job: ")) {
+        log->received = false;
+        log->running = log->connected = true;
+    } else if (matches(text, "Job * completed with result: *")) {
+        log->running = false;
+    } else if (text_after(text, "Listening for Jobs") || text_after(text, "Runner reconnected")) {
+        log->connected = true;
+    } else if (text_after(text, "Runner connect error")) {
+        log->connected = false;
+    }
+}
+
+/* Lines read "[TIME LEVEL SOURCE] MESSAGE". Matches are anchored, since job names appear in them. */
+void listener_log_feed(ListenerLog *log, const char *line) {
+    const char *text = *line == '[' ? text_after(strchr(line, ']'), "] ") : NULL;
+    const char *terminal = text_or(text_after(text, "WRITE LINE: "), text_after(text, "WRITE ERROR: "));
+    if (terminal) {
+        feed_terminal(log, terminal);
+    } else if (text_after(text, "Acknowledging runner request")) {
+        log->acknowledged = true;
+    } else if (matches(text, "Job request * for plan * received.*")) {
+        log->acknowledged = false;
+        log->received = true;
+    } else if (text_after(text, "Skipping message Job") ||
+               text_after(text, "Caught exception from acquiring job message")) {
+        log->acknowledged = false;
+    } else if (text_after(text, "Unable to renew job request for job") ||
+               text_after(text, "Job request message sending for job")) {
+        log->running = false;
+    }
+}
+
+/* An old "Listening for Jobs" proves nothing, so only the file that the live Listener has open counts. */
+static char *open_log_name(pid_t listener) {
+    AUTO_LIST List targets = {0};
+    process_descriptors(listener, &targets);
+    const char *newest = "";
+    for (size_t i = 0; i < targets.count; i++) {
+        const char *name = text_after(strrchr(targets.items[i], '/'), "/");
+        if (matches(name, "Runner_*-utc.log") && strcmp(name, newest) > 0)
+            newest = name;
+    }
+    return *newest ? xstrdup(newest) : NULL;
+}
+
+/* Jobs can write to that folder, so it is opened with the runner's rights, and never waited on. */
+static int open_as_owner(pid_t listener, const char *path) {
+    int64_t uid = process_status(listener, "Uid", 10), gid = process_status(listener, "Gid", 10);
+    if (uid < 0 || gid < 0)
+        return -1;
+    gid_t own_gid = (gid_t)setfsgid((gid_t)gid);
+    uid_t own_uid = (uid_t)setfsuid((uid_t)uid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    setfsuid(own_uid);
+    setfsgid(own_gid);
+    return fd;
+}
+
+static bool read_new_lines(ListenerLog *log, pid_t listener, const char *root) {
+    AUTO_FREE char *path = xasprintf("%s/_diag/%s", root, log->file);
+    AUTO_CLOSE int fd = open_as_owner(listener, path);
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file) < 0 || !S_ISREG(file.st_mode))
+        return false;
+    log->offset = MAX(file.st_size < log->offset ? 0 : log->offset, file.st_size - READ_LIMIT);
+    while (log->offset < file.st_size) {
+        char chunk[16 * KIB];
+        ssize_t got = pread(fd, chunk, sizeof(chunk), log->offset);
+        if (got <= 0)
+            return false;
+        char *line = chunk;
+        for (char *end; (end = memchr(line, '\n', (size_t)(chunk + got - line))); line = end + 1) {
+            *end = '\0';
+            listener_log_feed(log, text_or(text_after(line, "\xef\xbb\xbf"), line));
+        }
+        if (line == chunk && (size_t)got < sizeof(chunk))
+            break; /* half a line: the rest will come */
+        log->offset += line == chunk ? got : line - chunk;
+    }
+    return true;
+}
+
+static time_t age_of(ProcessId process) {
+    struct timespec uptime;
+    clock_gettime(CLOCK_BOOTTIME, &uptime);
+    return uptime.tv_sec - process.started / sysconf(_SC_CLK_TCK);
+}
+
+/* A file named well after the Listener started is a later page, so "Listening" stands in an earlier one. */
+static bool is_later_page(const char *name, ProcessId listener) {
+    struct tm parts = {0};
+    time_t started = time(NULL) - age_of(listener);
+    return strptime(name, "Runner_%Y%m%d-%H%M%S", &parts) && timegm(&parts) > started + 600;
+}
+
+bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root) {
+    AUTO_FREE char *name = open_log_name(listener.pid);
+    if (!name) {
+        /* It opens its log before it connects, so a young one with none has no job. */
+        *log = (ListenerLog){0};
+        return age_of(listener) < 10 || !process_alive(listener);
+    }
+    if (!process_same(log->listener, listener))
+        *log = (ListenerLog){.listener = listener, .connected = is_later_page(name, listener)};
+    if (!text_equal(log->file, name)) {
+        if (*log->file)
+            read_new_lines(log, listener.pid, root);
+        SET_TEXT(log->file, "%s", name);
+        log->offset = 0;
+    }
+    return read_new_lines(log, listener.pid, root);
+}

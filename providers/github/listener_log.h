@@ -1,0 +1,17 @@
+/* What a Listener's _diag log says: whether it listens, and whether a job is on its way in. */
+#pragma once
+
+#include "base/process.h"
+
+typedef struct {
+    ProcessId listener;
+    char file[64];
+    off_t offset;
+    bool connected;
+    bool acknowledged, received, running; /* the stages of a job, each until the next begins */
+} ListenerLog;
+
+void listener_log_feed(ListenerLog *log, const char *line);
+/* Reads what the Listener has added to the log that it has open under `root`. False if that cannot be read.
+ */
+bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root);

@@ -1,0 +1,15 @@
+sources += files(
+  'azure/blob_state.c',
+  'azure/blob_store.c',
+  'azure/cloud.c',
+  'azure/request.c',
+  'azure/resource_id.c',
+  'azure/scale_set.c',
+  'azure/token.c',
+  'fleet.c',
+  'github/intake.c',
+  'github/job.c',
+  'github/listener_log.c',
+  'github/look.c',
+  'site.c',
+)

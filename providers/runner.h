@@ -1,0 +1,50 @@
+/* The CI runners on this machine. */
+#pragma once
+
+#include "base/process.h"
+#include "base/systemd.h"
+
+typedef struct {
+    char unit[256]; /* empty for a runner that systemd did not start */
+    bool stopped;   /* no process, and systemd will start none */
+    bool listening;
+    bool frozen;
+    bool arriving; /* a job is on its way in or out, with no worker */
+    ProcessId listener, worker;
+    char job_url[256];
+} Runner;
+
+typedef struct {
+    Runner *items;
+    size_t count;
+} Runners;
+
+/* The job that the calling process is part of. */
+typedef struct {
+    ProcessId worker; /* pid 0 outside a job */
+    char url[256];
+    const char *workspace;
+} Job;
+
+typedef struct RunnerService {
+    bool (*look)(struct RunnerService *service, Runners *runners, Error *error);
+    /* Stops the runners that have no job, and harms no job. Call it until all have stopped. */
+    bool (*stop_idle)(struct RunnerService *service, Error *error);
+    /* Keeps the runner of a job that is ending from taking another. */
+    void (*park)(struct RunnerService *service, pid_t member_of_job);
+    /* Undoes park, and a stop_idle that was cut short. Stopped units stay stopped. */
+    void (*thaw)(struct RunnerService *service);
+    void (*destroy)(struct RunnerService *service);
+} RunnerService;
+
+RunnerService *runner_service_new(Systemd *systemd);
+Job job_current(void);
+
+static inline bool runner_busy(const Runner *runner) {
+    return runner->worker.pid || runner->arriving;
+}
+
+static inline void runners_clear(Runners *runners) {
+    free(runners->items);
+    *runners = (Runners){0};
+}
