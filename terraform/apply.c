@@ -1,0 +1,185 @@
+/* The steps of an apply on a fleet: plan, guard, then apply that very plan. The plan lives in a sealed
+ * anonymous file, so nothing can swap it, no checkout can delete it, and its secrets never reach the disk. */
+#include "terraform/keeper.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "terraform/apply_args.h"
+#include "terraform/plan.h"
+#include "terraform/run.h"
+#include "terraform/survey.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    Keeper *keeper;
+    const ApplyArgs *args;
+    List environment;
+    int plan;
+    bool repeat_variables;
+} Apply;
+
+/* `parts` ends with NULL. */
+static int run_engine(Apply *apply, const char *subcommand, const List *const *parts, const char *last,
+                      int out) {
+    AUTO_LIST List argv = {0};
+    list_add(&argv, apply->keeper->command.items[1]);
+    if (apply->args->chdir)
+        list_addf(&argv, "-chdir=%s", apply->args->chdir);
+    list_add(&argv, subcommand);
+    for (; *parts; parts++)
+        list_extend(&argv, (*parts)->items);
+    if (last)
+        list_add(&argv, last);
+    Launch step = {.argv = &argv,
+                   .environment = &apply->environment,
+                   .out = out,
+                   .err = STDERR_FILENO,
+                   .plan = apply->plan};
+    return keeper_step(apply->keeper, &step);
+}
+
+static bool copy_plan(const Apply *apply, Error *error) {
+    const char *name = apply->args->plan_file;
+    AUTO_CLOSE int folder = open(text_or(apply->args->chdir, "."), O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file) < 0)
+        return FAIL_ERRNO(error, "cannot open the plan %s", name);
+    if (!S_ISREG(file.st_mode) || (size_t)file.st_size > PLAN_LIMIT)
+        return FAIL(error, ERROR_USAGE, "%s is not a plan file of at most 1 GiB. For a folder, use -chdir",
+                    name);
+    for (off_t at = 0; at < file.st_size;)
+        if (sendfile(apply->plan, fd, &at, (size_t)(file.st_size - at)) <= 0)
+            return FAIL_ERRNO(error, "cannot read the plan %s", name);
+    return true;
+}
+
+static int obtain_plan(Apply *apply) {
+    const ApplyArgs *args = apply->args;
+    Error error;
+    if (args->plan_file)
+        return copy_plan(apply, &error) ? 0 : say_error(&error);
+    /* Otherwise Terraform advises applying the plan by a path that only it can see. */
+    if (text_empty(environment_get(&apply->environment, "TF_IN_AUTOMATION")))
+        list_add(&apply->environment, "TF_IN_AUTOMATION=1");
+    const List *parts[] = {&args->shared, &args->planning, &args->variables, NULL};
+    return run_engine(apply, "plan", parts, "-out=" PLAN_PATH, STDOUT_FILENO);
+}
+
+/* Newer engines need ephemeral variables again at apply; older ones refuse any variable with a saved plan. */
+static bool wants_variables_again(const json_t *plan, bool tofu) {
+    const char *minor = text_after(json_text(plan, "terraform_version"), "1.");
+    return !minor || strtol(minor, NULL, 10) >= (tofu ? 11 : 10);
+}
+
+static json_t *show_plan(Apply *apply, int *code) {
+    AUTO_CLOSE int shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
+    bool tofu = engine_is_tofu(apply->keeper->command.items[1]);
+    List json = {(char *[]){"-json", NULL}, 1};
+    /* OpenTofu may need variables to decrypt the plan. */
+    const List *parts[] = {&json, tofu ? &apply->args->variables : NULL, NULL};
+    *code = run_engine(apply, "show", parts, PLAN_PATH, shown);
+    if (*code != 0) {
+        if (!apply->keeper->interrupted)
+            say("cannot read %s, so nothing was applied", text_or(apply->args->plan_file, "the plan"));
+        return NULL;
+    }
+    Error error;
+    json_t *plan = plan_read(shown, "the plan's JSON", &error);
+    *code = plan ? 0 : say_error(&error);
+    apply->repeat_variables = apply->args->plan_file || wants_variables_again(plan, tofu);
+    return plan;
+}
+
+static void announce(const Apply *apply, const Verdict *verdict) {
+    if (!verdict->manages_fleet && !verdict->changes_model)
+        return;
+    AUTO_FREE char *state = engine_state_name(text_or(apply->args->chdir, "."), &apply->environment);
+    json_t *fleet = json_pack("{sb}", "changes_model", verdict->changes_model);
+    json_put_text(fleet, "state", verdict->manages_fleet ? state : NULL);
+    run_record(apply->keeper->events, json_pack("{so}", "fleet", fleet));
+    supervisor_nudge();
+}
+
+static int guard(Apply *apply) {
+    int code = 0;
+    AUTO_JSON json_t *plan = show_plan(apply, &code);
+    if (!plan)
+        return code;
+    const json_t *order = apply->keeper->order;
+    AUTO_LIST List allowed = {0};
+    json_to_list(json_at(order, "allow"), &allowed);
+    AUTO(verdict_clear) Verdict verdict = {0};
+    Error error;
+    if (!guard_with_survey(plan, json_text(order, "fleet"), &allowed, true, &verdict, &error))
+        return say_error(&error);
+    if (verdict.count || verdict.changes_model)
+        verdict_print(&verdict, stderr);
+    if (verdict_refuses(&verdict)) {
+        say("nothing was applied");
+        return EXIT_REFUSED;
+    }
+    if (json_at(order, "user"))
+        announce(apply, &verdict);
+    else if (verdict.changes_model)
+        say("no supervisor sees this apply, so start the rollout afterwards with: launchpadctl rollout");
+    return 0;
+}
+
+/* Whether Terraform gave up before it touched anything, which is no reason to hold rollouts. */
+static bool gave_up_early(const Keeper *keeper, off_t from) {
+    const char *name = json_flag(keeper->order, "merge_output") ? "stdout" : "stderr";
+    AUTO_FREE char *path = xasprintf("%s/%s", json_text(keeper->order, "folder"), name);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char start[512] = "";
+    return pread(fd, start, sizeof(start) - 1, from) > 0 &&
+           (strstr(start, "Error acquiring the state lock") || strstr(start, "Saved plan is stale"));
+}
+
+static int apply_guarded(Apply *apply) {
+    const ApplyArgs *args = apply->args;
+    AUTO_CLOSE int plan = apply->plan = memfd_create("launchpad-plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int code = obtain_plan(apply);
+    if (code != 0)
+        return code;
+    if (fcntl(plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0) {
+        say("cannot seal the plan against changes, so nothing was applied");
+        return EXIT_FAILED;
+    }
+    if ((code = guard(apply)) != 0)
+        return code;
+    /* With a plan of the caller's, its planning options go through, for Terraform to judge. */
+    List none = {0};
+    const List *parts[] = {&args->shared, &args->applying, args->plan_file ? &args->planning : &none,
+                           apply->repeat_variables ? &args->variables : NULL, NULL};
+    off_t from = lseek(STDERR_FILENO, 0, SEEK_END);
+    code = run_engine(apply, "apply", parts, PLAN_PATH, STDOUT_FILENO);
+    if (code != 0 && gave_up_early(apply->keeper, from))
+        run_record(apply->keeper->events, json_pack("{sb}", "unchanged", true));
+    return code;
+}
+
+static int apply_directly(Apply *apply) {
+    const ApplyArgs *args = apply->args;
+    const List *parts[] = {&args->shared, &args->applying, &args->planning, &args->variables, NULL};
+    return run_engine(apply, "apply", parts, text_or(args->plan_file, "-auto-approve"), STDOUT_FILENO);
+}
+
+int keeper_apply(Keeper *keeper) {
+    List arguments = {keeper->command.items + 2, keeper->command.count - 2};
+    AUTO(apply_args_clear) ApplyArgs args = {0};
+    Error error;
+    if (!apply_args_parse(&arguments, &keeper->environment, &args, &error))
+        return say_error(&error);
+    Apply apply = {.keeper = keeper, .args = &args, .plan = -1};
+    engine_environment(&keeper->environment, &apply.environment);
+    int code = json_text(keeper->order, "fleet") ? apply_guarded(&apply) : apply_directly(&apply);
+    list_clear(&apply.environment);
+    return code;
+}

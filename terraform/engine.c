@@ -1,0 +1,123 @@
+#include "terraform/engine.h"
+
+#include "base/file.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define HELD_FD 8
+
+static bool is_program(const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+/* Links are kept: version managers tell by the name which tool was meant. */
+static char *absolute(const char *path) {
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    return *path == '/' || !here ? xstrdup(path) : xasprintf("%s/%s", here, path);
+}
+
+char *program_find(const char *name, Error *error) {
+    if (strchr(name, '/')) {
+        error_set(error, ERROR_USAGE, "%s is not an executable file", name);
+        return is_program(name) ? absolute(name) : NULL;
+    }
+    for (const char *rest = text_or(getenv("PATH"), "/usr/local/bin:/usr/bin:/bin"); rest;) {
+        int length = (int)strcspn(rest, ":");
+        AUTO_FREE char *path = length ? xasprintf("%.*s/%s", length, rest, name) : xstrdup(name);
+        if (is_program(path))
+            return absolute(path);
+        rest = text_after(rest + length, ":");
+    }
+    error_set(error, ERROR_USAGE, "cannot find '%s' on PATH", name);
+    return NULL;
+}
+
+char *engine_find(const char *chosen, Error *error) {
+    AUTO_FREE char *path = program_find(text_or(chosen, "terraform"), error);
+    if (!path && !chosen && !(path = program_find("tofu", error)))
+        error_set(error, ERROR_USAGE,
+                  "neither terraform nor tofu is on PATH. Install one, or pass --engine PATH");
+    if (!path)
+        return NULL;
+    AUTO_FREE char *wrapped = xasprintf("%s-bin", path);
+    bool wrapper = (getenv("TERRAFORM_CLI_PATH") || getenv("TOFU_CLI_PATH")) && is_program(wrapped);
+    return wrapper ? TAKE(wrapped) : TAKE(path);
+}
+
+bool engine_is_tofu(const char *path) {
+    return strstr(text_or(strrchr(path, '/'), path), "tofu") != NULL;
+}
+
+static _Noreturn void become(const Launch *what) {
+    /* Moved out of the way first: any of these may sit on a number that another is about to take. */
+    const int from[] = {open("/dev/null", O_RDONLY | O_CLOEXEC), what->out, what->err, what->plan,
+                        what->held};
+    const int to[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, PLAN_FD, HELD_FD};
+    int moved[COUNT(from)];
+    for (size_t i = 0; i < COUNT(from); i++)
+        moved[i] = fcntl(from[i], F_DUPFD_CLOEXEC, PLAN_FD + 1);
+    for (size_t i = 0; i < COUNT(from); i++)
+        dup3(moved[i], to[i], to[i] == HELD_FD ? O_CLOEXEC : 0);
+
+    for (int number = 1; number < NSIG; number++)
+        signal(number,
+               number == SIGHUP ? SIG_IGN : SIG_DFL); /* a hang-up kills Terraform with its lock held */
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+
+    char *const no_variables[] = {NULL};
+    char *const *environment = what->environment->items ? what->environment->items : no_variables;
+    execvpe(what->path, what->argv->items, environment);
+    if (errno == ENOENT && what->held >= 0 && fcntl(HELD_FD, F_SETFD, 0) == 0)
+        fexecve(HELD_FD, what->argv->items, environment);
+    int code = errno;
+    say("cannot run %s: %s", what->path, strerror(code));
+    _exit(code == ENOENT ? 127 : 126);
+}
+
+pid_t launch(const Launch *what, Error *error) {
+    pid_t pid = fork();
+    if (pid < 0) {
+        error_set_errno(error, "cannot start %s", what->path);
+        return -1;
+    }
+    setpgid(pid, pid); /* by both, so that it holds whoever runs first */
+    if (pid == 0)
+        become(what);
+    return pid;
+}
+
+void engine_environment(const List *environment, List *out) {
+    for (size_t i = 0; i < environment->count; i++)
+        if (!text_after(environment->items[i], "TF_CLI_ARGS"))
+            list_add(out, environment->items[i]);
+}
+
+char *engine_state_name(const char *folder, const List *environment) {
+    const char *named = text_or(environment_get(environment, "TF_DATA_DIR"), ".terraform");
+    AUTO_FREE char *data = *named == '/' ? xstrdup(named) : xasprintf("%s/%s", folder, named);
+    AUTO_FREE char *backend_path = xasprintf("%s/terraform.tfstate", data);
+    AUTO_FREE char *workspace_path = xasprintf("%s/environment", data);
+    AUTO_BUF Buf text = {0};
+    Error ignored;
+    AUTO_JSON json_t *saved =
+        file_read(backend_path, MIB, &text, &ignored) ? json_parse(&text, "", &ignored) : NULL;
+    const char *account = json_text(saved, "backend.config.storage_account_name");
+    const char *container = json_text(saved, "backend.config.container_name");
+    const char *key = json_text(saved, "backend.config.key");
+    if (!text_equal(json_text(saved, "backend.type"), "azurerm") || !account || !container || !key)
+        return NULL;
+    AUTO_FREE char *selected = file_read_word(workspace_path);
+    const char *workspace =
+        text_or(environment_get(environment, "TF_WORKSPACE"), text_or(selected, "default"));
+    bool plain = text_equal(workspace, "default");
+    return xasprintf("azurerm:%s/%s/%s%s%s", account, container, key,
+                     plain ? "" : "env:", plain ? "" : workspace);
+}

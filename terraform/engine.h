@@ -1,0 +1,29 @@
+/* Finding and starting Terraform, OpenTofu or any other program. */
+#pragma once
+
+#include "base/process.h"
+
+/* An absolute path: `name` looked up as a shell would. ERROR_USAGE if there is no such program. */
+char *program_find(const char *name, Error *error);
+/* `chosen`, else terraform, else tofu. Looks through setup-terraform's wrapper, which forwards no signals. */
+char *engine_find(const char *chosen, Error *error);
+bool engine_is_tofu(const char *path);
+
+typedef struct {
+    const char *path;
+    int held; /* the program, opened earlier, in case the path is gone by now; or -1 */
+    const List *argv, *environment;
+    int out, err;
+    int plan; /* the child finds it at PLAN_PATH; or -1 */
+} Launch;
+
+#define PLAN_FD 9
+#define PLAN_PATH "/proc/self/fd/9"
+
+/* Starts it in a process group of its own, with no input. If it cannot run, it says why and exits 126 or 127.
+ */
+pid_t launch(const Launch *what, Error *error);
+/* `environment` without the TF_CLI_ARGS variables, which were written for other subcommands. */
+void engine_environment(const List *environment, List *out);
+/* Where the state of this working directory is kept, as "azurerm:ACCOUNT/CONTAINER/KEY", or NULL. */
+char *engine_state_name(const char *folder, const List *environment);

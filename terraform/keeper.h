@@ -1,0 +1,29 @@
+/* The keeper: the process that stays with a run, out of the job's reach, and records how it ended. */
+#pragma once
+
+#include "terraform/engine.h"
+
+/* A run's order is JSON. The client writes:
+ *   id, kind ("apply" or "run"), program, directory, job_url   for display
+ *   command   packed: the directory, the program's path, then its arguments
+ *   environment (packed), umask, merge_output, allow, on_cancel, client, worker
+ * Whoever starts the keeper adds: folder, fleet, credential_lifetime_ms, and user if that is to change. */
+
+/* An anonymous file that holds the order, for the keeper's standard input. -1 on failure. */
+int order_file(const json_t *order, Error *error);
+/* Standard input is the order, and standard output the run's locked events file. */
+int keeper_main(void);
+
+typedef struct {
+    json_t *order;
+    List command, environment;
+    int events, signals, program;
+    int watched; /* the client, if its end is to interrupt the run */
+    int worker;
+    bool job_ended, interrupted;
+    Millis credential_lifetime; /* 0 if the credentials outlive the job */
+} Keeper;
+
+/* Runs one program to its end, and returns its exit code. */
+int keeper_step(Keeper *keeper, Launch *step);
+int keeper_apply(Keeper *keeper);

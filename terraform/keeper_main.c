@@ -1,0 +1,11 @@
+/* launchpad-run. A program of its own, because it starts faster without libcurl. */
+#include "base/log.h"
+#include "terraform/keeper.h"
+
+int main(int argc, char **argv) {
+    json_setup();
+    if (argc == 1)
+        return keeper_main();
+    say("the supervisor starts this program. To run a command, use: launchpadctl run -- COMMAND");
+    return EXIT_USAGE;
+}

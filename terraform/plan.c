@@ -1,0 +1,122 @@
+#include "terraform/plan.h"
+
+#include "base/file.h"
+#include "base/typed_text.h"
+
+#include <unistd.h>
+
+json_t *plan_read(int fd, const char *name, Error *error) {
+    AUTO_BUF Buf text = {0};
+    lseek(fd, 0, SEEK_SET);
+    if (!file_read_fd(fd, name, PLAN_LIMIT, &text, error) || !typed_text_narrow(&text, error))
+        return NULL;
+    /* Terraform's own warnings about its configuration, and wrappers' chatter, come before the JSON. */
+    const char *start = strstr(text.data, "\n{\"format_version\"");
+    size_t skipped = start ? (size_t)(start - text.data) : 0;
+    size_t length = start ? 1 + strcspn(start + 1, "\n") : text.length;
+    return json_parse(&(Buf){text.data + skipped, length, 0}, name, error);
+}
+
+bool plan_check(const json_t *plan, Error *error) {
+    const char *version = json_text(plan, "format_version");
+    const json_t *changes = json_at(plan, "resource_changes");
+    if (!version || !json_at(plan, "planned_values") || (changes && !json_is_array(changes)))
+        return FAIL(error, ERROR_USAGE,
+                    "this JSON is not a plan. Make one with: terraform show -json PLANFILE");
+    if (!text_after(version, "1.") && !text_after(version, "0."))
+        return FAIL(error, ERROR_REFUSED,
+                    "the plan has format %s, which the guard cannot read. Upgrade Launchpad", version);
+    return true;
+}
+
+bool change_has_action(const json_t *change, const char *action) {
+    AUTO_LIST List actions = {0};
+    json_to_list(json_at(change, "change.actions"), &actions);
+    return list_has(&actions, action);
+}
+
+static bool is_blank(const json_t *value) {
+    return !value || json_is_null(value) || (json_is_string(value) && !json_string_length(value)) ||
+           (json_is_array(value) && !json_array_size(value)) ||
+           (json_is_object(value) && !json_object_size(value));
+}
+
+static bool same_value(json_t *a, json_t *b) {
+    if (is_blank(a) || is_blank(b))
+        return is_blank(a) && is_blank(b);
+    if (json_is_array(a) && json_array_size(a) == json_array_size(b)) {
+        for (size_t i = 0; i < json_array_size(a); i++)
+            if (!same_value(json_array_get(a, i), json_array_get(b, i)))
+                return false;
+        return true;
+    }
+    if (!json_is_object(a) || !json_is_object(b))
+        return json_equal(a, b);
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (a, key, value)
+        if (!same_value(value, json_object_get(b, key)))
+            return false;
+    json_object_foreach (b, key, value)
+        if (!json_object_get(a, key) && !is_blank(value))
+            return false;
+    return true;
+}
+
+static bool any_true(json_t *value) {
+    const char *key = NULL;
+    json_t *inner = NULL;
+    json_object_foreach (value, key, inner)
+        if (any_true(inner))
+            return true;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (any_true(json_array_get(value, i)))
+            return true;
+    return json_is_true(value);
+}
+
+bool change_is_unknown(const json_t *change, const char *attribute) {
+    return any_true(json_object_get(json_at(change, "change.after_unknown"), attribute));
+}
+
+bool change_touches(const json_t *change, const char *attribute) {
+    return change_is_unknown(change, attribute) ||
+           !same_value(json_object_get(json_at(change, "change.before"), attribute),
+                       json_object_get(json_at(change, "change.after"), attribute));
+}
+
+/* Skips [0] or ["any.text]"]. */
+static const char *skip_index(const char *text) {
+    if (*text != '[')
+        return text;
+    for (bool quoted = false; *text && (quoted || *text != ']'); text++) {
+        if (*text == '\\' && text[1])
+            text++;
+        else if (*text == '"')
+            quoted = !quoted;
+    }
+    return text + (*text == ']');
+}
+
+static const json_t *module_of(const json_t *plan, const char *address) {
+    const json_t *module = json_at(plan, "configuration.root_module");
+    for (const char *rest; (rest = text_after(address, "module."));) {
+        AUTO_FREE char *name = xstrndup(rest, strcspn(rest, ".["));
+        module = json_at(json_object_get(json_at(module, "module_calls"), name), "module");
+        address = text_after(skip_index(rest + strlen(name)), ".");
+    }
+    return module;
+}
+
+const json_t *plan_provider_of(const json_t *plan, const json_t *change) {
+    const json_t *resources = json_at(module_of(plan, json_text(change, "module_address")), "resources");
+    for (size_t i = 0; i < json_array_size(resources); i++) {
+        const json_t *resource = json_array_get(resources, i);
+        if (text_equal(json_text(resource, "mode"), "managed") &&
+            text_equal(json_text(resource, "type"), json_text(change, "type")) &&
+            text_equal(json_text(resource, "name"), json_text(change, "name")))
+            return json_object_get(json_at(plan, "configuration.provider_config"),
+                                   text_or(json_text(resource, "provider_config_key"), ""));
+    }
+    return NULL;
+}

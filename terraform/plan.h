@@ -1,0 +1,16 @@
+/* Questions about a plan's JSON. A `change` is an entry of resource_changes. */
+#pragma once
+
+#include "base/json.h"
+
+#define PLAN_LIMIT (1024 * MIB)
+
+/* Reads the output of `show -json` from the start of a file, in any encoding that a shell saves it in. */
+json_t *plan_read(int fd, const char *name, Error *error);
+MUST_USE bool plan_check(const json_t *plan, Error *error);
+bool change_has_action(const json_t *change, const char *action);
+/* An unknown value counts as a change. Null and empty count as the same. */
+bool change_touches(const json_t *change, const char *attribute);
+bool change_is_unknown(const json_t *change, const char *attribute);
+/* The provider block that serves the resource, through modules and aliases, or NULL. */
+const json_t *plan_provider_of(const json_t *plan, const json_t *change);

@@ -1,0 +1,34 @@
+#include "terraform/survey.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/paths.h"
+
+static int64_t count_busy(const char *fleet, bool protect) {
+    AUTO_JSON json_t *request = message_new("survey");
+    json_put_flag(request, "protect", protect);
+    Error error;
+    AUTO_JSON json_t *reply = supervisor_ask(request, 3 * MINUTE, &error);
+    if (!reply)
+        say("cannot tell which instances are busy: %s", error.text);
+    bool same = text_equal(fleet, ANY_FLEET) || text_equal_nocase(fleet, json_text(reply, "fleet"));
+    return reply && same ? json_int(reply, "busy") : BUSY_UNKNOWN;
+}
+
+bool guard_with_survey(const json_t *plan, const char *fleet, const List *allowed, bool protect,
+                       Verdict *verdict, Error *error) {
+    if (!guard_check(plan, fleet, BUSY_UNKNOWN, allowed, verdict, error))
+        return false;
+    /* With a rule allowed, protection may be all that stands between the apply and this instance. */
+    bool overruled = protect && verdict->count && !verdict_refuses(verdict);
+    if (!verdict->scales_in && !overruled)
+        return true;
+    return guard_check(plan, fleet, count_busy(fleet, protect), allowed, verdict, error);
+}
+
+char *own_fleet(void) {
+    Error ignored;
+    AUTO_JSON json_t *identity = json_read_file(IDENTITY_PATH, 1, &ignored);
+    return xstrdup(text_or(json_text(identity, "fleet"), file_exists(CONFIG_PATH) ? ANY_FLEET : NULL));
+}
