@@ -1,0 +1,165 @@
+/* Carries out a decision. Each action can be cut short at any point and is safe to decide again. */
+#include "rollout/coordinator.h"
+
+typedef struct {
+    Site *site;
+    Host *host;
+    Observation *seen;
+    Record *record;
+    const Row *row;
+    const char *why;
+} Act;
+
+static bool save(const Act *act, const char *event, const char *instance, Error *error) {
+    Millis now = act->seen->now;
+    if (act->row->mark)
+        record_mark(act->record, act->row->mark, act->seen->self_id, now);
+    record_log(act->record, now, event, instance, act->why);
+    return record_save(act->site, act->record, error);
+}
+
+static bool move_on(const Act *act, const char *event, Error *error) {
+    record_set_phase(act->record, act->row->to, act->seen->now, &act->site->config->fleet);
+    return save(act, event, act->seen->self_id, error);
+}
+
+static bool take_turn(const Act *act, Error *error) {
+    const Observation *seen = act->seen;
+    Turn *turn = &act->record->turn;
+    *turn = (Turn){
+        .runners = (int64_t)seen->local.units,
+        .fleet_size = (int64_t)seen->census.view.count,
+        .insist = local_busy(&seen->local),
+    };
+    SET_TEXT(turn->instance, "%s", seen->self_id);
+    SET_TEXT(turn->install_id, "%s", seen->install_id);
+    SET_TEXT(turn->model, "%s", seen->census.view.model);
+    return move_on(act, "draining", error);
+}
+
+static void set_halt(const Act *act, bool overdue) {
+    Record *record = act->record;
+    AUTO_FREE char *by = xasprintf("instance %s", act->seen->self_id);
+    record->halt = (Halt){.note = note_make(act->seen->now, by, act->why), .overdue = overdue};
+    SET_TEXT(record->halt.instance, "%s", record->turn.instance);
+    SET_TEXT(record->halt.model, "%s", record->turn.model);
+}
+
+/* Intake opens first: it must not depend on the store, and the next instance must not start before it. */
+static bool leave_turn(const Act *act, bool halt, Error *error) {
+    if (!act->host->open_intake(act->host, error))
+        return false;
+    if (halt)
+        set_halt(act, false);
+    else if (act->record->halt.overdue)
+        act->record->halt = (Halt){0};
+    record_free_turn(act->record, act->seen->now);
+    return save(act, halt ? "halted" : "yielded", act->seen->self_id, error);
+}
+
+/* The marker goes down before the last look: the supervisor registers a run and then checks for the marker,
+ * so one of the two always sees the other. */
+static bool prepare_call(const Act *act, Marker *marker, Error *error) {
+    Local local;
+    if (!act->host->mark(act->host, marker, error) ||
+        !act->host->look(act->host, &local, &act->seen->marker, error))
+        return false;
+    if (!local_drained(&local))
+        return FAIL(error, ERROR_CONFLICT, "no longer drained");
+    /* The id to compare against is taken now, since the upgrade may itself have replaced the disk. */
+    SET_TEXT(act->record->turn.install_id, "%s", act->seen->install_id);
+    SET_TEXT(act->record->turn.model, "%s", act->seen->census.view.model);
+    return move_on(act, phase_name(act->row->to), error);
+}
+
+/* Write the intent, act, then write the outcome. */
+static bool send_call(const Act *act, Call call, Error *error) {
+    Marker marker = {.stage = MARK_UNSENT, .call = call, .at = act->seen->now};
+    if (!prepare_call(act, &marker, error))
+        return false;
+    marker.stage = MARK_SENT;
+    marker.at = site_now(act->site);
+    if (!act->host->mark(act->host, &marker, error))
+        return false;
+
+    AUTO_FREE char *handle = NULL;
+    Error refusal;
+    if (act->site->fleet->call(act->site->fleet, call, act->seen->self_id, &handle, &refusal)) {
+        SET_TEXT(marker.handle, "%s", text_or(handle, ""));
+    } else {
+        SET_TEXT(marker.problem, "%s", refusal.text);
+        if (refusal.kind == ERROR_UNAVAILABLE || refusal.kind == ERROR_CONFLICT)
+            marker.stage = MARK_PUT_OFF;
+        else if (refusal.kind != ERROR_UNKNOWN)
+            marker.stage = MARK_REJECTED;
+    }
+    marker.at = site_now(act->site); /* the quiet period runs from the last moment that it could have left */
+    return act->host->mark(act->host, &marker, error);
+}
+
+/* The record moves first. If the marker then stays as it was, it only yields the same outcome again. */
+static bool settle(const Act *act, const char *event, Error *error) {
+    Marker *marker = &act->seen->marker;
+    act->record->turn.insist = true;
+    if (!move_on(act, event, error))
+        return false;
+    if (marker->stage != MARK_SENT)
+        return true;
+    marker->stage = MARK_SETTLED;
+    return act->host->mark(act->host, marker, error);
+}
+
+bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error) {
+    Observation *seen = &coordinator->seen;
+    Site *site = coordinator->site;
+    Host *host = coordinator->host;
+    Record *record = &seen->record;
+    Act act = {site, host, seen, record, decision->row, decision->why.text};
+    Turn turn = record->turn;
+    switch (act.row->action) {
+    case ACTION_WAIT:
+    case ACTION_EXIT:
+        return true;
+    case ACTION_LATCH:
+        return host->latch_outdated(host, error);
+    case ACTION_TAKE_TURN:
+        return take_turn(&act, error);
+    case ACTION_CLOSE:
+        return host->close_intake(host, error);
+    case ACTION_REOPEN:
+        return host->open_intake(host, error);
+    case ACTION_YIELD:
+    case ACTION_GIVE_UP:
+        return leave_turn(&act, act.row->action == ACTION_GIVE_UP, error);
+    case ACTION_UNPROTECT:
+        return site->fleet->protect(site->fleet, seen->self_id, false, error);
+    case ACTION_UPGRADE:
+        return send_call(&act, CALL_UPGRADE, error);
+    case ACTION_REIMAGE:
+        return send_call(&act, CALL_REIMAGE, error);
+    case ACTION_ADVANCE:
+        return settle(&act, phase_name(act.row->to), error);
+    case ACTION_RETRY:
+        record->turn.attempts++;
+        return settle(&act, "retrying", error);
+    case ACTION_HALT:
+        set_halt(&act, turn.phase != PHASE_VERIFYING && !record->halt.note.at);
+        return save(&act, "halted", turn.instance, error);
+    case ACTION_START_OVER:
+        /* The halt stays, for the others, until this instance has proved the newer model. */
+        record->turn.attempts = 0;
+        return settle(&act, "retrying", error);
+    case ACTION_COMPLETE:
+        record->halt = (Halt){0};
+        /* fall through */
+    case ACTION_FREE_TURN:
+        record_free_turn(record, seen->now);
+        coordinator->next_census = 0;
+        return save(&act, act.row->action == ACTION_COMPLETE ? "healthy" : "turn-freed", turn.instance,
+                    error);
+    case ACTION_FINISH:
+        record->request = (Note){0};
+        return save(&act, "finished", NULL, error);
+    }
+    return false;
+}

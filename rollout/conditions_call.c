@@ -1,0 +1,161 @@
+#include "rollout/conditions.h"
+
+typedef enum {
+    OUTCOME_OPEN,
+    OUTCOME_DONE,
+    OUTCOME_FAILED,
+} Outcome;
+
+bool self_settling(const Observation *seen, Reason *why) {
+    return seen->self.provisioning == PROVISIONING_BUSY;
+}
+
+bool self_protected(const Observation *seen, Reason *why) {
+    return seen->self.protected;
+}
+
+/* After a failed upgrade the cloud may call the model applied. Reimaging onto it could lose the instance. */
+bool lacks_model(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    bool doubtful = turn->attempts > 0 || seen->self.provisioning == PROVISIONING_FAILED;
+    return !seen->self.latest || (turn->phase == PHASE_DRAINING && doubtful);
+}
+
+static bool record_shows_call(const Observation *seen) {
+    Phase phase = seen->record.turn.phase;
+    return holds_turn(seen) && (phase == PHASE_UPGRADING || phase == PHASE_REIMAGING);
+}
+
+/* The marker knows more, but an upgrade can wipe it. */
+bool call_in_flight(const Observation *seen, Reason *why) {
+    MarkStage stage = seen->marker.stage;
+    return stage == MARK_SENT || ((stage == MARK_ABSENT || stage == MARK_SETTLED) && record_shows_call(seen));
+}
+
+static Outcome outcome_of(const Observation *seen, Reason *why) {
+    bool marked = seen->marker.stage == MARK_SENT;
+    bool upgrade = marked ? seen->marker.call == CALL_UPGRADE : seen->record.turn.phase == PHASE_UPGRADING;
+    const char *name = call_name(upgrade ? CALL_UPGRADE : CALL_REIMAGE);
+    OperationState state = seen->known & FACT_OPERATION ? seen->operation.state : OPERATION_UNKNOWN;
+    const Instance *self = seen->known & FACT_SELF ? &seen->self : NULL;
+    bool upgraded = upgrade && self && self->latest && self->provisioning == PROVISIONING_DONE;
+
+    because(why, "the %s failed: %s", name, seen->operation.problem);
+    if (state == OPERATION_FAILED)
+        return OUTCOME_FAILED;
+    because(why, "waiting for the cloud to %s this instance", name);
+    if (state == OPERATION_RUNNING || (self && self->provisioning == PROVISIONING_BUSY))
+        return OUTCOME_OPEN;
+    because(why, "the cloud reported the upgrade done, but %s",
+            self && *self->problem ? self->problem : "the instance lacks the model");
+    if (upgrade && state == OPERATION_SUCCEEDED)
+        return upgraded ? OUTCOME_DONE : OUTCOME_FAILED;
+    /* A first upgrade is only sent to an instance that needs it, so the change shows that it has landed. */
+    if (upgraded && record_shows_call(seen) && seen->record.turn.attempts == 0)
+        return OUTCOME_DONE;
+
+    Millis quiet_until =
+        (marked ? seen->marker.at : seen->record.turn.since) + seen->config->fleet.quiet_period;
+    if (seen->now < quiet_until || !self) {
+        because(why, "the %s request may still take effect, so intake stays closed until %s%s", name,
+                time_text(quiet_until).text, self ? "" : " and until the cloud answers");
+        return OUTCOME_OPEN;
+    }
+    because(why, "the %s had no effect within %s%s%s", name,
+            duration_text(seen->config->fleet.quiet_period).text, marked && *seen->marker.problem ? ": " : "",
+            marked ? seen->marker.problem : "");
+    return upgraded ? OUTCOME_DONE : OUTCOME_FAILED;
+}
+
+bool outcome_open(const Observation *seen, Reason *why) {
+    return outcome_of(seen, why) == OUTCOME_OPEN;
+}
+
+bool outcome_open_and_intake_open(const Observation *seen, Reason *why) {
+    return !local_drained(&seen->local) && outcome_open(seen, why);
+}
+
+bool call_put_off(const Observation *seen, Reason *why) {
+    MarkStage stage = seen->marker.stage;
+    return (stage == MARK_UNSENT || stage == MARK_PUT_OFF) &&
+           because(why, "%s", text_or(seen->marker.problem, "the request was not sent"));
+}
+
+bool call_rejected(const Observation *seen, Reason *why) {
+    return seen->marker.stage == MARK_REJECTED && because(why, "%s", seen->marker.problem);
+}
+
+bool call_succeeded(const Observation *seen, Reason *why) {
+    return outcome_of(seen, why) == OUTCOME_DONE;
+}
+
+bool call_failed(const Observation *seen, Reason *why) {
+    outcome_of(seen, why);
+    return true;
+}
+
+bool attempts_spent(const Observation *seen, Reason *why) {
+    int64_t made = seen->record.turn.attempts + 1;
+    return made >= seen->config->fleet.max_attempts && call_failed(seen, why) &&
+           because(why, "%s (%lld attempt%s)", why->text, (long long)made, plural((size_t)made));
+}
+
+bool disk_is_new(const Observation *seen, Reason *why) {
+    return !text_equal(seen->install_id, seen->record.turn.install_id);
+}
+
+bool newer_model_after_halt(const Observation *seen, Reason *why) {
+    return halted_in_this_phase(seen) && !seen->self.latest && !self_settling(seen, why) &&
+           !told_to_stop(seen, why) && !over_daily_cap(seen, why);
+}
+
+bool runners_missing(const Observation *seen, Reason *why) {
+    const Local *local = &seen->local;
+    size_t configured = (size_t)seen->config->fleet.runners;
+    size_t expected = configured ? configured : MAX(MAX(local->units, (size_t)seen->record.turn.runners), 1);
+    if (local->listening >= expected)
+        return false;
+    because(why, "%zu of %zu runners are listening", local->listening, expected);
+    if (local->listening && local->listening == local->units && !configured)
+        return remedy(why, false,
+                      "if the new model has fewer runners, set 'runners' in [fleet], or run: sudo "
+                      "launchpadctl resume");
+    return remedy(why, false,
+                  "if this lasts, check the install script's log and the runners' registration token");
+}
+
+bool not_provisioned(const Observation *seen, Reason *why) {
+    const Instance *self = &seen->self;
+    if (self->provisioning == PROVISIONING_FAILED)
+        return because(why, "provisioning failed: %s", text_or(self->problem, "no reason given"));
+    return (self_settling(seen, why) || !self->running || self->unhealthy) &&
+           because(why, "the cloud does not yet call this instance provisioned, running and healthy");
+}
+
+bool health_command_fails(const Observation *seen, Reason *why) {
+    return !seen->health_passed && because(why, "%s", seen->health.text) &&
+           remedy(why, false, "see its output with: journalctl -u launchpad-rollout");
+}
+
+/* The next instance goes by this document, and it also shows that the supervisor works on the new disk. */
+bool presence_lags(const Observation *seen, Reason *why) {
+    const Instance *self = fleet_view_find(&seen->census.view, seen->self_id);
+    const Presence *presence = self ? census_presence(&seen->census, self) : NULL;
+    return !(presence && text_equal(presence->install_id, seen->install_id) && presence->listening > 0) &&
+           because(why, "waiting for the supervisor to report in");
+}
+
+bool verification_may_fail(const Observation *seen, Reason *why) {
+    return !halted_in_this_phase(seen) && seen->now >= seen->record.turn.deadline;
+}
+
+bool verification_failed(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    bool provisioning_failed = seen->self.provisioning == PROVISIONING_FAILED && not_provisioned(seen, why);
+    if (!provisioning_failed && !runners_missing(seen, why) && !not_provisioned(seen, why) &&
+        !health_command_fails(seen, why))
+        return false;
+    why->needs_person = true;
+    return because(why, "instance %s was not healthy within %s of its reimage: %s", turn->instance,
+                   duration_rough(turn->deadline - turn->since).text, why->text);
+}

@@ -1,0 +1,145 @@
+#include "rollout/conditions.h"
+
+#include <strings.h>
+
+#define LONGEST_BLOCK (5 * MINUTE)
+
+bool is_halted(const Observation *seen, Reason *why) {
+    return seen->record.halt.note.at != 0;
+}
+
+/* A newer model is tried first where the last one failed, which costs no instance that still works. */
+bool halt_stands(const Observation *seen, Reason *why) {
+    const Halt *halt = &seen->record.halt;
+    const FleetView *view = &seen->census.view;
+    bool goes_first = text_equal(halt->instance, seen->self_id) || !fleet_view_find(view, halt->instance);
+    return !(goes_first && !text_equal(halt->model, view->model)) && because(why, "the rollout is halted");
+}
+
+bool not_manual(const Observation *seen, Reason *why) {
+    return !seen->census.view.manual &&
+           because(why, "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself") &&
+           remedy(why, true, "switch the mode to Manual through the cloud's API, then in Terraform");
+}
+
+static bool is_down(const Instance *peer, const Presence *presence, Reason *why) {
+    const char *fault = NULL;
+    if (!peer->running)
+        fault = "is not running";
+    else if (peer->provisioning == PROVISIONING_FAILED)
+        fault = "failed to provision";
+    else if (peer->unhealthy)
+        fault = "fails the cloud's health probe";
+    else if (presence->present && presence->listening <= 0)
+        fault = "has no runner listening";
+    else if (!presence->present && peer->latest) /* an outdated one may predate Launchpad */
+        fault = "has no supervisor to vouch for it";
+    return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&
+           remedy(why, false,
+                  "if it is not just starting: repair it, delete it, or run: sudo launchpadctl rollout "
+                  "--instance %s --force",
+                  peer->id);
+}
+
+bool peer_down(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    if (view->count < view->capacity)
+        return because(why, "the fleet has %zu of its %zu instances", view->count, view->capacity);
+    for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
+        if (!text_equal(peer->id, seen->self_id) && is_down(peer, census_presence(&seen->census, peer), why))
+            return true;
+    return false;
+}
+
+bool peer_settling(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
+        if (!text_equal(peer->id, seen->self_id) && peer->provisioning == PROVISIONING_BUSY)
+            return because(why, "waiting for the cloud to finish a change to instance %s", peer->id);
+    return false;
+}
+
+/* "https://ACCOUNT.blob.SUFFIX/CONTAINER/KEY" against "azurerm:ACCOUNT/CONTAINER/KEY". */
+static bool names_state(const char *address, const char *state) {
+    const char *host = text_after(strstr(address, "://"), "://"), *account = text_after(state, "azurerm:");
+    if (!host || !account)
+        return false;
+    size_t length = strcspn(account, "/");
+    return strncasecmp(host, account, length) == 0 && host[length] == '.' &&
+           text_equal(strchr(host, '/'), account + length);
+}
+
+static bool from_this_host(const Observation *seen, const StateLock *lock) {
+    const char *host = text_after(strrchr(lock->who, '@'), "@");
+    size_t length = strcspn(seen->host_name, ".");
+    return host && strcspn(host, ".") == length && strncasecmp(host, seen->host_name, length) == 0;
+}
+
+static const char *why_it_matters(const Observation *seen, const StateLock *lock) {
+    bool named = *seen->record.fleet_state, manages = names_state(lock->address, seen->record.fleet_state);
+    for (size_t i = 0; i < seen->config->state_count; i++) {
+        const StateConfig *state = &seen->config->states[i];
+        named |= state->fleet_key != NULL;
+        manages |= text_equal(text_after(text_after(lock->address, state->url), "/"), state->fleet_key);
+    }
+    if (manages)
+        return "that state manages the fleet";
+    if (from_this_host(seen, lock))
+        return "it was taken from this host";
+    if (!*lock->who)
+        return "it may have been taken from this host";
+    return named ? NULL : "that state may manage the fleet (fleet_key in [state] would tell)";
+}
+
+bool lock_in_the_way(const Observation *seen, Reason *why) {
+    for (const StateLock *lock = seen->locks.items; lock < seen->locks.items + seen->locks.count; lock++) {
+        const char *matter = why_it_matters(seen, lock);
+        if (!matter)
+            continue;
+        SET_TEXT(why->job_url, "%s", seen->local.job_url);
+        because(why, "waiting for the lock of %s on %s: %s", text_or(lock->who, "an unknown holder"),
+                lock->address, matter);
+        if (!text_is_word(lock->id, "-"))
+            return remedy(why, false,
+                          "if you are sure that no Terraform is running, break that blob's lease");
+        return remedy(why, false, "if you are sure that its holder is dead: terraform force-unlock %s",
+                      lock->id);
+    }
+    return false;
+}
+
+/* With intake closed, the job that would mend a dead lock could never run. */
+bool blocked_too_long(const Observation *seen, Reason *why) {
+    Millis limit =
+        MIN(MAX(seen->config->fleet.patience, 2 * seen->config->fleet.poll_interval), LONGEST_BLOCK);
+    return seen->now - seen->drained_since >= limit &&
+           (lock_in_the_way(seen, why) || peer_settling(seen, why));
+}
+
+bool holder_gone(const Observation *seen, Reason *why) {
+    const char *holder = seen->record.turn.instance;
+    if (fleet_view_find(&seen->census.view, holder))
+        return false;
+    if (peer_down(seen, why) || peer_settling(seen, why))
+        return because(why, "instance %s was deleted during its turn; %s", holder, why->text);
+    return because(why, "instance %s was deleted during its turn", holder);
+}
+
+bool holder_gone_and_fleet_whole(const Observation *seen, Reason *why) {
+    return !peer_down(seen, why) && !peer_settling(seen, why) && holder_gone(seen, why);
+}
+
+bool all_supervised_current(const Observation *seen, Reason *why) {
+    const Census *census = &seen->census;
+    size_t left = 0;
+    for (size_t i = 0; i < census->view.count; i++) {
+        if (!census_outdated(census, &census->view.instances[i]))
+            continue;
+        if (census->presences[i].present || text_equal(census->view.instances[i].id, seen->self_id))
+            return false;
+        left++;
+    }
+    if (left)
+        return because(why, "%zu instance%s with no supervisor left outdated", left, plural(left));
+    return because(why, "every instance is up to date");
+}

@@ -1,0 +1,171 @@
+#include "rollout/control.h"
+
+#include "rollout/report.h"
+
+typedef struct {
+    const char *by, *reason;
+    const FleetConfig *config;
+} Order;
+
+static bool request_rollout(Record *record, Millis now, const void *context, Error *error) {
+    const Order *order = context;
+    record_request(record, now, order->by, order->reason);
+    return true;
+}
+
+static bool pause_rollouts(Record *record, Millis now, const void *context, Error *error) {
+    const Order *order = context;
+    if (record->pause.at)
+        return true;
+    record->pause = note_make(now, order->by, order->reason);
+    AUTO_FREE char *detail =
+        xasprintf("%s (%s)", text_or(record->pause.reason, "no reason given"), order->by);
+    record_log(record, now, "paused", NULL, detail);
+    return true;
+}
+
+/* A turn is never taken from an instance that exists. It gets a new deadline, and must still prove healthy.
+ */
+static bool resume_rollouts(Record *record, Millis now, const void *context, Error *error) {
+    const Order *order = context;
+    Turn *turn = &record->turn;
+    if (turn->phase == PHASE_FORCED && now >= turn->deadline) {
+        record_free_turn(record, now);
+    } else if (turn->phase && turn->phase != PHASE_FORCED && record->halt.note.at) {
+        turn->deadline = now + (turn->phase == PHASE_VERIFYING ? order->config->health_timeout
+                                                               : order->config->operation_timeout);
+        turn->runners = 0;
+    }
+    if (record->hold.at || record->applying.at)
+        record_request(record, now, order->by, "resumed after an apply that did not succeed");
+    record->pause = record->hold = record->applying = (Note){0};
+    record->halt = (Halt){0};
+    json_object_del(record->document, "reimages");
+    record_log(record, now, "resumed", NULL, order->by);
+    return true;
+}
+
+static bool refresh_census(Control *control, const Record *record, bool fresh, Error *error) {
+    Site *site = control->site;
+    Millis now = site_now(site);
+    if (!fresh && control->census.presences && now - control->census_at < site->config->fleet.poll_interval &&
+        text_equal(control->census_version, record->version))
+        return census_refresh(site, &control->census, error);
+    control->census_at = now;
+    SET_TEXT(control->census_version, "%s", record->version);
+    return census_take(site, &control->census, error);
+}
+
+static json_t *status(Control *control, bool fresh, Error *error) {
+    AUTO(record_clear) Record record = {0};
+    if (!record_load(control->site, &record, error) || !refresh_census(control, &record, fresh, error))
+        return NULL;
+    return report_status(&control->site->identity, &record, &control->census, site_now(control->site));
+}
+
+static json_t *history(Site *site, Error *error) {
+    AUTO(record_clear) Record record = {0};
+    if (!record_load(site, &record, error))
+        return NULL;
+    json_t *events = json_at(record.document, "history");
+    return json_pack("{si ss so}", "format", REPORT_FORMAT, "fleet", site->identity.fleet, "history",
+                     json_is_array(events) ? json_incref(events) : json_array());
+}
+
+static json_t *rollout(Control *control, const json_t *request, const Order *order, Error *error) {
+    AUTO_JSON json_t *report = status(control, true, error);
+    bool wanted = json_int(report, "outdated") > 0 || json_flag(request, "always");
+    if (!report || !wanted || json_flag(request, "dry_run"))
+        return TAKE(report);
+    if (!control->census.view.manual) {
+        error_set(error, ERROR_REFUSED,
+                  "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself. Switch it with: "
+                  "az vmss "
+                  "update --ids %s --set upgradePolicy.mode=Manual",
+                  control->site->identity.fleet);
+        return NULL;
+    }
+    AUTO(record_clear) Record record = {0};
+    if (!record_update(control->site, request_rollout, order, error) ||
+        !record_load(control->site, &record, error))
+        return NULL;
+    return report_status(&control->site->identity, &record, &control->census, site_now(control->site));
+}
+
+/* The reply needs no cloud: a pause must work, and say so, while the cloud's API is down. */
+static json_t *switch_rollouts(Site *site, RecordEdit *edit, const Order *order, Error *error) {
+    if (!record_update(site, edit, order, error))
+        return NULL;
+    return json_pack("{si ss sb}", "format", REPORT_FORMAT, "fleet", site->identity.fleet, "paused",
+                     edit == pause_rollouts);
+}
+
+json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error) {
+    const char *op = json_text(request, "op");
+    Order order = {by, json_text(request, "reason"), &control->site->config->fleet};
+    if (text_equal(op, "status"))
+        return status(control, false, error);
+    if (text_equal(op, "history"))
+        return history(control->site, error);
+    if (text_equal(op, "pause") || text_equal(op, "resume"))
+        return switch_rollouts(control->site, text_equal(op, "pause") ? pause_rollouts : resume_rollouts,
+                               &order, error);
+    order.reason = text_or(order.reason, "asked for");
+    if (text_equal(op, "rollout"))
+        return rollout(control, request, &order, error);
+    error_set(error, ERROR_USAGE, "unknown request '%.60s'. The supervisor may be older than launchpadctl",
+              text_or(op, ""));
+    return NULL;
+}
+
+void control_clear(Control *control) {
+    census_clear(&control->census);
+}
+
+typedef struct {
+    const Run *run;
+    const char *notice, *instance;
+} ApplyNews;
+
+static bool note_apply(Record *record, Millis now, const void *context, Error *error) {
+    const ApplyNews *news = context;
+    const json_t *facts = news->run->facts;
+    const char *state = json_text(facts, "fleet.state"), *job = json_text(facts, "job_url");
+    bool changes = json_flag(facts, "fleet.changes_model");
+    AUTO_FREE char *by = xasprintf("run %s on instance %s", news->run->id, news->instance);
+    if (state)
+        SET_TEXT(record->fleet_state, "%s", state);
+
+    if (text_equal(news->notice, "succeeded")) {
+        /* The retry of a failed apply may have nothing left to change in the fleet, and still lifts its hold.
+         */
+        if (changes || record->hold.at || record->applying.at)
+            record_request(record, now, text_or(job, by), "an apply changed the fleet");
+        record->applying = record->hold = (Note){0};
+    } else if (changes && text_equal(news->notice, "started")) {
+        record->applying = note_make(now, by, job);
+    } else if (text_equal(record->applying.by, by)) {
+        record->applying = (Note){0};
+    }
+    if (changes && text_equal(news->notice, "failed")) {
+        record->hold = note_make(now, by, job);
+        record_log(record, now, "held", news->instance, "an apply that changes the fleet failed");
+    }
+    return true;
+}
+
+bool control_report_apply(Site *site, const Run *run, const char *notice, Error *error) {
+    return record_update(site, note_apply, &(ApplyNews){run, notice, site->identity.instance}, error);
+}
+
+bool control_report_drift(Site *site, Error *error) {
+    const FleetConfig *config = &site->config->fleet;
+    FleetView view = {0};
+    bool looked = text_equal(config->automatic, "false") || site->fleet->view(site->fleet, &view, error);
+    /* The only instance is not put at risk unasked. */
+    bool starts = looked && view.manual && (view.count > 1 || text_equal(config->automatic, "true"));
+    fleet_view_clear(&view);
+    AUTO_FREE char *by = xasprintf("instance %s", site->identity.instance);
+    return starts ? record_update(site, request_rollout, &(Order){by, "found outdated", config}, error)
+                  : looked;
+}

@@ -1,0 +1,23 @@
+/* What operators and applies do to the fleet record. The supervisor serves these over its socket, and
+ * launchpadctl runs them itself when there is no supervisor. */
+#pragma once
+
+#include "rollout/presence.h"
+#include "rollout/record.h"
+#include "terraform/run.h"
+
+typedef struct {
+    Site *site;
+    Census census; /* kept for a while: listing the fleet draws on the budget that a rollout needs */
+    Millis census_at;
+    char census_version[STORE_VERSION_SIZE];
+} Control;
+
+/* `request` has an "op": status, history, rollout, pause or resume. `by` says who asks. */
+json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error);
+void control_clear(Control *control);
+
+/* Tells the record how an apply that manages the fleet is going. */
+MUST_USE bool control_report_apply(Site *site, const Run *run, const char *notice, Error *error);
+/* For an instance that finds itself outdated with no rollout under way. */
+MUST_USE bool control_report_drift(Site *site, Error *error);

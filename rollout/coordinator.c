@@ -1,0 +1,174 @@
+#include "rollout/coordinator.h"
+
+#define RECORD_POLL (2 * SECOND)
+/* Azure refills 15 operation polls and 12 reads of an instance a minute. */
+#define CLOUD_POLL (5 * SECOND)
+
+void coordinator_init(Coordinator *coordinator, Site *site, Host *host) {
+    *coordinator = (Coordinator){.site = site, .host = host};
+    coordinator->seen.config = site->config;
+    coordinator->seen.self_id = site->identity.instance;
+    coordinator->seen.install_id = host->install_id;
+    coordinator->seen.host_name = host->name;
+}
+
+void coordinator_clear(Coordinator *coordinator) {
+    Observation *seen = &coordinator->seen;
+    record_clear(&seen->record);
+    census_clear(&seen->census);
+    free_pointer(&seen->locks.items);
+    seen->locks.count = 0;
+    seen->tried = seen->known = 0;
+}
+
+static Millis pace_length(const Coordinator *coordinator, Pace pace) {
+    Millis poll = coordinator->site->config->fleet.poll_interval;
+    if (pace == PACE_CENSUS)
+        return poll * (Millis)MAX(coordinator->fleet_size, 1);
+    return MIN(poll, pace == PACE_CLOUD ? CLOUD_POLL : RECORD_POLL);
+}
+
+/* An upgrade without a reimage clears the cloud's flag, so the first sight of it is kept on the disk. */
+static bool note_self(Coordinator *coordinator, const Instance *self, Error *error) {
+    Observation *seen = &coordinator->seen;
+    if (!self->latest && !seen->local.outdated &&
+        !coordinator->host->latch_outdated(coordinator->host, error))
+        return false;
+    seen->local.outdated |= !self->latest;
+    seen->self = *self;
+    seen->tried |= FACT_SELF;
+    seen->known |= FACT_SELF;
+    return true;
+}
+
+static bool gather_record(Coordinator *coordinator, Error *error) {
+    Observation *seen = &coordinator->seen;
+    if (!record_load(coordinator->site, &seen->record, error))
+        return false;
+    const Turn *turn = &seen->record.turn;
+    Millis now = site_now(coordinator->site);
+    if (turn->phase && !coordinator->fleet_size) {
+        coordinator->fleet_size = (size_t)MAX(turn->fleet_size, 1);
+        coordinator->next_census = now + pace_length(coordinator, PACE_CENSUS);
+    }
+    bool new_request = !turn->phase && seen->record.last_request != coordinator->seen_request;
+    seen->census_due = now >= coordinator->next_census || new_request;
+    return true;
+}
+
+static bool gather_census(Coordinator *coordinator, Error *error) {
+    Observation *seen = &coordinator->seen;
+    if (!census_take(coordinator->site, &seen->census, error))
+        return false;
+    coordinator->fleet_size = seen->census.view.count;
+    coordinator->next_census = site_now(coordinator->site) + pace_length(coordinator, PACE_CENSUS);
+    coordinator->seen_request = seen->record.last_request;
+    const Instance *self = fleet_view_find(&seen->census.view, seen->self_id);
+    if (!self)
+        return FAIL(error, ERROR_UNAVAILABLE, "the cloud does not list this instance");
+    return note_self(coordinator, self, error);
+}
+
+static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
+    Observation *seen = &coordinator->seen;
+    Site *site = coordinator->site;
+    Host *host = coordinator->host;
+    const char *command = site->config->fleet.health_command;
+    Instance self;
+    switch (fact) {
+    case FACT_HOST:
+        return host->look(host, &seen->local, &seen->marker, error);
+    case FACT_RECORD:
+        return gather_record(coordinator, error);
+    case FACT_OPERATION:
+        seen->operation = (Operation){0};
+        return seen->marker.stage != MARK_SENT || !*seen->marker.handle ||
+               site->fleet->operation(site->fleet, seen->marker.handle, &seen->operation, error);
+    case FACT_SELF:
+        return site->fleet->instance(site->fleet, seen->self_id, &self, error) &&
+               note_self(coordinator, &self, error);
+    case FACT_LOCKS:
+        for (size_t i = 0; i < site->config->state_count; i++)
+            if (!site->states[i]->locks(site->states[i], &seen->locks, error))
+                return false;
+        return true;
+    case FACT_CENSUS:
+        return gather_census(coordinator, error);
+    case FACT_HEALTH:
+        seen->health_passed = !command || host->check_health(host, command, &seen->health);
+        return true;
+    }
+    return false;
+}
+
+static void keep_since(Millis *since, bool holds, Millis now) {
+    if (!holds || !*since)
+        *since = holds ? now : 0;
+}
+
+static Decision observe(Coordinator *coordinator) {
+    Observation *seen = &coordinator->seen;
+    coordinator_clear(coordinator);
+    for (;;) {
+        seen->now = site_now(coordinator->site);
+        if (seen->known & FACT_HOST)
+            keep_since(&seen->drained_since, local_drained(&seen->local), seen->now);
+        Decision decision = decide(seen);
+        if (!decision.look)
+            return decision;
+        Fact fact = (Fact)(decision.look & -decision.look);
+        Error error;
+        seen->tried |= fact;
+        if (gather(coordinator, fact, &error))
+            seen->known |= fact;
+        else if (fact == FACT_HOST || (seen->known & FACT_HOST))
+            seen->blindness = error;
+    }
+}
+
+Step coordinator_step(Coordinator *coordinator) {
+    Observation *seen = &coordinator->seen;
+    Host *host = coordinator->host;
+    Decision decision = observe(coordinator);
+    const Row *row = decision.row;
+    bool waits = row->action == ACTION_WAIT || row->action == ACTION_CLOSE;
+    keep_since(&seen->blind_since, row->in == IN_BLIND, seen->now);
+    if (!seen->failing_since || waits)
+        host->explain(host, row->name, &decision.why, waits, seen->now);
+
+    Error error = {0};
+    bool done = coordinator_act(coordinator, &decision, &error);
+    if (!done && error.kind == ERROR_CONFLICT)
+        return (Step){row, 0};
+    /* Reopening is how a lasting failure is answered. It does not end the failure. */
+    if (!done || row->action != ACTION_REOPEN)
+        keep_since(&seen->failing_since, !done, seen->now);
+    if (done)
+        return (Step){row, waits ? pace_length(coordinator, row->pace) : 0};
+    seen->failure = error;
+    Reason why = {.needs_person = error.kind == ERROR_FAILED};
+    SET_TEXT(why.text, "%s", error.text);
+    host->explain(host, "failed", &why, true, seen->now);
+    return (Step){row, pace_length(coordinator, seen->known & FACT_CENSUS && !holds_turn(seen) ? PACE_CENSUS
+                                                                                               : PACE_CLOUD)};
+}
+
+static bool record_changed(Coordinator *coordinator) {
+    AUTO(record_clear) Record record = {0};
+    Error ignored;
+    return record_load(coordinator->site, &record, &ignored) &&
+           !text_equal(record.version, coordinator->seen.record.version);
+}
+
+static void pause_for(Coordinator *coordinator, Millis pause) {
+    Millis slice = pace_length(coordinator, PACE_RECORD);
+    for (; pause > 0; pause -= slice)
+        if (coordinator->host->wait(coordinator->host, MIN(pause, slice)) ||
+            (pause > slice && record_changed(coordinator)))
+            return;
+}
+
+void coordinator_run(Coordinator *coordinator) {
+    for (Step step; (step = coordinator_step(coordinator)).row->action != ACTION_EXIT;)
+        pause_for(coordinator, step.pause);
+}

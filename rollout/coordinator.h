@@ -1,0 +1,26 @@
+/* Takes this instance through a rollout: look, decide, act. It touches the world only through Site and Host.
+ */
+#pragma once
+
+#include "rollout/decide.h"
+
+typedef struct {
+    Site *site;
+    Host *host;
+    Observation seen;
+    Millis next_census, seen_request;
+    size_t fleet_size;
+} Coordinator;
+
+typedef struct {
+    const Row *row;
+    Millis pause; /* before the next step, unless something changes sooner */
+} Step;
+
+void coordinator_init(Coordinator *coordinator, Site *site, Host *host);
+Step coordinator_step(Coordinator *coordinator);
+/* Until there is nothing left to do. */
+void coordinator_run(Coordinator *coordinator);
+void coordinator_clear(Coordinator *coordinator);
+
+MUST_USE bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error);

@@ -1,0 +1,111 @@
+#include "rollout/force.h"
+
+#include "base/log.h"
+#include "rollout/presence.h"
+
+#define POLL (5 * SECOND)
+
+typedef struct {
+    Site *site;
+    const Census *census;
+    const Instance *instance;
+    const char *by;
+    const Error *failure; /* NULL after success */
+} Force;
+
+static bool seize_turn(Record *record, Millis now, const void *context, Error *error) {
+    const Force *force = context;
+    const char *id = force->instance->id;
+    Turn *turn = &record->turn;
+    bool holder = turn->phase && text_equal(turn->instance, id);
+    if (turn->phase && !holder && fleet_view_find(&force->census->view, turn->instance))
+        return FAIL(
+            error, ERROR_REFUSED,
+            "instance %s has the turn, and only one may be out of service. Wait for it, or force that one",
+            turn->instance);
+    bool request_out =
+        turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING || turn->phase == PHASE_FORCED;
+    if (holder && request_out && now < turn->deadline)
+        return FAIL(error, ERROR_REFUSED,
+                    "instance %s is already being upgraded or reimaged. Try again after %s", id,
+                    time_text(turn->deadline).text);
+    const Presence *presence = census_presence(force->census, force->instance);
+    if (force->instance->protected && force->instance->running && presence->present &&
+        presence->listening > 0)
+        return FAIL(
+            error, ERROR_REFUSED,
+            "instance %s is protected, so it has a job. Wait for the job to end, or run this command on that "
+            "instance, which then drains first",
+            id);
+    *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
+    SET_TEXT(turn->instance, "%s", id);
+    SET_TEXT(turn->model, "%s", force->census->view.model);
+    record_set_phase(record, PHASE_FORCED, now, &force->site->config->fleet);
+    record_log(record, now, "forced", id, force->by);
+    return true;
+}
+
+static bool return_turn(Record *record, Millis now, const void *context, Error *error) {
+    const Force *force = context;
+    const char *id = force->instance->id;
+    if (record->turn.phase != PHASE_FORCED || !text_equal(record->turn.instance, id))
+        return true;
+    if (force->failure) {
+        record->halt = (Halt){.note = note_make(now, force->by, force->failure->text)};
+        SET_TEXT(record->halt.instance, "%s", id);
+        SET_TEXT(record->halt.model, "%s", record->turn.model);
+    } else if (text_equal(record->halt.instance, id)) {
+        record->halt = (Halt){0};
+    }
+    record_log(record, now, force->failure ? "halted" : "reimaged", id,
+               force->failure ? force->failure->text : NULL);
+    /* A request that may still land keeps the turn. */
+    if (!force->failure || force->failure->kind != ERROR_UNKNOWN)
+        record_free_turn(record, now);
+    return true;
+}
+
+static bool call_and_wait(Site *site, Call call, const char *id, Error *error) {
+    say("asking the cloud to %s instance %s", call_name(call), id);
+    AUTO_FREE char *handle = NULL;
+    if (!site->fleet->call(site->fleet, call, id, &handle, error))
+        return false;
+    const FleetConfig *config = &site->config->fleet;
+    for (Millis end = site_now(site) + config->operation_timeout; handle && site_now(site) < end;) {
+        Operation operation;
+        bool polled = site->fleet->operation(site->fleet, handle, &operation, error);
+        if (polled && operation.state == OPERATION_SUCCEEDED)
+            return true;
+        if (polled && operation.state == OPERATION_FAILED)
+            return FAIL(error, ERROR_FAILED, "the %s of instance %s failed: %s", call_name(call), id,
+                        operation.problem);
+        site->clock->sleep(site->clock, MIN(POLL, config->poll_interval));
+    }
+    return !handle || FAIL(error, ERROR_UNKNOWN, "the %s of instance %s has not ended within %s",
+                           call_name(call), id, duration_text(config->operation_timeout).text);
+}
+
+bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
+    AUTO(census_clear) Census census = {0};
+    if (!census_take(site, &census, error))
+        return false;
+    const Instance *instance = fleet_view_find(&census.view, id);
+    if (!instance)
+        return FAIL(error, ERROR_USAGE, "the fleet has no instance '%s'. See: launchpadctl status", id);
+    Force force = {site, &census, instance, by, NULL};
+    if (!record_update(site, seize_turn, &force, error))
+        return false;
+    /* With its presence withdrawn, no other instance goes until a supervisor on the new disk reports in. */
+    bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
+              (instance->latest || call_and_wait(site, CALL_UPGRADE, id, error)) &&
+              presence_publish(site, id, &(Presence){0}, error) &&
+              call_and_wait(site, CALL_REIMAGE, id, error);
+    Error failure = ok ? (Error){0} : *error;
+    force.failure = ok ? NULL : &failure;
+    bool returned = record_update(site, return_turn, &force, error);
+    if (!ok)
+        *error = failure;
+    else if (returned)
+        say("instance %s is reimaged", id);
+    return ok && returned;
+}

@@ -1,0 +1,98 @@
+#include "rollout/machine.h"
+
+#include "base/encoding.h"
+#include "base/file.h"
+#include "base/paths.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define MARKER_FORMAT 1
+
+char *install_id(Error *error) {
+    if (!folder_make(STATE_FOLDER, 0755, error))
+        return NULL;
+    /* Two programs may get here at once, and must not make two ids. */
+    AUTO_CLOSE int lock = open(STATE_FOLDER "/.install-id.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock < 0 || flock(lock, LOCK_EX) < 0) {
+        error_set_errno(error, "cannot lock " INSTALL_ID_PATH);
+        return NULL;
+    }
+    AUTO_BUF Buf text = {0};
+    if (file_read(INSTALL_ID_PATH, KIB, &text, error))
+        return text_trim(buf_take(&text));
+    AUTO_FREE char *id = random_hex(16);
+    return error->kind == ERROR_NOT_FOUND && file_write(INSTALL_ID_PATH, id, 0644, error) ? TAKE(id) : NULL;
+}
+
+char *host_name(void) {
+    char name[128] = "";
+    gethostname(name, sizeof(name) - 1);
+    return xstrdup(name);
+}
+
+bool latch_outdated(Error *error) {
+    return file_exists(OUTDATED_PATH) || file_write(OUTDATED_PATH, "", 0644, error);
+}
+
+Local local_summary(const Runners *runners, const Runs *runs) {
+    Local local = {
+        .closing = file_exists(CLOSED_RUNNERS_PATH) || file_exists(MARKER_PATH),
+        .outdated = file_exists(OUTDATED_PATH),
+        .waiter = file_exists(WAITER_PATH),
+    };
+    for (const Runner *runner = runners->items; runner < runners->items + runners->count; runner++) {
+        local.units += *runner->unit != '\0';
+        local.listening += runner->listening;
+        local.stopped += runner->stopped;
+        local.jobs += runner_busy(runner);
+        local.arriving += runner->arriving;
+        if (!*runner->unit && runner->listener.pid)
+            local.stray = runner->listener.pid;
+        if (!*local.job_url)
+            SET_TEXT(local.job_url, "%s", runner->job_url);
+    }
+    for (const Run *run = runs->items; run < runs->items + runs->count; run++) {
+        if (run->state != RUN_RUNNING && !run_notice(run))
+            continue;
+        local.runs++;
+        SET_TEXT(local.run_id, "%s", run->id);
+    }
+    return local;
+}
+
+bool local_same(const Local *a, const Local *b) {
+    return a->units == b->units && a->listening == b->listening && a->stopped == b->stopped &&
+           a->jobs == b->jobs && a->arriving == b->arriving && a->runs == b->runs && a->stray == b->stray &&
+           a->closing == b->closing && a->outdated == b->outdated && a->waiter == b->waiter &&
+           text_equal(a->job_url, b->job_url);
+}
+
+static const char *const stage_names[] = {"absent", "unsent", "sent", "put-off", "rejected", "settled"};
+
+bool marker_read(Marker *marker, Error *error) {
+    *marker = (Marker){0};
+    AUTO_JSON json_t *object = json_read_file(MARKER_PATH, MARKER_FORMAT, error);
+    if (!object)
+        return error->kind == ERROR_NOT_FOUND;
+    marker->stage = MARK_SENT; /* the careful reading of a stage that we do not know */
+    for (MarkStage stage = MARK_UNSENT; stage < COUNT(stage_names); stage++)
+        if (text_equal(json_text(object, "stage"), stage_names[stage]))
+            marker->stage = stage;
+    marker->call =
+        text_equal(json_text(object, "call"), call_name(CALL_UPGRADE)) ? CALL_UPGRADE : CALL_REIMAGE;
+    marker->at = json_time(object, "at");
+    SET_TEXT(marker->handle, "%s", text_or(json_text(object, "handle"), ""));
+    SET_TEXT(marker->problem, "%s", text_or(json_text(object, "problem"), ""));
+    return true;
+}
+
+bool marker_write(const Marker *marker, Error *error) {
+    AUTO_JSON json_t *object = json_pack("{si ss ss}", "format", MARKER_FORMAT, "stage",
+                                         stage_names[marker->stage], "call", call_name(marker->call));
+    json_put_time(object, "at", marker->at);
+    json_put_text(object, "handle", marker->handle);
+    json_put_text(object, "problem", marker->problem);
+    return json_write_file(MARKER_PATH, object, 0600, error);
+}

@@ -1,0 +1,16 @@
+sources += files(
+  'actions.c',
+  'conditions.c',
+  'conditions_call.c',
+  'conditions_fleet.c',
+  'control.c',
+  'coordinator.c',
+  'force.c',
+  'host.c',
+  'intake.c',
+  'machine.c',
+  'presence.c',
+  'record.c',
+  'report.c',
+  'table.c',
+)

@@ -1,0 +1,46 @@
+/* What each supervisor publishes about its instance, and the fleet as the cloud and those documents show it.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "providers/site.h"
+
+#define PRESENCE_FORMAT 1
+
+/* Why a coordinator does what it does, for people. */
+typedef struct {
+    char text[900];
+    char remedy[320];
+    char job_url[256];
+    bool needs_person;
+} Reason;
+
+typedef struct {
+    bool present;
+    char host[128], install_id[64], boot_id[64], version[32];
+    int64_t runners, listening;
+    bool outdated;
+    bool waiter; /* a job here is in `rollout --wait` */
+    Reason waiting;
+    Millis waiting_since;
+} Presence;
+
+typedef struct {
+    FleetView view;
+    Presence *presences; /* one for each of view.instances */
+} Census;
+
+json_t *reason_to_json(const Reason *reason, Millis since);
+Reason reason_from_json(const json_t *object, Millis *since);
+json_t *presence_to_json(const Presence *presence);
+MUST_USE bool presence_publish(Site *site, const char *instance, const Presence *presence, Error *error);
+MUST_USE bool presence_load(Site *site, const Instance *instance, Presence *presence, Error *error);
+
+MUST_USE bool census_take(Site *site, Census *census, Error *error);
+/* Reads the presences again, for the instances already listed. */
+MUST_USE bool census_refresh(Site *site, Census *census, Error *error);
+const Presence *census_presence(const Census *census, const Instance *instance);
+bool census_outdated(const Census *census, const Instance *instance);
+/* Instances that have a job, or might: one without a supervisor is unknown, not idle. */
+size_t census_busy(const Census *census);
+void census_clear(Census *census);

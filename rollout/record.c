@@ -1,0 +1,241 @@
+#include "rollout/record.h"
+
+#define HISTORY_LIMIT 200
+#define SIZE_LIMIT (4 * MIB)
+#define CONFLICT_TRIES 20
+/* The Date header has whole seconds and arrives late, so a smaller difference is noise. */
+#define SKEW_NOISE (5 * SECOND)
+
+static const char *const phase_names[PHASE_COUNT] = {
+    "none", "draining", "upgrading", "upgraded", "reimaging", "verifying", "forced",
+};
+
+const char *phase_name(Phase phase) {
+    return phase_names[phase];
+}
+
+Note note_make(Millis at, const char *by, const char *reason) {
+    Note note = {.at = at};
+    SET_TEXT(note.by, "%s", text_or(by, ""));
+    SET_TEXT(note.reason, "%s", text_or(reason, ""));
+    text_defuse(note.by);
+    text_defuse(note.reason);
+    return note;
+}
+
+static bool read_note(const json_t *document, const char *key, Note *note) {
+    const json_t *object = json_at(document, key);
+    *note = note_make(json_time(object, "at"), json_text(object, "by"), json_text(object, "reason"));
+    return !object || note->at > 0;
+}
+
+static bool read_turn(const json_t *object, Turn *turn) {
+    for (Phase phase = PHASE_DRAINING; phase < PHASE_COUNT; phase++)
+        if (text_equal(json_text(object, "phase"), phase_names[phase]))
+            turn->phase = phase;
+    READ_TEXT(turn->instance, object, "instance");
+    READ_TEXT(turn->install_id, object, "install_id");
+    READ_TEXT(turn->model, object, "model");
+    turn->since = json_time(object, "since");
+    turn->deadline = json_time(object, "deadline");
+    turn->attempts = MIN(MAX(json_int(object, "attempts"), 0), 100000);
+    turn->runners = MIN(MAX(json_int(object, "runners"), 0), 100000);
+    turn->fleet_size = MIN(MAX(json_int(object, "fleet_size"), 0), 100000);
+    turn->insist = json_flag(object, "insist");
+    bool has_disk = turn->phase != PHASE_REIMAGING || *turn->install_id;
+    return !object ||
+           (turn->phase && text_is_word(turn->instance, "-_") && turn->since && turn->deadline && has_disk);
+}
+
+bool record_parse(const Buf *text, Record *record, Error *error) {
+    if (text->length > SIZE_LIMIT)
+        return FAIL(error, ERROR_FAILED, "the fleet record is larger than the limit of 4 MiB");
+    const json_t *document = record->document = json_parse(text, "the fleet record", error);
+    if (!document || !json_check_format(document, RECORD_FORMAT, "the fleet record", error))
+        return false;
+    READ_TEXT(record->halt.instance, document, "halt.instance");
+    READ_TEXT(record->halt.model, document, "halt.model");
+    SET_TEXT(record->fleet_state, "%s", text_or(json_text(document, "fleet_state"), ""));
+    record->halt.overdue = json_flag(document, "halt.overdue");
+    record->last_request = json_time(document, "last_request");
+    record->free_since = json_time(document, "free_since");
+    /* A part that cannot be read must not pass for one that is absent. */
+    if (read_note(document, "request", &record->request) && read_note(document, "pause", &record->pause) &&
+        read_note(document, "applying", &record->applying) && read_note(document, "hold", &record->hold) &&
+        read_note(document, "halt", &record->halt.note) &&
+        read_turn(json_at(document, "turn"), &record->turn))
+        return true;
+    return FAIL(error, ERROR_FAILED, "the fleet record is damaged");
+}
+
+bool record_load(Site *site, Record *record, Error *error) {
+    record_clear(record);
+    Stored stored = {0};
+    bool ok = site->store->get(site->store, RECORD_KEY, &stored, error);
+    AUTO_BUF Buf body = stored.body;
+    if (!ok)
+        return false;
+    Millis skew = stored.server_time ? stored.server_time - site->clock->now(site->clock) : site->skew;
+    if (llabs(skew - site->skew) > SKEW_NOISE)
+        site->skew = llabs(skew) > SKEW_NOISE ? skew : 0;
+    SET_TEXT(record->version, "%s", stored.version);
+    if (!*stored.version)
+        record->document = json_pack("{si ss}", "format", RECORD_FORMAT, "fleet", site->identity.fleet);
+    if (!*stored.version || record_parse(&body, record, error))
+        return true;
+    if (error->kind == ERROR_FAILED)
+        error_set(error, ERROR_REFUSED,
+                  "%s. Restore an earlier version of " RECORD_KEY
+                  " in %s, or delete it once every instance is up",
+                  error->text, site->config->fleet.store);
+    return false;
+}
+
+static json_t *child(json_t *parent, const char *key, bool array) {
+    const json_t *found = json_object_get(parent, key);
+    if (array ? !json_is_array(found) : !json_is_object(found))
+        json_object_set_new(parent, key, array ? json_array() : json_object());
+    return json_object_get(parent, key);
+}
+
+static json_t *write_note(json_t *document, const char *key, const Note *note) {
+    if (!note->at) {
+        json_object_del(document, key);
+        return NULL;
+    }
+    json_t *object = child(document, key, false);
+    json_put_time(object, "at", note->at);
+    json_put_text(object, "by", note->by);
+    json_put_text(object, "reason", note->reason);
+    return object;
+}
+
+static void write_turn(json_t *object, const Turn *turn) {
+    json_put_text(object, "instance", turn->instance);
+    json_put_text(object, "phase", phase_name(turn->phase));
+    json_put_time(object, "since", turn->since);
+    json_put_time(object, "deadline", turn->deadline);
+    json_put_text(object, "install_id", turn->install_id);
+    json_put_text(object, "model", turn->model);
+    json_put_int(object, "attempts", turn->attempts);
+    json_put_int(object, "runners", turn->runners);
+    json_put_int(object, "fleet_size", turn->fleet_size);
+    json_put_flag(object, "insist", turn->insist);
+}
+
+void record_encode(Record *record) {
+    json_t *document = record->document;
+    write_note(document, "request", &record->request);
+    write_note(document, "pause", &record->pause);
+    write_note(document, "applying", &record->applying);
+    write_note(document, "hold", &record->hold);
+    json_t *halt = write_note(document, "halt", &record->halt.note);
+    if (halt) {
+        json_put_text(halt, "instance", record->halt.instance);
+        json_put_text(halt, "model", record->halt.model);
+        json_put_flag(halt, "overdue", record->halt.overdue);
+    }
+    if (record->turn.phase)
+        write_turn(child(document, "turn", false), &record->turn);
+    else
+        json_object_del(document, "turn");
+    json_put_time(document, "last_request", record->last_request);
+    json_put_time(document, "free_since", record->free_since);
+    json_put_text(document, "fleet_state", text_or(record->fleet_state, NULL));
+}
+
+bool record_save(Site *site, Record *record, Error *error) {
+    record_encode(record);
+    AUTO_FREE char *text = json_line(record->document);
+    return site->store->put(site->store, RECORD_KEY, text, record->version, error);
+}
+
+bool record_update(Site *site, RecordEdit *edit, const void *context, Error *error) {
+    for (int attempt = 1;; attempt++) {
+        AUTO(record_clear) Record record = {0};
+        if (!record_load(site, &record, error))
+            return false;
+        record_encode(&record);
+        AUTO_JSON json_t *before = json_deep_copy(record.document);
+        if (!edit(&record, site_now(site), context, error))
+            return false;
+        record_encode(&record);
+        if (json_equal(before, record.document) || record_save(site, &record, error))
+            return true;
+        if (error->kind != ERROR_CONFLICT || attempt == CONFLICT_TRIES)
+            return false;
+    }
+}
+
+void record_clear(Record *record) {
+    json_decref(record->document);
+    *record = (Record){0};
+}
+
+void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail) {
+    json_t *history = child(record->document, "history", true), *entry = json_object();
+    json_put_time(entry, "at", now);
+    json_put_text(entry, "event", event);
+    json_put_text(entry, "instance", text_or(instance, NULL));
+    json_put_text(entry, "detail", text_or(detail, NULL));
+    json_array_append_new(history, entry);
+    while (json_array_size(history) > HISTORY_LIMIT)
+        json_array_remove(history, 0);
+}
+
+void record_request(Record *record, Millis now, const char *by, const char *reason) {
+    record->last_request = now;
+    if (record->request.at)
+        return;
+    record->request = note_make(now, by, reason);
+    AUTO_FREE char *detail = xasprintf("%s (%s)", record->request.reason, record->request.by);
+    record_log(record, now, "requested", NULL, detail);
+}
+
+void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config) {
+    Millis allowed = config->operation_timeout + config->quiet_period;
+    if (phase == PHASE_DRAINING || phase == PHASE_UPGRADED)
+        allowed = config->drain_timeout + config->operation_timeout;
+    if (phase == PHASE_VERIFYING)
+        allowed = config->health_timeout;
+    record->turn.phase = phase;
+    record->turn.since = now;
+    record->turn.deadline = now + allowed;
+    if (record->halt.overdue)
+        record->halt = (Halt){0};
+}
+
+void record_free_turn(Record *record, Millis now) {
+    record->turn = (Turn){0};
+    record->free_since = now;
+}
+
+static Millis mark_at(const json_t *marks, size_t index) {
+    return time_parse(json_string_value(json_array_get(marks, index)));
+}
+
+void record_mark(Record *record, const char *kind, const char *instance, Millis now) {
+    json_t *instances = child(record->document, kind, false), *marks = NULL;
+    json_array_append_new(child(instances, instance, true), json_string(time_text(now).text));
+    const char *id = NULL;
+    void *next = NULL;
+    json_object_foreach_safe (instances, next, id, marks) {
+        while (json_array_size(marks) > 1000 || (json_array_size(marks) && mark_at(marks, 0) < now - DAY))
+            json_array_remove(marks, 0);
+        if (!json_array_size(marks))
+            json_object_del(instances, id);
+    }
+}
+
+size_t record_marks_since(const Record *record, const char *kind, const char *instance, Millis since) {
+    const json_t *marks = json_object_get(json_at(record->document, kind), instance);
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(marks); i++)
+        count += mark_at(marks, i) >= since;
+    return count;
+}
+
+Millis record_last_mark(const Record *record, const char *kind, const char *instance) {
+    const json_t *marks = json_object_get(json_at(record->document, kind), instance);
+    return mark_at(marks, json_array_size(marks) - 1);
+}

@@ -1,0 +1,86 @@
+/* The fleet record: one JSON document, changed only by compare-and-swap. Fields that this version does not
+ * know are written back as they were. Anyone with the instance's identity can write it, so it is untrusted.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "providers/site.h"
+
+#define RECORD_FORMAT 1
+#define RECORD_KEY "fleet.json"
+
+typedef enum {
+    PHASE_NONE,
+    PHASE_DRAINING,
+    PHASE_UPGRADING, /* the request may have been sent */
+    PHASE_UPGRADED,
+    PHASE_REIMAGING, /* the request may have been sent */
+    PHASE_VERIFYING,
+    PHASE_FORCED, /* an operator is reimaging it from elsewhere */
+    PHASE_COUNT,
+} Phase;
+
+/* Something that was done to the fleet. Absent when `at` is 0. */
+typedef struct {
+    Millis at;
+    char by[160];
+    char reason[1024];
+} Note;
+
+typedef struct {
+    Phase phase;
+    char instance[64];
+    char install_id[64]; /* the disk that the reimage must replace */
+    char model[160];
+    Millis since, deadline;
+    int64_t attempts; /* that failed */
+    int64_t runners;  /* before the reimage */
+    int64_t fleet_size;
+    bool insist; /* a job that arrives late does not end the turn */
+} Turn;
+
+typedef struct {
+    Note note;
+    char instance[64];
+    char model[160];
+    bool overdue; /* only late, not failed: it lifts when the turn moves on */
+} Halt;
+
+typedef struct {
+    json_t *document;
+    char version[STORE_VERSION_SIZE];
+    Note request, pause;
+    Note applying, hold; /* an apply that changes the fleet is running, or has failed */
+    Turn turn;
+    Halt halt;
+    Millis last_request; /* request.at stays at the first */
+    Millis free_since;
+    char fleet_state[1280]; /* the state that manages the fleet, as engine_state_name gives it */
+} Record;
+
+const char *phase_name(Phase phase);
+Note note_make(Millis at, const char *by, const char *reason);
+
+/* Also corrects site->skew. */
+MUST_USE bool record_load(Site *site, Record *record, Error *error);
+/* ERROR_CONFLICT if someone else wrote first. Load again before the next save. */
+MUST_USE bool record_save(Site *site, Record *record, Error *error);
+MUST_USE bool record_parse(const Buf *text, Record *record, Error *error);
+/* Brings `document` up to date with the fields. */
+void record_encode(Record *record);
+void record_clear(Record *record);
+
+/* Returns false, with the error set, to write nothing. */
+typedef bool RecordEdit(Record *record, Millis now, const void *context, Error *error);
+/* Loads, edits and saves, again after each conflict. */
+MUST_USE bool record_update(Site *site, RecordEdit *edit, const void *context, Error *error);
+
+void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail);
+void record_request(Record *record, Millis now, const char *by, const char *reason);
+void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config);
+void record_free_turn(Record *record, Millis now);
+
+/* Instants kept for each instance for a day, under "reimages", "drain_timeouts" or "setbacks". */
+void record_mark(Record *record, const char *kind, const char *instance, Millis now);
+size_t record_marks_since(const Record *record, const char *kind, const char *instance, Millis since);
+Millis record_last_mark(const Record *record, const char *kind, const char *instance);

@@ -1,0 +1,198 @@
+#include "rollout/report.h"
+
+#include "rollout/conditions.h"
+
+typedef struct {
+    const char *state;
+    Reason what;
+    Millis since;
+} Headline;
+
+typedef struct {
+    size_t outdated;
+    const Instance *unsupervised; /* an outdated one */
+    const Instance *next;         /* outdated and supervised; the one with most to say */
+} Tally;
+
+static Tally tally(const Census *census) {
+    Tally count = {0};
+    int best = -1;
+    for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
+         each++) {
+        const Presence *presence = census_presence(census, each);
+        if (!census_outdated(census, each))
+            continue;
+        count.outdated++;
+        int weight =
+            presence->waiting.needs_person * 4 + !presence->waiter * 2 + (*presence->waiting.text != '\0');
+        if (!presence->present) {
+            count.unsupervised = each;
+        } else if (weight > best) {
+            best = weight;
+            count.next = each;
+        }
+    }
+    return count;
+}
+
+/* A presence outlives its disk, and what it waited for then is no longer true. */
+static const Presence *speaking(const Record *record, const Census *census, const Instance *instance) {
+    const Presence *presence = instance ? census_presence(census, instance) : NULL;
+    const Turn *turn = &record->turn;
+    if (!presence || !*presence->waiting.text || !(record->request.at || turn->phase))
+        return NULL;
+    if (!turn->phase)
+        return presence;
+    if (!text_equal(turn->instance, instance->id))
+        return fleet_view_find(&census->view, turn->instance) ? NULL : presence;
+    return presence->waiting_since >= turn->since ? presence : NULL;
+}
+
+static bool newer_model_pending(const Record *record, const Census *census) {
+    const Instance *failed = fleet_view_find(&census->view, record->halt.instance);
+    if (!failed || record->halt.overdue)
+        return false;
+    if (!record->turn.phase)
+        return !text_equal(record->halt.model, census->view.model) && census_outdated(census, failed);
+    return record->turn.since > record->halt.note.at ||
+           (!failed->latest && census_presence(census, failed)->present && record->request.at);
+}
+
+static bool describe_stop(const Record *record, const Census *census, Headline *line) {
+    Reason *what = &line->what;
+    if (record->halt.note.at && !newer_model_pending(record, census)) {
+        *line = (Headline){.state = "halted", .since = record->halt.note.at};
+        return because(what, "%s", record->halt.note.reason) &&
+               remedy(what, true,
+                      "mend the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
+                      "instance %s "
+                      "is beyond reach: sudo launchpadctl rollout --instance %s --force",
+                      record->halt.instance, record->halt.instance);
+    }
+    if (record->pause.at) {
+        *line = (Headline){.state = "paused", .since = record->pause.at};
+        return because(what, "paused by %s%s%s", record->pause.by, *record->pause.reason ? ": " : "",
+                       record->pause.reason) &&
+               remedy(what, true, "to go on, run: sudo launchpadctl resume");
+    }
+    const Note *apply = record->applying.at ? &record->applying : &record->hold;
+    if (!apply->at)
+        return false;
+    *line = (Headline){.state = record->applying.at ? "applying" : "held", .since = apply->at};
+    SET_TEXT(what->job_url, "%s", apply->reason);
+    if (record->applying.at)
+        return because(what, "an apply is changing the fleet (%s), and a rollout follows if it succeeds",
+                       apply->by) &&
+               remedy(what, false,
+                      "if that run's instance has died, apply again, or run: sudo launchpadctl resume");
+    return because(what, "an apply that changes the fleet failed (%s), so the model may be half changed",
+                   apply->by) &&
+           remedy(what, true,
+                  "apply again, or to roll out the model as it is, run: sudo launchpadctl resume");
+}
+
+static void describe_rollout(const Record *record, const Census *census, const Tally *count, Headline *line) {
+    const Turn *turn = &record->turn;
+    const Instance *holder = fleet_view_find(&census->view, turn->instance);
+    const Instance *subject = holder ? holder : count->next;
+    const Presence *voice = speaking(record, census, subject);
+    *line = (Headline){.state = "rolling", .since = turn->phase ? turn->since : record->request.at};
+    if (voice) {
+        line->what = voice->waiting;
+        line->since = voice->waiting_since;
+        line->state = voice->waiting.needs_person ? "blocked" : "rolling";
+    }
+    if (holder)
+        because(&line->what, "instance %s is %s%s%s", holder->id,
+                turn->phase == PHASE_FORCED ? "being reimaged by force" : phase_name(turn->phase),
+                voice ? ": " : "", line->what.text);
+    else if (voice)
+        because(&line->what, "instance %s is next: %s", subject->id, line->what.text);
+    else if (turn->phase)
+        because(&line->what, "instance %s was deleted during its turn", turn->instance);
+    else if (subject)
+        because(&line->what, "instance %s is next", subject->id);
+    else
+        because(&line->what, "the rollout is ending");
+    if (!holder && !voice && subject)
+        remedy(&line->what, false, "if this lasts, check 'systemctl status launchpad' on that instance");
+}
+
+static Headline headline(const Record *record, const Census *census, const Tally *count) {
+    Headline line = {.state = "idle", .since = record->free_since};
+    if (describe_stop(record, census, &line))
+        return line;
+    if (record->request.at || record->turn.phase) {
+        describe_rollout(record, census, count, &line);
+    } else if (count->next) {
+        line = (Headline){.state = "outdated"};
+        because(&line.what, "%zu of %zu instances lack the latest model, and no rollout is asked for",
+                count->outdated, census->view.count);
+        remedy(&line.what, false, "run: launchpadctl rollout");
+    } else if (count->unsupervised) {
+        line.state = "blocked";
+        because(&line.what,
+                "instance %s is outdated and has no supervisor, so nothing knows whether it has a job",
+                count->unsupervised->id);
+        remedy(&line.what, true, "once it has none, run: sudo launchpadctl rollout --instance %s --force",
+               count->unsupervised->id);
+    } else {
+        because(&line.what, "every instance is up to date");
+    }
+    return line;
+}
+
+static json_t *describe_instance(const Record *record, const Census *census, const Instance *instance) {
+    static const char *const provisioning[] = {"updating", "succeeded", "failed"};
+    const Presence *presence = census_presence(census, instance), *voice = speaking(record, census, instance);
+    bool holder = text_equal(record->turn.instance, instance->id);
+    json_t *object = json_object();
+    json_put_text(object, "id", instance->id);
+    json_put_text(object, "host", text_or(instance->host, text_or(presence->host, NULL)));
+    json_put_flag(object, "outdated", census_outdated(census, instance));
+    json_put_flag(object, "running", instance->running);
+    json_put_text(object, "provisioning", provisioning[instance->provisioning]);
+    json_put_flag(object, "protected", instance->protected);
+    json_put_flag(object, "supervised", presence->present);
+    json_put_text(object, "version", text_or(presence->version, NULL));
+    json_put_int(object, "runners", presence->runners);
+    json_put_int(object, "listening", instance->running ? presence->listening : 0);
+    json_put_flag(object, "waiter", presence->waiter);
+    json_put_text(object, "phase", holder ? phase_name(record->turn.phase) : NULL);
+    json_object_set_new(object, "waiting",
+                        voice ? reason_to_json(&voice->waiting, voice->waiting_since) : json_null());
+    return object;
+}
+
+static json_t *pick(const json_t *source, const char *const *keys) {
+    json_t *object = source ? json_object() : json_null();
+    for (; source && *keys; keys++)
+        json_object_set(object, *keys, json_at(source, *keys) ? json_at(source, *keys) : json_null());
+    return object;
+}
+
+json_t *report_status(const Identity *identity, const Record *record, const Census *census, Millis now) {
+    static const char *const note_keys[] = {"at", "by", "reason", NULL};
+    static const char *const turn_keys[] = {"instance", "phase", "since", "deadline", "attempts", NULL};
+    Tally count = tally(census);
+    Headline line = headline(record, census, &count);
+    json_t *report = json_pack("{si}", "format", REPORT_FORMAT);
+    json_put_text(report, "fleet", identity->fleet);
+    json_put_text(report, "instance", text_or(identity->instance, NULL));
+    json_put_time(report, "now", now);
+    json_put_text(report, "state", line.state);
+    json_put_text(report, "summary", line.what.text);
+    json_put_time(report, "since", line.since);
+    json_put_text(report, "job_url", text_or(line.what.job_url, NULL));
+    json_put_text(report, "remedy", text_or(line.what.remedy, NULL));
+    json_put_flag(report, "needs_person", line.what.needs_person);
+    json_put_int(report, "capacity", (int64_t)census->view.capacity);
+    json_put_int(report, "outdated", (int64_t)count.outdated);
+    json_object_set_new(report, "request", pick(json_at(record->document, "request"), note_keys));
+    json_object_set_new(report, "turn", pick(json_at(record->document, "turn"), turn_keys));
+    json_t *instances = json_array();
+    for (size_t i = 0; i < census->view.count; i++)
+        json_array_append_new(instances, describe_instance(record, census, &census->view.instances[i]));
+    json_object_set_new(report, "instances", instances);
+    return report;
+}

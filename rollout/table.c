@@ -1,0 +1,135 @@
+/* Every transition of a rollout. The first row that matches is the decision, so order is precedence:
+ * each safety condition stands above the step that it guards. */
+#include "rollout/conditions.h"
+
+#define IN_CLOSING (IN_DRAINING | IN_UPGRADED)
+#define IN_CALL (IN_UPGRADING | IN_REIMAGING)
+#define IN_ANY (~0U)
+#define OUTCOME (FACT_OPERATION | FACT_SELF)
+
+// clang-format off
+const Row rollout_table[] = {
+    {"host-unreadable", IN_ANY, host_unreadable, 0, ACTION_WAIT, .pace = PACE_CLOUD},
+
+    /* A request is out. Until its outcome is known, intake stays closed, whatever the record says. */
+    {"new-disk", IN_REIMAGING, disk_is_new, 0, ACTION_ADVANCE, "booted from a new disk",
+        .to = PHASE_VERIFYING, .mark = "reimages"},
+    {"keep-outdated", IN_UPGRADING | IN_UPGRADED, not_latched, 0, ACTION_LATCH,
+        "the upgrade replaced the disk, which still needs its reimage"},
+    {"overdue", IN_CALL, own_turn_overdue, 0, ACTION_HALT},
+    {"close-for-outcome", IN_ANY, outcome_open_and_intake_open, 0, ACTION_CLOSE, .only = call_in_flight,
+        .wants = OUTCOME},
+    {"await-outcome", IN_ANY, outcome_open, 0, ACTION_WAIT, .only = call_in_flight, .wants = OUTCOME,
+        .pace = PACE_CLOUD},
+
+    /* Without the store or the cloud, runners take jobs and nothing is reimaged. */
+    {"reopen-blind", IN_BLIND, blind_too_long, 0, ACTION_REOPEN},
+    {"blind", IN_BLIND, blind, 0, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"reopen-failing", IN_CALL, failing_with_intake_closed, 0, ACTION_REOPEN},
+    {"reopen", IN_FREE | IN_PEERS_TURN | IN_VERIFYING, intake_closing, 0, ACTION_REOPEN,
+        "intake has no reason to be closed"},
+
+    /* The outcome is known. */
+    {"call-put-off", IN_CALL, call_put_off, 0, ACTION_YIELD, .mark = "setbacks"},
+    {"call-rejected", IN_CALL, call_rejected, 0, ACTION_GIVE_UP},
+    {"upgraded", IN_UPGRADING, call_succeeded, FACT_SELF, ACTION_ADVANCE, "has the latest model",
+        .to = PHASE_UPGRADED},
+    {"attempts-spent", IN_CALL, attempts_spent, FACT_SELF, ACTION_GIVE_UP},
+    {"upgrade-failed", IN_UPGRADING, call_failed, FACT_SELF, ACTION_RETRY, .to = PHASE_DRAINING},
+    {"reimage-failed", IN_REIMAGING, call_failed, FACT_SELF, ACTION_RETRY, .to = PHASE_UPGRADED},
+
+    /* Draining. */
+    {"replaced-meanwhile", IN_DRAINING, not_latched, FACT_SELF, ACTION_ADVANCE,
+        "was reimaged by someone else", .to = PHASE_VERIFYING, .only = not_latched},
+    {"cannot-go-on", IN_CLOSING, failing_for_good, 0, ACTION_GIVE_UP},
+    {"keeps-failing", IN_CLOSING, failing_too_long, 0, ACTION_YIELD, .mark = "setbacks"},
+    {"stand-down", IN_CLOSING, told_to_stop, 0, ACTION_YIELD},
+    {"yield-to-waiter", IN_CLOSING, hosts_waiter, 0, ACTION_YIELD},
+    {"late-job", IN_DRAINING, job_came_late, 0, ACTION_YIELD, "a job arrived, and runs first"},
+    {"drain-timeout", IN_CLOSING, drain_timed_out, 0, ACTION_YIELD, .mark = "drain_timeouts"},
+    {"drain", IN_CLOSING, not_drained, 0, ACTION_CLOSE},
+    {"blocked-too-long", IN_CLOSING, blocked_too_long, FACT_LOCKS | FACT_CENSUS, ACTION_YIELD},
+    {"yield-to-mode", IN_CLOSING, not_manual, FACT_CENSUS, ACTION_YIELD},
+    {"yield-to-peer", IN_CLOSING, peer_down, FACT_CENSUS, ACTION_YIELD},
+    {"await-lock", IN_CLOSING, lock_in_the_way, FACT_LOCKS, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"await-peer", IN_CLOSING, peer_settling, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"await-self", IN_CLOSING, self_settling, FACT_SELF, ACTION_WAIT,
+        "waiting for the cloud to finish a change to this instance", .pace = PACE_CLOUD},
+    {"unprotect", IN_CLOSING, self_protected, FACT_SELF, ACTION_UNPROTECT, "lifting protection"},
+    {"upgrade", IN_CLOSING, lacks_model, FACT_SELF | FACT_CENSUS, ACTION_UPGRADE, "drained, so upgrading",
+        .to = PHASE_UPGRADING},
+    {"reimage", IN_CLOSING, NULL, FACT_CENSUS, ACTION_REIMAGE, "drained and upgraded, so reimaging",
+        .to = PHASE_REIMAGING},
+
+    /* The health gate. A halted instance keeps the turn, and may still pass. */
+    {"newer-model", IN_VERIFYING, newer_model_after_halt, FACT_SELF, ACTION_START_OVER,
+        "trying again with a newer model", .to = PHASE_DRAINING, .only = is_halted},
+    {"unhealthy", IN_VERIFYING, verification_failed, FACT_SELF | FACT_HEALTH, ACTION_HALT,
+        .only = verification_may_fail},
+    {"await-runners", IN_VERIFYING, runners_missing, 0, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"await-provisioning", IN_VERIFYING, not_provisioned, FACT_SELF, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"await-health", IN_VERIFYING, health_command_fails, FACT_HEALTH, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"await-presence", IN_VERIFYING, presence_lags, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"healthy", IN_VERIFYING, NULL, 0, ACTION_COMPLETE, "healthy on a new disk"},
+
+    /* Someone else's turn. It never expires. */
+    {"await-turn", IN_PEERS_TURN | IN_FORCED, peer_turn_not_due, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"free-turn", IN_PEERS_TURN, holder_gone_and_fleet_whole, FACT_CENSUS, ACTION_FREE_TURN},
+    {"await-whole-fleet", IN_PEERS_TURN, holder_gone, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS},
+    {"peer-overdue", IN_PEERS_TURN | IN_FORCED, peer_turn_overdue, FACT_CENSUS, ACTION_HALT},
+    {"watch-turn", IN_PEERS_TURN | IN_FORCED, NULL, 0, ACTION_WAIT, .pace = PACE_RECORD},
+
+    /* The turn is free. */
+    {"done", IN_FREE, nothing_requested, 0, ACTION_EXIT, "nothing to do"},
+    {"await-others", IN_FREE, up_to_date_and_not_due, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"finish", IN_FREE, all_supervised_current, FACT_CENSUS, ACTION_FINISH, .only = not_latched},
+    {"watch-others", IN_FREE, not_latched, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"stopped", IN_FREE, told_to_stop, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"halted", IN_FREE, halt_stands, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS, .only = is_halted},
+    {"daily-cap", IN_FREE, over_daily_cap, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"back-off", IN_FREE, setback_is_recent, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"await-waiter", IN_FREE, hosts_waiter, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"await-quiet", IN_FREE, busy_but_patient, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"idle-go-first", IN_FREE, busy_and_others_first, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"lock-held", IN_FREE, lock_in_the_way, FACT_LOCKS, ACTION_WAIT, .pace = PACE_CLOUD},
+    {"wrong-mode", IN_FREE, not_manual, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS},
+    {"peer-down", IN_FREE, peer_down, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS},
+    {"take-turn", IN_FREE, NULL, FACT_CENSUS, ACTION_TAKE_TURN, "took the turn", .to = PHASE_DRAINING},
+};
+// clang-format on
+const size_t rollout_table_size = COUNT(rollout_table);
+
+bool holds_turn(const Observation *seen) {
+    return (seen->known & FACT_RECORD) && seen->record.turn.phase &&
+           text_equal(seen->record.turn.instance, seen->self_id);
+}
+
+static Decision first_match(const Observation *seen, unsigned standing) {
+    for (const Row *row = rollout_table; row < rollout_table + rollout_table_size; row++) {
+        Decision decision = {.row = row};
+        if (!(row->in & standing) || (row->only && !row->only(seen, &decision.why)))
+            continue;
+        decision.look = (row->needs | row->wants) & ~seen->tried;
+        if (decision.look)
+            return decision;
+        if (row->needs & ~seen->known)
+            return first_match(seen, IN_BLIND);
+        decision.why = (Reason){0};
+        if (row->when && !row->when(seen, &decision.why))
+            continue;
+        if (row->says)
+            because(&decision.why, "%s", row->says);
+        return decision;
+    }
+    abort(); /* each standing ends in a row that always matches */
+}
+
+Decision decide(const Observation *seen) {
+    unsigned basics = (FACT_HOST | FACT_RECORD) & ~seen->tried;
+    if (basics)
+        return (Decision){.look = basics};
+    Phase phase = seen->record.turn.phase;
+    if (!(seen->known & FACT_RECORD))
+        return first_match(seen, IN_BLIND);
+    return first_match(seen, !phase || holds_turn(seen) ? 1U << phase : IN_PEERS_TURN);
+}
