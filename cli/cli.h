@@ -1,0 +1,48 @@
+#pragma once
+
+#include "base/log.h"
+#include "terraform/run.h"
+
+#include <stdio.h>
+
+/* Every command's options. One that was not given is NULL or false. */
+typedef struct {
+    const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout;
+    bool detach, require_supervisor, json, wait, watch, dry_run, force;
+    List allow;
+    List operands;
+} Options;
+
+typedef struct {
+    const char *name;
+    int (*run)(const Options *options);
+    const char *options; /* the names it takes, each followed by a space */
+    size_t least, most;  /* operands */
+    const char *usage, *summary, *details;
+} Command;
+
+#define MANY SIZE_MAX
+
+extern const Command command_apply, command_run, command_runs, command_attach, command_cancel, command_guard,
+    command_rollout, command_status, command_pause, command_resume, command_history, command_config,
+    command_hook;
+
+/* options.c. `help` is set if that is all that was asked for. */
+MUST_USE bool options_parse(const Command *command, char **argv, Options *options, bool *help, Error *error);
+void options_help(const Command *command);
+void options_clear(Options *options);
+
+/* start.c: starts `program` with the operands, detached, and follows it unless --detach. */
+int start_and_follow(const Options *options, const char *kind, const char *program);
+
+/* follow.c */
+#define NEVER_BEGAN (-1)
+/* Copies a run's output until it ends. Returns its exit code, or NEVER_BEGAN if no keeper ever took it. */
+int follow_run(const char *runs_folder, const char *id, bool signals_interrupt);
+/* The supervisor's runs, then the caller's own. */
+MUST_USE bool all_runs(Runs *runs, Error *error);
+/* By its id, or by either end of it. */
+const Run *find_run(const Runs *runs, const char *id, Error *error);
+MUST_USE bool interrupt_run(const Run *run, Error *error);
+
+void print_json(const json_t *value);

@@ -1,0 +1,121 @@
+/* Runs are read straight from their files, so no supervisor has to be up to follow or cancel one. */
+#include "cli/cli.h"
+
+#include "base/file.h"
+#include "base/paths.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define OUTPUT_POLL 40
+
+static volatile sig_atomic_t signalled;
+
+static void on_signal(int number) {
+    signalled = 1;
+}
+
+static int open_output(const char *runs_folder, const char *id, const char *name) {
+    AUTO_FREE char *path = xasprintf("%s/%s/%s", runs_folder, id, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+/* Only as much as is there now: a process that the run left behind may write for ever. */
+static void copy_new(int from, int to) {
+    static char chunk[128 * KIB];
+    off_t at = lseek(from, 0, SEEK_CUR), end = lseek(from, 0, SEEK_END);
+    for (ssize_t got; at < end && !signalled && (got = pread(from, chunk, sizeof(chunk), at)) > 0;) {
+        ssize_t written = write(to, chunk, (size_t)got);
+        if (written < 0 && errno == EAGAIN)
+            poll(&(struct pollfd){to, POLLOUT, 0}, 1, -1);
+        else if (written >= 0 || errno != EINTR)
+            at += written >= 0 ? written : got;
+    }
+    lseek(from, at, SEEK_SET);
+}
+
+static int conclude(const Run *run) {
+    if (run->state == RUN_ENDED)
+        return (int)json_int(run->facts, "exit_code");
+    if (!json_at(run->facts, "keeper"))
+        return NEVER_BEGAN;
+    say("run %s was lost: its keeper was killed or the machine restarted, so it has no exit code. Check the "
+        "state "
+        "and its lock before you apply again",
+        run->id);
+    return EXIT_FAILED;
+}
+
+int follow_run(const char *runs_folder, const char *id, bool signals_interrupt) {
+    struct sigaction action = {.sa_handler = on_signal};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    AUTO_CLOSE int out = open_output(runs_folder, id, "stdout");
+    AUTO_CLOSE int err = open_output(runs_folder, id, "stderr");
+    if (out < 0 || err < 0) {
+        say("cannot read the output of run %s: %s. Only the user who started it, and root, can", id,
+            strerror(errno));
+        return errno == EACCES ? EXIT_REFUSED : EXIT_FAILED;
+    }
+    AUTO(run_clear) Run run = {0};
+    for (;;) {
+        Error error;
+        if (!run_read(runs_folder, id, &run, &error))
+            return say_error(&error);
+        bool begun = json_at(run.facts, "keeper") != NULL;
+        if (signalled && !signals_interrupt && run.state == RUN_RUNNING) {
+            say("run %s goes on. Follow it with 'launchpadctl attach %s', or stop it with 'launchpadctl "
+                "cancel %s'",
+                id, id, id);
+            return EXIT_IN_PROGRESS;
+        }
+        if (signalled && (run.state != RUN_RUNNING || (begun && interrupt_run(&run, &error))))
+            signalled = 0;
+        copy_new(out, STDOUT_FILENO);
+        copy_new(err, STDERR_FILENO);
+        if (run.state != RUN_RUNNING)
+            return conclude(&run);
+        AUTO_CLOSE int keeper = process_watch(json_process(run.facts, "keeper"));
+        bool orphaned = process_alive(json_process(run.facts, "child"));
+        poll(&(struct pollfd){keeper, POLLIN, 0}, 1, keeper >= 0 || orphaned ? OUTPUT_POLL : 2);
+    }
+}
+
+bool all_runs(Runs *runs, Error *error) {
+    AUTO_FREE char *own = runs_own_folder();
+    return runs_read(RUNS_FOLDER, runs, error) && (!own || !file_exists(own) || runs_read(own, runs, error));
+}
+
+const Run *find_run(const Runs *runs, const char *id, Error *error) {
+    const Run *found = NULL;
+    size_t matches = 0;
+    for (const Run *run = runs->items; run < runs->items + runs->count; run++) {
+        if (text_equal(run->id, id))
+            return run;
+        if (strlen(id) >= 4 && (text_after(run->id, id) || text_ends(run->id, id))) {
+            found = run;
+            matches++;
+        }
+    }
+    if (matches != 1)
+        error_set(error, ERROR_USAGE, "%s run matches '%s'. See: launchpadctl runs",
+                  matches ? "more than one" : "no", id);
+    return matches == 1 ? found : NULL;
+}
+
+/* The keeper turns any number of these into one interrupt. The kernel decides who may send it. */
+bool interrupt_run(const Run *run, Error *error) {
+    if (process_signal(json_process(run->facts, "keeper"), SIGINT))
+        return true;
+    if (errno == EPERM)
+        return FAIL(error, ERROR_REFUSED, "run %s is another user's. Cancel it as that user, or with sudo",
+                    run->id);
+    if (!json_at(run->facts, "child"))
+        return FAIL(error, ERROR_FAILED, "run %s is only just starting. Try again", run->id);
+    return FAIL(error, ERROR_FAILED,
+                "run %s has no keeper any more. If it still runs, interrupt it once: kill -INT %d", run->id,
+                json_process(run->facts, "child").pid);
+}

@@ -1,0 +1,99 @@
+#include "cli/cli.h"
+
+#include "base/file.h"
+#include "providers/azure/resource_id.h"
+#include "terraform/engine.h"
+#include "terraform/plan.h"
+#include "terraform/survey.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static json_t *show_plan(const char *engine_name, int plan, const char *name, Error *error) {
+    AUTO_FREE char *engine = engine_find(engine_name, error);
+    if (!engine)
+        return NULL;
+    AUTO_LIST List argv = {0};
+    AUTO_LIST List inherited = {0};
+    AUTO_LIST List environment = {0};
+    list_extend(&argv, (char *[]){engine, "show", "-json", PLAN_PATH, NULL});
+    list_extend(&inherited, environ);
+    engine_environment(&inherited, &environment);
+    AUTO_CLOSE int shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
+    pid_t child = launch(&(Launch){engine, -1, &argv, &environment, shown, STDERR_FILENO, plan}, error);
+    int status = 0;
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        return NULL;
+    if (status == 0)
+        return plan_read(shown, "the plan's JSON", error);
+    error_set(
+        error, ERROR_FAILED,
+        "%s cannot read %s. Run this where the plan was made, with the same engine, or pass the plan's JSON",
+        engine, name);
+    return NULL;
+}
+
+static json_t *load_plan(const Options *options, Error *error) {
+    const char *name = options->operands.items[0];
+    AUTO_CLOSE int fd = text_equal(name, "-") ? dup(STDIN_FILENO) : open(name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        error_set_errno(error, "cannot open %s", name);
+        error->kind = ERROR_USAGE;
+        return NULL;
+    }
+    char start[5] = "";
+    bool zipped = pread(fd, start, 4, 0) == 4 && text_equal(start, "PK\3\4");
+    AUTO_JSON json_t *plan = zipped ? NULL : plan_read(fd, name, error);
+    /* OpenTofu's encrypted plans are JSON too. */
+    if (zipped || json_at(plan, "encrypted_data"))
+        return show_plan(options->engine, fd, name, error);
+    if (!plan)
+        error_set(error, ERROR_USAGE,
+                  "%s. Pass a saved plan, or the output of: terraform show -json PLANFILE", error->text);
+    return TAKE(plan);
+}
+
+static int guard(const Options *options) {
+    Error error;
+    Identity named;
+    if (!guard_check_rule_names(&options->allow, &error) ||
+        (options->fleet && !azure_id_parse(options->fleet, &named, &error)))
+        return say_error(&error);
+    AUTO_FREE char *fleet = options->fleet ? xstrdup(named.fleet) : own_fleet();
+    AUTO_JSON json_t *plan = load_plan(options, &error);
+    AUTO(verdict_clear) Verdict verdict = {0};
+    if (!plan ||
+        !guard_with_survey(plan, text_or(fleet, ANY_FLEET), &options->allow, false, &verdict, &error))
+        return say_error(&error);
+    if (!fleet)
+        say("no supervisor and no --fleet, so every scale set in the plan is treated as the fleet");
+    else if (options->fleet && !verdict.manages_fleet && !verdict.count)
+        say("note: the plan's state does not hold %s", fleet);
+    AUTO_JSON json_t *report = verdict_to_json(&verdict);
+    json_put_int(report, "format", 1);
+    json_put_text(report, "fleet", text_equal(fleet, ANY_FLEET) ? NULL : fleet);
+    if (options->json)
+        print_json(report);
+    else
+        verdict_print(&verdict, stdout);
+    return verdict_refuses(&verdict) ? EXIT_REFUSED : EXIT_DONE;
+}
+
+const Command command_guard = {
+    "guard",
+    guard,
+    "fleet engine allow json ",
+    1,
+    1,
+    "[OPTIONS] PLAN",
+    "Check that a plan is safe to apply from the fleet",
+    "PLAN is a saved plan, its JSON, or - for JSON on standard input. Exits with 3 if a rule refuses it.\n\n"
+    "Rules:\n"
+    "  replace-fleet    the scale set or its resource group is replaced\n"
+    "  delete-fleet     either is deleted\n"
+    "  scale-in         the set shrinks below its busy instances\n"
+    "  upgrade-mode     the model changes outside Manual mode\n"
+    "  provider-rolls   the model changes without roll_instances_when_required = false",
+};

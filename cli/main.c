@@ -1,0 +1,74 @@
+#include "cli/cli.h"
+
+#include "build_info.h"
+#include "terraform/keeper.h"
+
+static const Command *const commands[] = {
+    &command_apply,   &command_run,     &command_runs,   &command_attach, &command_cancel,
+    &command_guard,   &command_rollout, &command_status, &command_pause,  &command_resume,
+    &command_history, &command_config,  &command_hook,
+};
+
+void print_json(const json_t *value) {
+    json_dumpf(value, stdout, JSON_INDENT(2));
+    putchar('\n');
+}
+
+static void print_overview(FILE *out) {
+    fputs("Usage: launchpadctl COMMAND [OPTIONS]\n\n"
+          "Applies Terraform from the runners that it manages, and rolls them once their jobs have ended.\n\n"
+          "Commands:\n",
+          out);
+    for (size_t i = 0; i < COUNT(commands); i++)
+        fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nEach takes --help. Exit codes: 0 done, 1 failed, 3 refused or needs a person, 4 still in "
+          "progress,\n"
+          "64 bad usage or configuration. apply, run and attach return the command's own code.\n",
+          out);
+}
+
+static int run_command(const char *name, char **argv) {
+    const Command *nearest = commands[0];
+    for (size_t i = 1; i < COUNT(commands); i++)
+        if (text_distance(name, commands[i]->name) < text_distance(name, nearest->name))
+            nearest = commands[i];
+    if (!text_equal(name, nearest->name)) {
+        if (text_distance(name, nearest->name) <= 2)
+            say("there is no command '%s'. Did you mean '%s'?", name, nearest->name);
+        else
+            say("there is no command '%s'. See: launchpadctl --help", name);
+        return EXIT_USAGE;
+    }
+    AUTO(options_clear) Options options = {0};
+    bool help = false;
+    Error error;
+    if (!options_parse(nearest, argv, &options, &help, &error))
+        return say_error(&error);
+    if (help)
+        options_help(nearest);
+    int code = help ? EXIT_DONE : nearest->run(&options);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    say("cannot write the output");
+    return code ? code : EXIT_FAILED;
+}
+
+int main(int argc, char **argv) {
+    json_setup();
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    /* With no supervisor, this program is its own keeper. */
+    if (text_equal(argv[1], "--keeper"))
+        return keeper_main();
+    if (text_equal(argv[1], "help") && argc > 2)
+        return run_command(argv[2], (char *[]){"--help", NULL});
+    if (text_equal(argv[1], "--version"))
+        puts("launchpadctl " LAUNCHPAD_VERSION);
+    else if (text_in(argv[1], (const char *const[]){"--help", "-h", "help", NULL}))
+        print_overview(stdout);
+    else
+        return run_command(argv[1], argv + 2);
+    return EXIT_DONE;
+}

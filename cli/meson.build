@@ -1,0 +1,22 @@
+cli_sources = files(
+  'apply.c',
+  'attach.c',
+  'cancel.c',
+  'config.c',
+  'follow.c',
+  'guard.c',
+  'history.c',
+  'hook.c',
+  'link.c',
+  'main.c',
+  'options.c',
+  'pause.c',
+  'progress.c',
+  'rollout.c',
+  'run.c',
+  'runs.c',
+  'start.c',
+  'status.c',
+  'table.c',
+)
+executable('launchpadctl', cli_sources, dependencies: core, install: true)

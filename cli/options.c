@@ -1,0 +1,117 @@
+#include "cli/cli.h"
+
+typedef struct {
+    const char *name, *value; /* value is NULL for a switch */
+    size_t offset;
+    const char *help;
+} Option;
+
+#define AT(field) offsetof(Options, field)
+
+static const Option known[] = {
+    {"engine", "PATH", AT(engine), "the engine to run; by default terraform, else tofu, on PATH"},
+    {"on-cancel", "finish|interrupt", AT(on_cancel),
+     "what a cancelled job does to the run; by default finish"},
+    {"detach", NULL, AT(detach), "print the run's id and return at once"},
+    {"allow", "RULE", AT(allow), "go ahead despite this rule of the guard; may be repeated"},
+    {"require-supervisor", NULL, AT(require_supervisor), "refuse to run without a supervisor"},
+    {"fleet", "RESOURCE-ID", AT(fleet), "the scale set to guard; by default this machine's own"},
+    {"wait", NULL, AT(wait), "show progress until the rollout ends"},
+    {"timeout", "DURATION", AT(timeout), "with --wait: give up after this long, with exit code 4"},
+    {"watch", NULL, AT(watch), "keep showing progress until interrupted"},
+    {"dry-run", NULL, AT(dry_run), "say what would be reimaged, and change nothing"},
+    {"instance", "ID", AT(instance), "with --force: the instance to reimage"},
+    {"force", NULL, AT(force),
+     "reimage that instance even if it has no supervisor (root or the admin group)"},
+    {"reason", "TEXT", AT(reason), "a note that status and history show"},
+    {"config", "FILE", AT(config), "skip the supervisor; use this file and your own credentials"},
+    {"json", NULL, AT(json), "print JSON"},
+};
+
+static bool takes(const Command *command, const Option *option) {
+    AUTO_FREE char *all = xasprintf(" %s", command->options);
+    AUTO_FREE char *one = xasprintf(" %s ", option->name);
+    return strstr(all, one) != NULL;
+}
+
+static const Option *find_option(const Command *command, const char *word, Error *error) {
+    const char *bare = word + strspn(word, "-");
+    AUTO_FREE char *name = xstrndup(bare, strcspn(bare, "="));
+    const Option *near = NULL;
+    for (const Option *option = known; option < known + COUNT(known); option++) {
+        if (takes(command, option) && text_equal(name, option->name) && bare == word + 2)
+            return option;
+        if (takes(command, option) && text_distance(name, option->name) <= 2)
+            near = option;
+    }
+    int length = (int)strcspn(word, "="); /* the value may be a secret */
+    if (near)
+        error_set(error, ERROR_USAGE, "unknown option %.*s. Did you mean --%s?", length, word, near->name);
+    else if (command == &command_apply)
+        error_set(error, ERROR_USAGE,
+                  "unknown option %.*s. Terraform's own go after --, as in: launchpadctl apply -- %.*s",
+                  length, word, length, word);
+    else
+        error_set(error, ERROR_USAGE, "unknown option %.*s. See: launchpadctl %s --help", length, word,
+                  command->name);
+    return NULL;
+}
+
+static bool read_option(const Command *command, char ***cursor, Options *options, Error *error) {
+    const Option *option = find_option(command, **cursor, error);
+    if (!option)
+        return false;
+    const char *value = text_after(strchr(**cursor, '='), "=");
+    void *field = (char *)options + option->offset;
+    if (!option->value) {
+        *(bool *)field = true;
+        return !value || FAIL(error, ERROR_USAGE, "--%s takes no value", option->name);
+    }
+    if (!value && (*cursor)[1])
+        value = *++*cursor;
+    if (text_empty(value))
+        return FAIL(error, ERROR_USAGE, "--%s needs a value: --%s %s", option->name, option->name,
+                    option->value);
+    if (field == &options->allow)
+        list_add(&options->allow, value);
+    else
+        *(const char **)field = value;
+    return true;
+}
+
+bool options_parse(const Command *command, char **argv, Options *options, bool *help, Error *error) {
+    for (bool rest = false; *argv; argv++) {
+        if (rest || **argv != '-' || text_equal(*argv, "-")) {
+            list_add(&options->operands, *argv);
+            rest |= command == &command_run; /* what follows the program's name is the program's */
+        } else if (text_equal(*argv, "--")) {
+            rest = true;
+        } else if (text_equal(*argv, "--help") || text_equal(*argv, "-h")) {
+            return *help = true;
+        } else if (!read_option(command, &argv, options, error)) {
+            return false;
+        }
+    }
+    size_t count = options->operands.count;
+    return (count >= command->least && count <= command->most) ||
+           FAIL(error, ERROR_USAGE, "too %s arguments. Usage: launchpadctl %s %s",
+                count < command->least ? "few" : "many", command->name, command->usage);
+}
+
+void options_help(const Command *command) {
+    printf("Usage: launchpadctl %s %s\n\n%s.\n", command->name, command->usage, command->summary);
+    if (command->details)
+        printf("\n%s\n", command->details);
+    if (*command->options)
+        puts("\nOptions:");
+    for (const Option *option = known; option < known + COUNT(known); option++) {
+        AUTO_FREE char *form = xasprintf("--%s %s", option->name, text_or(option->value, ""));
+        if (takes(command, option))
+            printf("  %-30s%s\n", form, option->help);
+    }
+}
+
+void options_clear(Options *options) {
+    list_clear(&options->allow);
+    list_clear(&options->operands);
+}

@@ -1,0 +1,155 @@
+#include "cli/fleet.h"
+
+#include "base/message.h"
+#include "base/paths.h"
+#include "providers/runner.h"
+
+#define LONGEST_SILENCE (10 * MINUTE)
+/* An outage looks like a fault that needs a person, until it ends. */
+#define BLOCKED_GRACE (5 * SECOND)
+
+static bool state_is(const json_t *report, const char *state) {
+    return text_equal(json_text(report, "state"), state);
+}
+
+static int needs_person(const json_t *report) {
+    say("%s: %s", json_text(report, "state"), json_text(report, "summary"));
+    if (json_text(report, "remedy"))
+        say("to do: %s", json_text(report, "remedy"));
+    return EXIT_REFUSED;
+}
+
+static char *outdated_ids(const json_t *report, const char *flag, bool value, size_t *count) {
+    Buf ids = {0};
+    const json_t *instances = json_at(report, "instances");
+    *count = 0;
+    for (size_t i = 0; i < json_array_size(instances); i++) {
+        const json_t *instance = json_array_get(instances, i);
+        if (json_flag(instance, "outdated") && json_flag(instance, flag) == value)
+            buf_printf(&ids, "%s%s", (*count)++ ? ", " : "", text_or(json_text(instance, "id"), "?"));
+    }
+    return buf_take(&ids);
+}
+
+/* The exit code if the wait is over, else EXIT_IN_PROGRESS. */
+static int judge(const json_t *report, bool waiter) {
+    if (json_flag(report, "needs_person"))
+        return needs_person(report);
+    if (state_is(report, "idle")) {
+        say("every instance is up to date");
+        return EXIT_DONE;
+    }
+    size_t hosts = 0, unsupervised = 0;
+    AUTO_FREE char *ids = outdated_ids(report, "waiter", true, &hosts);
+    AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
+    if (!waiter || !state_is(report, "rolling") || json_at(report, "turn") || !hosts ||
+        (int64_t)(hosts + unsupervised) < json_int(report, "outdated"))
+        return EXIT_IN_PROGRESS;
+    say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
+    if (!unsupervised) {
+        say("every other instance is up to date");
+        return EXIT_DONE;
+    }
+    say("instance%s %s cannot be, for lack of a supervisor. See: launchpadctl status", plural(unsupervised),
+        others);
+    return EXIT_REFUSED;
+}
+
+static int await_end(Link *link, const json_t *first, bool waiter, Millis timeout) {
+    AUTO(progress_clear) Progress progress = {.json = link->options->json};
+    AUTO_JSON json_t *report = json_deep_copy(first);
+    Millis began = monotonic_now(), heard = began, unblocked = began;
+    for (Error error = {0};;) {
+        Millis now = monotonic_now();
+        if (report) {
+            heard = now;
+            unblocked = state_is(report, "blocked") && json_at(report, "request") ? unblocked : now;
+            progress_show(&progress, report);
+            int code =
+                now > unblocked && now - unblocked < BLOCKED_GRACE ? EXIT_IN_PROGRESS : judge(report, waiter);
+            if (code != EXIT_IN_PROGRESS)
+                return code;
+        } else if (now - heard > LONGEST_SILENCE || error.kind == ERROR_REFUSED) {
+            return say_error(&error);
+        } else {
+            progress_trouble(&progress, &error);
+        }
+        if (timeout && now - began >= timeout) {
+            say("the rollout is still going after %s. See: launchpadctl status", duration_text(timeout).text);
+            return EXIT_IN_PROGRESS;
+        }
+        /* An apply that was still running at the first request may have outdated the fleet since. */
+        AUTO_JSON json_t *request = message_new(state_is(report, "outdated") ? "rollout" : "status");
+        json_put_flag(request, "waiter", waiter);
+        json_decref(report);
+        sleep_for(PROGRESS_POLL);
+        report = link_ask(link, request, &error);
+    }
+}
+
+static int summarise(const Options *options, const json_t *report) {
+    size_t count = 0, unsupervised = 0, total = json_array_size(json_at(report, "instances"));
+    AUTO_FREE char *ids = outdated_ids(report, "supervised", true, &count);
+    AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
+    bool stopped = json_flag(report, "needs_person");
+    if (options->json)
+        print_json(report);
+    else if (count)
+        printf("%s reimage %zu of %zu instances, one at a time, as their jobs end: %s.%s\n",
+               options->dry_run ? "Would" : "Will", count, total, text_defuse(ids),
+               options->dry_run || stopped ? "" : " Follow it with: launchpadctl status --watch");
+    else if (!unsupervised && !stopped)
+        puts(state_is(report, "rolling") ? "The rollout is ending." : "Every instance is up to date.");
+    if (unsupervised)
+        say("outdated, but left alone for lack of a supervisor: %s", others);
+    return stopped ? needs_person(report) : EXIT_DONE;
+}
+
+static bool check_options(const Options *options, Millis *timeout, Error *error) {
+    if (options->force != (options->instance != NULL))
+        return FAIL(error, ERROR_USAGE,
+                    "--instance ID and --force go together. Without them, every outdated instance rolls");
+    if (options->dry_run && (options->wait || options->force))
+        return FAIL(error, ERROR_USAGE,
+                    "--dry-run changes nothing, so it goes with neither --wait nor --force");
+    if (options->timeout && !options->wait)
+        return FAIL(error, ERROR_USAGE, "--timeout limits --wait. Add that, or drop it");
+    return !options->timeout || duration_parse(options->timeout, timeout, error);
+}
+
+static int rollout(const Options *options) {
+    Error error;
+    Millis timeout = 0;
+    if (!check_options(options, &timeout, &error))
+        return say_error(&error);
+    /* A job, or a run, keeps its instance busy for as long as it waits. */
+    bool waiter = options->wait && (job_current().worker.pid || getenv("LAUNCHPAD_RUN_ID"));
+    AUTO(link_clear) Link link = {.options = options};
+    AUTO_JSON json_t *request = message_new(options->force ? "force" : "rollout");
+    json_put_text(request, "instance", options->instance);
+    json_put_text(request, "reason", options->reason);
+    json_put_flag(request, "dry_run", options->dry_run);
+    json_put_flag(request, "waiter", waiter);
+    AUTO_JSON json_t *reply = link_ask(&link, request, &error);
+    if (!reply)
+        return say_error(&error);
+    if (json_text(reply, "run")) {
+        int code = follow_run(RUNS_FOLDER, json_text(reply, "run"), false);
+        return code == NEVER_BEGAN ? EXIT_FAILED : code;
+    }
+    if (json_text(reply, "reimaged"))
+        return EXIT_DONE;
+    return options->wait ? await_end(&link, reply, waiter, timeout) : summarise(options, reply);
+}
+
+const Command command_rollout = {
+    "rollout",
+    rollout,
+    "wait timeout dry-run instance force reason config json ",
+    0,
+    0,
+    "[OPTIONS]",
+    "Reimage the outdated instances, one at a time",
+    "It returns once the request is recorded. With --wait, from a job on the fleet, it returns 0 once\n"
+    "only the instances that host such a job are left. It exits with 3 if the rollout needs a person.",
+};

@@ -1,0 +1,188 @@
+/* Hands a command to the supervisor or, failing that, detaches it here. It is never started twice. */
+#include "cli/cli.h"
+
+#include "base/config.h"
+#include "base/encoding.h"
+#include "base/file.h"
+#include "base/message.h"
+#include "base/paths.h"
+#include "providers/runner.h"
+#include "terraform/keeper.h"
+#include "terraform/survey.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define TRIES 3
+
+static bool same_file(int a, int b) {
+    struct stat first, second;
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static void put_packed(json_t *order, const char *key, const List *list) {
+    AUTO_FREE char *packed = list_pack(list);
+    json_put_text(order, key, packed);
+}
+
+static json_t *make_order(const Options *options, const char *kind, const char *program,
+                          const char *directory) {
+    bool is_apply = text_equal(kind, "apply");
+    AUTO_LIST List command = {0};
+    AUTO_LIST List environment = {0};
+    list_add(&command, directory);
+    list_add(&command, program);
+    list_extend(&command, is_apply ? options->operands.items : options->operands.items + 1);
+    list_extend(&environment, environ);
+    mode_t mask = umask(0);
+    umask(mask);
+    Job job = job_current();
+
+    json_t *order = message_new("start");
+    json_put_text(order, "kind", kind);
+    json_put_text(order, "program", strrchr(program, '/') + 1);
+    json_put_text(order, "directory", directory);
+    json_put_text(order, "job_url", job.url);
+    put_packed(order, "command", &command);
+    put_packed(order, "environment", &environment);
+    json_put_int(order, "umask", mask);
+    /* One file keeps the order of the lines, when both streams go to the same place anyway. */
+    json_put_flag(order, "merge_output", !options->detach && same_file(STDOUT_FILENO, STDERR_FILENO));
+    json_object_set_new(order, "allow", json_from_list(&options->allow));
+    json_put_text(order, "on_cancel", options->on_cancel);
+    json_put_process(order, "client", process_id(getpid()));
+    json_put_process(order, "worker", job.worker);
+    return order;
+}
+
+static _Noreturn void become_keeper(int order, int events) {
+    /* A session and parent of its own, and an empty environment, so that no clean-up after the job finds it.
+     */
+    if (setsid() < 0 || fork() != 0)
+        _exit(0);
+    if (dup2(order, STDIN_FILENO) >= 0 && dup2(events, STDOUT_FILENO) >= 0) {
+        closefrom(STDERR_FILENO + 1);
+        execve("/proc/self/exe", (char *[]){"launchpad-run", "--keeper", NULL}, (char *[]){NULL});
+    }
+    _exit(EXIT_FAILED);
+}
+
+static bool start_here(json_t *order, const char *runs_folder, Error *error) {
+    if (!runs_folder)
+        return FAIL(error, ERROR_USAGE, "there is no place for the run's output. Set HOME or XDG_STATE_HOME");
+    if (file_exists(MARKER_PATH))
+        return FAIL(error, ERROR_REFUSED, "this instance is about to be reimaged, so it starts no run");
+    AUTO(config_clear) Config config = {0};
+    if (!config_load(&config, CONFIG_PATH, error)) {
+        config_clear(&config);
+        config_defaults(&config);
+    }
+    AUTO_FREE char *fleet = own_fleet();
+    AUTO_FREE char *folder = xasprintf("%s/%s", runs_folder, json_text(order, "id"));
+    json_put_text(order, "fleet", fleet);
+    json_put_text(order, "folder", folder);
+    json_put_int(order, "credential_lifetime_ms", config.fleet.credential_lifetime);
+    runs_prune(runs_folder);
+    AUTO_CLOSE int input = order_file(order, error);
+    AUTO_CLOSE int events = input >= 0 ? run_create(runs_folder, order, getuid(), error) : -1;
+    if (events < 0)
+        return false;
+    pid_t child = fork();
+    if (child == 0)
+        become_keeper(input, events);
+    if (child < 0)
+        return FAIL_ERRNO(error, "cannot start the run");
+    waitpid(child, NULL, 0);
+    return true;
+}
+
+typedef enum {
+    START_SUPERVISED,
+    START_ALONE,
+    START_AGAIN,
+    START_FAILED,
+} Start;
+
+static Start ask_supervisor(const json_t *order, Error *error) {
+    Millis began = monotonic_now();
+    AUTO_JSON json_t *reply = supervisor_ask(order, MINUTE, error);
+    if (json_text(reply, "confined")) {
+        error_set(error, ERROR_UNAVAILABLE, "the supervisor does not serve a caller confined by %s",
+                  json_text(reply, "confined"));
+        return START_ALONE;
+    }
+    if (reply || error->kind == ERROR_UNAVAILABLE)
+        return reply ? START_SUPERVISED : START_ALONE;
+    if (error->kind != ERROR_UNKNOWN)
+        return START_FAILED;
+    /* The reply was lost, and the run's folder tells whether the request was. */
+    AUTO_FREE char *folder = xasprintf(RUNS_FOLDER "/%s", json_text(order, "id"));
+    if (file_exists(folder))
+        return START_SUPERVISED;
+    if (monotonic_now() - began < MINUTE)
+        return START_AGAIN;
+    error_set(error, ERROR_FAILED,
+              "%s. Run %s may still start: check 'launchpadctl runs' before you try again", error->text,
+              json_text(order, "id"));
+    return START_FAILED;
+}
+
+static int hand_off(const char *runs_folder, const char *id) {
+    AUTO(run_clear) Run run = {0};
+    Error error;
+    while (run_read(runs_folder, id, &run, &error) && run.state == RUN_RUNNING &&
+           !json_at(run.facts, "keeper"))
+        sleep_for(2);
+    if (!json_at(run.facts, "keeper"))
+        return NEVER_BEGAN;
+    say("started run %s. Follow it with: launchpadctl attach %s", id, id);
+    puts(id);
+    return EXIT_DONE;
+}
+
+static int try_once(const Options *options, json_t *order) {
+    AUTO_FREE char *id = run_id_new();
+    AUTO_FREE char *own_folder = runs_own_folder();
+    json_put_text(order, "id", id);
+    Error error;
+    Start start = ask_supervisor(order, &error);
+    if (start == START_AGAIN)
+        return NEVER_BEGAN;
+    if (start == START_ALONE && options->require_supervisor) {
+        say("%s, and --require-supervisor was given. Nothing was run", error.text);
+        return EXIT_REFUSED;
+    }
+    if (start == START_ALONE)
+        say("%s. Running detached without one, so nothing protects this machine", error.text);
+    if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_folder, &error)))
+        return say_error(&error);
+    const char *folder = start == START_ALONE ? own_folder : RUNS_FOLDER;
+    return options->detach ? hand_off(folder, id)
+                           : follow_run(folder, id, text_equal(options->on_cancel, "interrupt"));
+}
+
+int start_and_follow(const Options *options, const char *kind, const char *program) {
+    bool interrupts = text_equal(options->on_cancel, "interrupt");
+    AUTO_FREE char *directory = getcwd(NULL, 0);
+    const char *problem = directory ? NULL : "the current directory no longer exists";
+    if (options->on_cancel && !interrupts && !text_equal(options->on_cancel, "finish"))
+        problem = "--on-cancel takes 'finish' or 'interrupt'";
+    if (interrupts && options->detach)
+        problem =
+            "--on-cancel interrupt needs a caller that stays, so drop --detach and use 'launchpadctl cancel'";
+    if (problem) {
+        say("%s", problem);
+        return EXIT_USAGE;
+    }
+    AUTO_JSON json_t *order = make_order(options, kind, program, directory);
+    for (int attempt = 0; attempt < TRIES; attempt++) {
+        int code = try_once(options, order);
+        if (code != NEVER_BEGAN)
+            return code;
+    }
+    say("the run could not be started, and nothing was run. See: journalctl -u launchpad");
+    return EXIT_FAILED;
+}

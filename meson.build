@@ -1,0 +1,57 @@
+project(
+  'launchpad',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+# Unused parameters are the price of callbacks and interfaces; omitted fields are meant to be zero.
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-Wshadow',
+  '-Wformat=2',
+  '-Wvla',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  '-Wno-unused-parameter',
+  '-Wno-missing-field-initializers',
+  '-Wno-format-nonliteral',
+  '-fstack-protector-strong',
+  language: 'c',
+)
+
+libraries = [
+  dependency('libcurl', version: '>= 7.80'),
+  dependency('jansson', version: '>= 2.13'),
+  dependency('libsystemd', version: '>= 247'),
+  dependency('libcrypto'),
+  dependency('inih', version: '>= 53'),
+  dependency('expat'),
+  dependency('threads'),
+]
+
+libexec = get_option('prefix') / get_option('libexecdir') / 'launchpad'
+build_info = configuration_data()
+build_info.set_quoted('LAUNCHPAD_VERSION', meson.project_version())
+build_info.set_quoted('LIBEXEC_FOLDER', libexec)
+configure_file(output: 'build_info.h', configuration: build_info)
+
+top = include_directories('.')
+sources = []
+foreach folder : ['base', 'providers', 'terraform', 'rollout']
+  subdir(folder)
+endforeach
+core = declare_dependency(
+  link_with: static_library('launchpad', sources, dependencies: libraries),
+  dependencies: libraries,
+  include_directories: top,
+)
+
+foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}
+  executable(name, main, dependencies: core, install: true, install_dir: libexec)
+endforeach
+foreach folder : ['supervisor', 'cli', 'units', 'tests/unit']
+  subdir(folder)
+endforeach

@@ -1,0 +1,151 @@
+/* Speaks for this instance in the store, and starts the coordinator when there is work. */
+#include "supervisor/supervisor.h"
+
+#include "base/log.h"
+#include "base/message.h"
+#include "base/paths.h"
+#include "rollout/control.h"
+
+#define COORDINATOR_UNIT "launchpad-rollout.service"
+#define RETRY_GAP (5 * SECOND)
+
+typedef struct {
+    Worker worker;
+    Control control;
+    Systemd systemd;
+    bool introduced;
+    json_t *published;
+    Millis next_poll, next_check, retry_at;
+    Millis checked_request, checked_turn;
+} Agent;
+
+/* The guard reads this, so that it knows the fleet even while the supervisor is down. */
+static bool introduce(Agent *agent, Error *error) {
+    if (!worker_connect(&agent->worker, error))
+        return false;
+    const Identity *identity = &agent->worker.site->identity;
+    agent->control.site = agent->worker.site;
+    if (agent->introduced)
+        return true;
+    AUTO_JSON json_t *document =
+        json_pack("{si ss ss}", "format", 1, "fleet", identity->fleet, "instance", identity->instance);
+    agent->introduced = json_write_file(IDENTITY_PATH, document, 0644, error);
+    if (agent->introduced)
+        log_event(LOG_INFO, "identified", NULL, "this is instance %s of %s", identity->instance,
+                  identity->fleet);
+    return agent->introduced;
+}
+
+static bool deliver_notices(Agent *agent, Error *error) {
+    AUTO(runs_clear) Runs runs = {0};
+    if (!runs_read(RUNS_FOLDER, &runs, error))
+        return false;
+    for (const Run *run = runs.items; run < runs.items + runs.count; run++) {
+        const char *notice = run_notice(run);
+        if (!notice)
+            continue;
+        if (!control_report_apply(agent->worker.site, run, notice, error) ||
+            !run_notice_delivered(run, notice, error))
+            return false;
+        agent->next_poll = 0;
+    }
+    return true;
+}
+
+/* Only on change: the storage account keeps every version. */
+static bool publish(Agent *agent, Error *error) {
+    Supervisor *supervisor = agent->worker.supervisor;
+    pthread_mutex_lock(&supervisor->lock);
+    Presence presence = supervisor->presence;
+    pthread_mutex_unlock(&supervisor->lock);
+    AUTO_JSON json_t *current = presence_to_json(&presence);
+    if (json_equal(current, agent->published))
+        return true;
+    json_decref(TAKE(agent->published));
+    Site *site = agent->worker.site;
+    if (!presence_publish(site, site->identity.instance, &presence, error))
+        return false;
+    agent->published = TAKE(current);
+    return true;
+}
+
+static bool check_self(Agent *agent, const Record *record, bool outdated, Error *error) {
+    Site *site = agent->worker.site;
+    Instance self;
+    Presence stored = {0};
+    if (!site->fleet->instance(site->fleet, site->identity.instance, &self, error) ||
+        (!self.latest && !latch_outdated(error)) || !presence_load(site, &self, &stored, error))
+        return false;
+    if (!self.latest && !outdated) {
+        log_event(LOG_NOTICE, "outdated", NULL, "this instance lacks the latest model");
+        supervisor_nudge();
+    }
+    if (!stored.present && record->turn.phase != PHASE_FORCED)
+        json_decref(TAKE(agent->published));
+    if ((!self.latest || outdated) && !record->request.at && !record->applying.at) {
+        if (!control_report_drift(site, error))
+            return false;
+        agent->next_poll = 0;
+    }
+    agent->checked_request = record->last_request;
+    agent->checked_turn = record->free_since;
+    agent->next_check = monotonic_now() + site->config->fleet.check_interval;
+    return true;
+}
+
+static bool poll_record(Agent *agent, const Local *local, Error *error) {
+    Site *site = agent->worker.site;
+    AUTO(record_clear) Record record = {0};
+    if (!record_load(site, &record, error))
+        return false;
+    agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
+    if ((record.request.at || record.turn.phase) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
+        return false;
+    bool news = record.last_request != agent->checked_request || record.free_since != agent->checked_turn;
+    return (!news && monotonic_now() < agent->next_check) ||
+           check_self(agent, &record, local->outdated, error);
+}
+
+static bool make_round(Agent *agent, const Local *local, Error *error) {
+    bool due = monotonic_now() >= agent->next_poll;
+    /* First, and with no need of the network: only a coordinator can open a closed intake. */
+    if (due && local->closing && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
+        return false;
+    if (!introduce(agent, error) || (local->runs && !deliver_notices(agent, error)))
+        return false;
+    bool polled = monotonic_now() < agent->next_poll || poll_record(agent, local, error);
+    return publish(agent, error) && polled;
+}
+
+static Millis work(Worker *worker, const Local *local) {
+    Agent *agent = (Agent *)worker;
+    if (monotonic_now() >= agent->retry_at) {
+        Error error;
+        bool ok = make_round(agent, local, &error);
+        log_trouble(&worker->trouble, "store-failed", ok ? NULL : &error);
+        agent->retry_at =
+            ok ? 0 : monotonic_now() + MIN(RETRY_GAP, worker->supervisor->config.fleet.poll_interval);
+    }
+    return MAX((agent->retry_at ? agent->retry_at : agent->next_poll) - monotonic_now(), 0);
+}
+
+static json_t *serve(Worker *worker, const Errand *errand, Error *error) {
+    Agent *agent = (Agent *)worker;
+    const char *op = json_text(errand->request, "op");
+    /* The step after an apply must see what that apply did. */
+    if (!introduce(agent, error) || !deliver_notices(agent, error) || !publish(agent, error))
+        return NULL;
+    json_t *reply = control_serve(&agent->control, errand->request, errand->by, error);
+    if (reply && text_in(op, (const char *const[]){"rollout", "pause", "resume", NULL})) {
+        AUTO_FREE char *field = xasprintf("LAUNCHPAD_CALLER=%s", errand->by);
+        log_event(LOG_NOTICE, "request", field, "%s, asked by %s", op, errand->by);
+        agent->next_poll = agent->retry_at = 0;
+    }
+    return reply;
+}
+
+Worker *agent_new(Supervisor *supervisor) {
+    Agent *agent = xcalloc(1, sizeof(*agent));
+    agent->worker = (Worker){supervisor, "agent", work, serve, .wake = PTHREAD_COND_INITIALIZER};
+    return &agent->worker;
+}

@@ -1,0 +1,70 @@
+#include "supervisor/supervisor.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/paths.h"
+#include "build_info.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+static bool describe_self(Presence *presence, Error *error) {
+    AUTO_FREE char *install = install_id(error);
+    AUTO_FREE char *host = host_name();
+    AUTO_FREE char *boot = boot_id();
+    presence->present = true;
+    SET_TEXT(presence->install_id, "%s", text_or(install, ""));
+    SET_TEXT(presence->host, "%s", host);
+    SET_TEXT(presence->boot_id, "%s", boot);
+    SET_TEXT(presence->version, "%s", LAUNCHPAD_VERSION);
+    return install != NULL;
+}
+
+static bool start(Supervisor *supervisor, Error *error) {
+    /* The workers inherit the mask, so only the loop sees the signal. */
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stop, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    if (sd_event_default(&supervisor->loop) < 0 ||
+        sd_event_add_signal(supervisor->loop, NULL, SIGTERM, NULL, NULL) < 0)
+        return FAIL(error, ERROR_FAILED, "cannot set up the event loop");
+    if (!server_start(supervisor, error) || !config_load(&supervisor->config, CONFIG_PATH, error))
+        return false;
+    if (supervisor->config.fleet.id)
+        return FAIL(error, ERROR_USAGE,
+                    CONFIG_PATH ": 'id' in [fleet] is for machines outside the fleet. Remove it");
+    supervisor->service = runner_service_new(&supervisor->systemd);
+    supervisor->agent = agent_new(supervisor);
+    supervisor->protector = protector_new(supervisor);
+    return describe_self(&supervisor->constant, error) && folder_make(RUNS_FOLDER, 0755, error) &&
+           watch_start(supervisor, error) && worker_start(supervisor->agent, error) &&
+           worker_start(supervisor->protector, error);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) {
+        puts("Usage: launchpadd\n\nLaunchpad's supervisor. It runs as launchpad.service, and "
+             "reads " CONFIG_PATH ".");
+        return text_equal(argv[1], "--help") ? EXIT_DONE : EXIT_USAGE;
+    }
+    mallopt(M_ARENA_MAX, 1);
+    json_setup();
+    http_setup();
+    log_to_journal();
+    static Supervisor supervisor = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    Error error;
+    if (!start(&supervisor, &error)) {
+        log_event(LOG_ERR, "start-failed", NULL, "%s", error.text);
+        sd_notifyf(0, "STATUS=%s", error.text);
+        _exit(error_exit_code(&error));
+    }
+    log_event(LOG_INFO, "started", NULL, "launchpadd " LAUNCHPAD_VERSION " is ready");
+    sd_notify(0, "READY=1");
+    /* No orderly end: the workers may be in mid-request, and nothing here is kept in memory alone. */
+    _exit(sd_event_loop(supervisor.loop) < 0 ? EXIT_FAILED : EXIT_DONE);
+}

@@ -1,0 +1,12 @@
+supervisor_sources = files(
+  'agent.c',
+  'main.c',
+  'peer.c',
+  'protector.c',
+  'requests.c',
+  'runs.c',
+  'server.c',
+  'watch.c',
+  'worker.c',
+)
+executable('launchpadd', supervisor_sources, dependencies: core, install: true, install_dir: libexec)

@@ -1,0 +1,91 @@
+/* Keeps this instance protected from the cloud's own scale-in and repairs while it is busy, and only then. */
+#include "supervisor/supervisor.h"
+
+#include "base/log.h"
+#include "base/message.h"
+
+#define LONGEST_RETRY MINUTE
+
+typedef struct {
+    Worker worker;
+    bool protected;
+    Millis believed_until; /* 0 when we do not know what the cloud has */
+    bool was_busy;
+    Millis linger_until, retry_at, retry_gap;
+} Protector;
+
+static bool reconcile(Protector *protector, bool wanted, Error *error) {
+    if (!worker_connect(&protector->worker, error))
+        return false;
+    Site *site = protector->worker.site;
+    const char *id = site->identity.instance;
+    if (monotonic_now() >= protector->believed_until) {
+        Instance self;
+        if (!site->fleet->instance(site->fleet, id, &self, error))
+            return false;
+        protector->protected = self.protected;
+        protector->believed_until = monotonic_now() + site->config->fleet.check_interval;
+    }
+    if (protector->protected == wanted)
+        return true;
+    if (!site->fleet->protect(site->fleet, id, wanted, error)) {
+        protector->believed_until = 0;
+        return false;
+    }
+    protector->protected = wanted;
+    log_event(LOG_INFO, wanted ? "protected" : "unprotected", NULL, "protection is %s",
+              wanted ? "on" : "off");
+    return true;
+}
+
+static Millis work(Worker *worker, const Local *local) {
+    Protector *protector = (Protector *)worker;
+    const FleetConfig *config = &worker->supervisor->config.fleet;
+    Millis now = monotonic_now();
+    bool busy = local_busy(local);
+    /* Azure allows about four writes a minute, so the gap between two jobs is not worth two of them. */
+    if (busy || protector->was_busy)
+        protector->linger_until = now + config->protection_linger;
+    protector->was_busy = busy;
+    if (local->closing && !busy) {
+        /* The coordinator lifts it, and a write of ours could collide with its request. */
+        protector->believed_until = protector->linger_until = 0;
+        return config->check_interval;
+    }
+    if (now < protector->retry_at)
+        return protector->retry_at - now;
+
+    Error error;
+    bool ok = reconcile(protector, busy || now < protector->linger_until, &error);
+    log_trouble(&worker->trouble, "protection-failed", ok ? NULL : &error);
+    protector->retry_gap =
+        ok ? 0
+           : MIN(MAX(2 * protector->retry_gap, SECOND / 2), MIN(LONGEST_RETRY, 4 * config->poll_interval));
+    protector->retry_at = monotonic_now() + protector->retry_gap;
+    if (!ok)
+        return protector->retry_gap;
+    return (!busy && now < protector->linger_until ? protector->linger_until : protector->believed_until) -
+           now;
+}
+
+/* The guard's question before a scale-in: how many instances are busy, with this one safely among them? */
+static json_t *survey(Worker *worker, const Errand *errand, Error *error) {
+    Protector *protector = (Protector *)worker;
+    if (json_flag(errand->request, "protect")) {
+        protector->was_busy = true;
+        protector->believed_until = 0;
+        if (!reconcile(protector, true, error))
+            return NULL;
+    }
+    AUTO(census_clear) Census census = {0};
+    if (!census_take(worker->site, &census, error))
+        return NULL;
+    return json_pack("{si ss sI}", "format", MESSAGE_FORMAT, "fleet", worker->site->identity.fleet, "busy",
+                     (json_int_t)census_busy(&census));
+}
+
+Worker *protector_new(Supervisor *supervisor) {
+    Protector *protector = xcalloc(1, sizeof(*protector));
+    protector->worker = (Worker){supervisor, "protector", work, survey, .wake = PTHREAD_COND_INITIALIZER};
+    return &protector->worker;
+}

@@ -1,0 +1,86 @@
+/* launchpadd. The main thread watches the machine and serves the socket, and never waits on the network.
+ * Two workers do that: one for protection and one for the store, so that neither holds up the other. */
+#pragma once
+
+#include "rollout/machine.h"
+#include "supervisor/peer.h"
+
+#include <pthread.h>
+#include <systemd/sd-event.h>
+
+#define QUEUE_LIMIT 64
+
+/* A request that a worker is to answer. */
+typedef struct {
+    int fd;
+    json_t *request;
+    char by[160];
+} Errand;
+
+typedef struct Supervisor Supervisor;
+
+typedef struct Worker {
+    Supervisor *supervisor;
+    const char *name;
+    /* Does what is due, and returns how long until more is. */
+    Millis (*work)(struct Worker *worker, const Local *local);
+    json_t *(*serve)(struct Worker *worker, const Errand *errand, Error *error);
+    Site *site; /* NULL until the metadata service has answered */
+    Error trouble;
+
+    /* Under the supervisor's lock. */
+    pthread_cond_t wake;
+    bool woken;
+    Millis working_since;
+    Errand queue[QUEUE_LIMIT];
+    size_t queued;
+} Worker;
+
+struct Supervisor {
+    Config config;
+    Presence constant; /* the fields that last as long as the process */
+    Worker *agent, *protector;
+
+    /* The main thread's. */
+    sd_event *loop;
+    sd_event_source *timer;
+    Systemd systemd;
+    RunnerService *service;
+    ProcessId waiters[QUEUE_LIMIT];
+    Millis looked_at;
+    char *last_pid;
+    bool look_wanted;
+    Error trouble;
+
+    pthread_mutex_t lock;
+    Local local;
+    Presence presence;
+};
+
+/* watch.c */
+MUST_USE bool watch_start(Supervisor *supervisor, Error *error);
+void watch_soon(Supervisor *supervisor);
+void watch_add_waiter(Supervisor *supervisor, pid_t pid);
+
+/* server.c */
+MUST_USE bool server_start(Supervisor *supervisor, Error *error);
+/* Sends the reply, or the error if it is NULL, and closes the connection. Takes `reply`. */
+void server_reply(int fd, json_t *reply, const Error *error);
+
+/* requests.c. Takes `fd`. */
+void request_dispatch(Supervisor *supervisor, int fd, const Peer *peer, json_t *request);
+
+/* runs.c */
+json_t *runs_start(Supervisor *supervisor, const Peer *peer, json_t *order, Error *error);
+json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *instance, Error *error);
+
+/* worker.c */
+MUST_USE bool worker_start(Worker *worker, Error *error);
+void worker_wake(Worker *worker);
+MUST_USE bool worker_enqueue(Worker *worker, const Errand *errand, Error *error);
+bool worker_is_stuck(Worker *worker);
+/* Opens worker->site if need be. */
+MUST_USE bool worker_connect(Worker *worker, Error *error);
+
+Worker *agent_new(Supervisor *supervisor);
+Worker *protector_new(Supervisor *supervisor);

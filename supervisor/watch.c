@@ -1,0 +1,126 @@
+/* Keeps the picture of this machine current, and wakes the workers when it changes. */
+#include "supervisor/supervisor.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/paths.h"
+
+#include <malloc.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define TICK SECOND
+#define LONGEST_GAP (30 * SECOND)
+/* So that no stream of nudges can keep the supervisor looking. */
+#define SHORTEST_GAP 20
+
+static void schedule(Supervisor *supervisor, Millis delay) {
+    sd_event_source_set_time(supervisor->timer, (uint64_t)(monotonic_now() + delay) * 1000);
+    sd_event_source_set_enabled(supervisor->timer, SD_EVENT_ONESHOT);
+}
+
+void watch_soon(Supervisor *supervisor) {
+    supervisor->look_wanted = true;
+    schedule(supervisor, MAX(supervisor->looked_at + SHORTEST_GAP - monotonic_now(), 0));
+}
+
+static void update_waiters(Supervisor *supervisor) {
+    bool any = false;
+    for (size_t i = 0; i < COUNT(supervisor->waiters); i++) {
+        if (!process_alive(supervisor->waiters[i]))
+            supervisor->waiters[i] = (ProcessId){0};
+        any |= supervisor->waiters[i].pid != 0;
+    }
+    Error error;
+    if (!any)
+        unlink(WAITER_PATH);
+    else if (!file_exists(WAITER_PATH) && !file_write(WAITER_PATH, "", 0644, &error))
+        log_trouble(&supervisor->trouble, "watch-failed", &error);
+}
+
+static bool look(Supervisor *supervisor, Error *error) {
+    supervisor->looked_at = monotonic_now();
+    supervisor->look_wanted = false;
+    update_waiters(supervisor);
+    AUTO(runners_clear) Runners runners = {0};
+    AUTO(runs_clear) Runs runs = {0};
+    if (!supervisor->service->look(supervisor->service, &runners, error) ||
+        !runs_read(RUNS_FOLDER, &runs, error))
+        return false;
+    Local local = local_summary(&runners, &runs), before = supervisor->local;
+    Presence presence = supervisor->constant;
+    presence.runners = (int64_t)local.units;
+    presence.listening = (int64_t)local.listening;
+    presence.outdated = local.outdated;
+    presence.waiter = local.waiter;
+    Error ignored;
+    AUTO_JSON json_t *waiting = json_read_file(WAITING_PATH, 1, &ignored);
+    presence.waiting = reason_from_json(waiting, &presence.waiting_since);
+
+    pthread_mutex_lock(&supervisor->lock);
+    supervisor->local = local;
+    supervisor->presence = presence;
+    pthread_mutex_unlock(&supervisor->lock);
+    worker_wake(supervisor->agent);
+    worker_wake(supervisor->protector);
+
+    if (local_busy(&local) != local_busy(&before)) {
+        AUTO_FREE char *field = xasprintf("LAUNCHPAD_JOB_URL=%s", local.job_url);
+        const char *state = local_busy(&local) ? "busy" : "idle";
+        log_event(LOG_INFO, state, *local.job_url ? field : NULL, "this instance is %s", state);
+        malloc_trim(0);
+    }
+    if (local.runs < before.runs)
+        runs_prune(RUNS_FOLDER);
+    if (!local_same(&local, &before))
+        sd_notifyf(0, "STATUS=%zu of %zu runners listening, %zu job%s, %zu run%s", local.listening,
+                   local.units, local.jobs, plural(local.jobs), local.runs, plural(local.runs));
+    return true;
+}
+
+void watch_add_waiter(Supervisor *supervisor, pid_t pid) {
+    ProcessId id = process_id(pid), *free_slot = NULL;
+    for (ProcessId *slot = supervisor->waiters; slot < supervisor->waiters + COUNT(supervisor->waiters);
+         slot++) {
+        if (process_same(*slot, id))
+            return;
+        free_slot = slot->pid ? free_slot : slot;
+    }
+    if (free_slot)
+        *free_slot = id;
+    /* At once: the reply to this very request must show it. */
+    Error error;
+    log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
+}
+
+/* No job can have begun on a machine that has started no process. */
+static bool machine_stirred(Supervisor *supervisor) {
+    AUTO_FREE char *load = file_read_word("/proc/loadavg");
+    char *last_pid = xstrdup(load ? strrchr(load, ' ') : NULL);
+    bool stirred = !text_equal(last_pid, supervisor->last_pid);
+    free(supervisor->last_pid);
+    supervisor->last_pid = last_pid;
+    return stirred;
+}
+
+static int on_tick(sd_event_source *source, uint64_t now, void *context) {
+    Supervisor *supervisor = context;
+    const Local *local = &supervisor->local;
+    bool unsettled = local_busy(local) || local->closing || local->waiter || local->listening < local->units;
+    Error error;
+    if (machine_stirred(supervisor) || unsettled || supervisor->look_wanted ||
+        monotonic_now() - supervisor->looked_at >= LONGEST_GAP)
+        log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
+    if (!worker_is_stuck(supervisor->agent) && !worker_is_stuck(supervisor->protector))
+        sd_notify(0, "WATCHDOG=1");
+    schedule(supervisor, TICK);
+    return 0;
+}
+
+bool watch_start(Supervisor *supervisor, Error *error) {
+    if (sd_event_add_time(supervisor->loop, &supervisor->timer, CLOCK_MONOTONIC, 0, 1000, on_tick,
+                          supervisor) < 0)
+        return FAIL(error, ERROR_FAILED, "cannot set a timer");
+    /* Before the workers start, so that they never take a machine they have not seen for an idle one. */
+    return look(supervisor, error);
+}

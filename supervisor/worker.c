@@ -1,0 +1,84 @@
+/* A thread that does its rounds and answers the requests queued for it. */
+#include "supervisor/supervisor.h"
+
+#define STUCK_AFTER (15 * MINUTE)
+
+void worker_wake(Worker *worker) {
+    pthread_mutex_lock(&worker->supervisor->lock);
+    worker->woken = true;
+    pthread_cond_signal(&worker->wake);
+    pthread_mutex_unlock(&worker->supervisor->lock);
+}
+
+bool worker_enqueue(Worker *worker, const Errand *errand, Error *error) {
+    pthread_mutex_lock(&worker->supervisor->lock);
+    bool room = worker->queued < QUEUE_LIMIT;
+    if (room) {
+        worker->queue[worker->queued] = *errand;
+        worker->queue[worker->queued++].request = json_deep_copy(errand->request);
+    }
+    pthread_mutex_unlock(&worker->supervisor->lock);
+    worker_wake(worker);
+    return room ||
+           FAIL(error, ERROR_FAILED, "%d requests already wait for the cloud. Try again", QUEUE_LIMIT);
+}
+
+bool worker_is_stuck(Worker *worker) {
+    pthread_mutex_lock(&worker->supervisor->lock);
+    Millis since = worker->working_since;
+    pthread_mutex_unlock(&worker->supervisor->lock);
+    return since && monotonic_now() - since > STUCK_AFTER;
+}
+
+bool worker_connect(Worker *worker, Error *error) {
+    const Config *config = &worker->supervisor->config;
+    if (!worker->site)
+        worker->site = site_open(config, clock_system(), http_new(&config->network), error);
+    return worker->site != NULL;
+}
+
+/* Returns an errand, with fd -1 if the wait ended for another reason. */
+static Errand await_work(Worker *worker, Millis pause, Local *local) {
+    Millis end = monotonic_now() + pause;
+    struct timespec deadline = {.tv_sec = end / SECOND, .tv_nsec = end % SECOND * 1000000};
+    pthread_mutex_t *lock = &worker->supervisor->lock;
+    pthread_mutex_lock(lock);
+    worker->working_since = 0;
+    while (!worker->woken && !worker->queued &&
+           pthread_cond_clockwait(&worker->wake, lock, CLOCK_MONOTONIC, &deadline) == 0)
+        continue;
+    worker->woken = false;
+    worker->working_since = monotonic_now();
+    Errand errand = {.fd = -1};
+    if (worker->queued) {
+        errand = worker->queue[0];
+        memmove(worker->queue, worker->queue + 1, --worker->queued * sizeof(Errand));
+    }
+    *local = worker->supervisor->local;
+    pthread_mutex_unlock(lock);
+    return errand;
+}
+
+static void *run(void *context) {
+    Worker *worker = context;
+    pthread_setname_np(pthread_self(), worker->name);
+    for (Millis pause = 0;;) {
+        Local local;
+        Errand errand = await_work(worker, pause, &local);
+        if (errand.fd >= 0) {
+            Error error;
+            server_reply(errand.fd,
+                         worker_connect(worker, &error) ? worker->serve(worker, &errand, &error) : NULL,
+                         &error);
+            json_decref(errand.request);
+        }
+        pause = worker->work(worker, &local);
+    }
+    return NULL;
+}
+
+bool worker_start(Worker *worker, Error *error) {
+    pthread_t thread;
+    int code = pthread_create(&thread, NULL, run, worker);
+    return code == 0 || FAIL(error, ERROR_FAILED, "cannot start a thread: %s", strerror(code));
+}

@@ -1,0 +1,14 @@
+paths = {'libexec': libexec}
+# Not libdir: systemd looks in lib on every architecture.
+foreach unit : ['launchpad.service', 'launchpad-rollout.service']
+  configure_file(input: unit + '.in', output: unit, configuration: paths, install_dir: 'lib/systemd/system')
+endforeach
+configure_file(
+  input: 'tmpfiles.conf.in',
+  output: 'launchpad.conf',
+  configuration: paths,
+  install_dir: 'lib/tmpfiles.d',
+)
+install_data('launchpad.socket', install_dir: 'lib/systemd/system')
+install_data('sysusers.conf', rename: 'launchpad.conf', install_dir: 'lib/sysusers.d')
+install_data('job-hook.sh', install_dir: libexec, install_mode: 'rwxr-xr-x')
