@@ -8,6 +8,9 @@ import pytest
 from harness import Lab, LabError
 from harness.host import require_isolation
 
+pytest.register_assert_rewrite("support")
+import support  # noqa: E402
+
 _LABS: dict[str, list[Lab]] = {}
 
 
@@ -32,6 +35,18 @@ def make_lab(request: pytest.FixtureRequest) -> Iterator[Callable[..., Lab]]:
         del _LABS[request.node.nodeid]
         errors = [event.detail for lab in labs for event in lab.events.find("harness_error")]
     assert not errors, "the simulator itself failed:\n" + "\n".join(errors)
+
+
+@pytest.fixture
+def fleet(make_lab: Callable[..., Lab]) -> Callable[..., Lab]:
+    """Takes the arguments of support.options, and gives a fleet whose supervisors have reported in."""
+
+    def make(runners: int = 2, **arguments: Any) -> Lab:
+        lab = make_lab(**support.options(runners=runners, **arguments))
+        support.await_supervisors(lab)
+        return lab
+
+    return make
 
 
 @pytest.hookimpl(hookwrapper=True)
