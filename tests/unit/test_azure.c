@@ -1,0 +1,170 @@
+/* The Azure client against scripted replies, for what the lab's one cloud cannot show. No socket is opened.
+ */
+#include "tests/unit/unit.h"
+
+#include "providers/site.h"
+
+#include <unistd.h>
+
+#define SET "/subscriptions/S/resourceGroups/Group/providers/Microsoft.Compute/virtualMachineScaleSets/Set"
+#define COMPUTE(cloud) "{\"azEnvironment\":\"" cloud "\",\"resourceId\":\"" SET "/virtualMachines/3\"}"
+#define TOKEN                                                                                                \
+    { "token", 200, "{\"access_token\":\"t\",\"expires_in\":\"3600\"}" }
+#define VM "{\"instanceId\":\"3\",\"properties\":{}}"
+
+typedef struct {
+    const char *url_part;
+    long status; /* 0: no reply */
+    const char *body, *header;
+} Exchange;
+
+static const Exchange *script;
+static Millis now;
+static Config config;
+
+static bool scripted_send(Http *http, const HttpRequest *request, HttpReply *reply, Error *error) {
+    const Exchange *step = script++;
+    assert_non_null(step->url_part);
+    assert_contains(request->url, text_or(step->url_part, "?"));
+    assert_int_equal(request->direct, strstr(request->url, "/metadata/") != NULL);
+    http_reply_clear(reply);
+    reply->status = step->status;
+    buf_printf(&reply->body, "%s", text_or(step->body, ""));
+    list_add(&reply->headers, text_or(step->header, ""));
+    return step->status || FAIL(error, ERROR_UNKNOWN, "no reply");
+}
+
+static void keep(Http *http) {
+}
+
+static Millis fake_now(Clock *clock) {
+    return now;
+}
+
+static void fake_sleep(Clock *clock, Millis duration) {
+    now += duration;
+}
+
+static Site *open_site(const char *settings, const Exchange *exchanges, Error *error) {
+    static Http http = {scripted_send, keep};
+    static Clock clock = {fake_now, fake_sleep};
+    AUTO_FREE char *text =
+        xasprintf("[fleet]\nstore=https://a.blob.test/c\n[state s]\nurl=https://a.blob.test/s\n"
+                  "[azure]\nmetadata_url=http://127.0.0.1:1\n%s",
+                  settings);
+    config_clear(&config);
+    assert_true(config_parse(&config, BUF(text), "test", error));
+    script = exchanges;
+    now = 1000 * DAY;
+    return site_open(&config, &clock, &http, error);
+}
+
+#define OPEN(settings, ...)                                                                                  \
+    Error error;                                                                                             \
+    const Exchange exchanges[] = {__VA_ARGS__, {NULL}};                                                      \
+    AUTO(site_close) Site *site = open_site(settings, exchanges, &error)
+
+static void a_sovereign_cloud_is_found_by_its_metadata(void **state) {
+    OPEN("", {"instance/compute", 200, COMPUTE("AZUREUSGOVERNMENTCLOUD")},
+         {"resource=https%3A%2F%2Fmanagement.usgovcloudapi.net%2F", 200, "{\"access_token\":\"t\"}"},
+         {"https://management.usgovcloudapi.net" SET "/virtualMachines/3?", 200, VM});
+    Instance instance;
+    assert_true(site->fleet->instance(site->fleet, site->identity.instance, &instance, &error));
+    assert_true(instance.latest && !instance.running && instance.provisioning == PROVISIONING_BUSY);
+}
+
+static void a_sovereign_cloud_has_its_own_login_and_oidc_audience(void **state) {
+    setenv("ACTIONS_ID_TOKEN_REQUEST_URL", "https://id.test/?v=1", 1);
+    setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "r", 1);
+    OPEN("auth=oidc\nclient_id=c\ntenant_id=T", {"instance/compute", 200, COMPUTE("AzureChinaCloud")},
+         {"?v=1&audience=api%3A%2F%2FAzureADTokenExchangeChina", 200, "{\"value\":\"j\"}"},
+         {"https://login.chinacloudapi.cn/T/oauth2/v2.0/token", 200, "{\"access_token\":\"t\"}"},
+         {"https://management.chinacloudapi.cn/", 200, VM});
+    assert_true(site->fleet->instance(site->fleet, "3", &(Instance){0}, &error));
+}
+
+static void an_unknown_cloud_is_not_guessed(void **state) {
+    OPEN("", {"instance/compute", 200, COMPUTE("AzureStack")});
+    assert_null(site);
+    assert_contains(error.text, "resource_manager_url");
+}
+
+static void a_token_is_renewed_before_it_expires_and_used_while_renewal_fails(void **state) {
+    OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN, {"/3", 200, VM}, {"/3", 200, VM},
+         {"token", 500}, {"/3", 200, VM}, {"token", 500});
+    static const Millis steps[] = {0, 50 * MINUTE, 7 * MINUTE, 4 * MINUTE};
+    for (size_t i = 0; i < COUNT(steps); i++) {
+        now += steps[i];
+        assert_int_equal(site->fleet->instance(site->fleet, "3", &(Instance){0}, &error), i < 3);
+    }
+}
+
+static void a_destructive_request_is_sent_once_whatever_comes_back(void **state) {
+    static const struct {
+        long status;
+        ErrorKind kind;
+    } cases[] = {{0, ERROR_UNKNOWN},       {500, ERROR_UNKNOWN},     {504, ERROR_UNKNOWN},
+                 {401, ERROR_UNAVAILABLE}, {429, ERROR_UNAVAILABLE}, {403, ERROR_FAILED}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN,
+             {"/virtualMachines/3/reimage?", cases[i].status});
+        char *handle = NULL;
+        assert_false(site->fleet->call(site->fleet, CALL_REIMAGE, "3", &handle, &error));
+        assert_int_equal(error.kind, cases[i].kind);
+    }
+}
+
+static void an_operation_is_followed_by_its_location(void **state) {
+    OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN,
+         {"/manualupgrade?", 202, NULL, "location: https://management.azure.com/op"}, {"/op", 202},
+         {"/op", 204});
+    AUTO_FREE char *handle = NULL;
+    Operation operation;
+    assert_true(site->fleet->call(site->fleet, CALL_UPGRADE, "3", &handle, &error));
+    assert_true(site->fleet->operation(site->fleet, handle, &operation, &error));
+    assert_int_equal(operation.state, OPERATION_RUNNING);
+    assert_true(site->fleet->operation(site->fleet, handle, &operation, &error));
+    assert_int_equal(operation.state, OPERATION_SUCCEEDED);
+}
+
+static void the_token_follows_no_link_to_another_host(void **state) {
+    OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN, {"/Set?", 200, "{}"},
+         {"/virtualMachines?", 200, "{\"value\":[],\"nextLink\":\"https://other.test/next\"}"});
+    AUTO(fleet_view_clear) FleetView view = {0};
+    assert_false(site->fleet->view(site->fleet, &view, &error));
+    assert_contains(error.text, "refusing to follow");
+}
+
+#define PAGE(name, lease, next)                                                                              \
+    "<EnumerationResults><Blobs><Blob><Name>" name "</Name><Properties><LeaseStatus>" lease                  \
+    "</LeaseStatus></Properties><Metadata><Terraformlockid>eyJXaG8iOiJhQGIifQ==</Terraformlockid></"         \
+    "Metadata>"                                                                                              \
+    "</Blob></Blobs><NextMarker>" next "</NextMarker></EnumerationResults>"
+
+static void locks_are_read_from_every_page_and_by_the_lease(void **state) {
+    OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN,
+         {"comp=list", 200, PAGE("free", "unlocked", "a/b")},
+         {"&marker=a%2Fb", 200, PAGE("held", "locked", "")}, {"comp=list", 200, "<html>Sign in</html>"});
+    StateLocks locks = {0};
+    assert_true(site->states[0]->locks(site->states[0], &locks, &error));
+    assert_int_equal(locks.count, 1);
+    assert_string_equal(locks.items[0].address, "https://a.blob.test/s/held");
+    assert_string_equal(locks.items[0].who, "a@b");
+    assert_false(site->states[0]->locks(site->states[0], &locks, &error));
+    free(locks.items);
+}
+
+int main(void) {
+    clearenv();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sovereign_cloud_is_found_by_its_metadata),
+        cmocka_unit_test(a_sovereign_cloud_has_its_own_login_and_oidc_audience),
+        cmocka_unit_test(an_unknown_cloud_is_not_guessed),
+        cmocka_unit_test(a_token_is_renewed_before_it_expires_and_used_while_renewal_fails),
+        cmocka_unit_test(a_destructive_request_is_sent_once_whatever_comes_back),
+        cmocka_unit_test(an_operation_is_followed_by_its_location),
+        cmocka_unit_test(the_token_follows_no_link_to_another_host),
+        cmocka_unit_test(locks_are_read_from_every_page_and_by_the_lease),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

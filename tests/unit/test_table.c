@@ -1,0 +1,181 @@
+/* The transition table, held to the safety rules over many made-up observations. */
+#include "tests/unit/unit.h"
+
+#include "rollout/decide.h"
+
+#define ROUNDS 300000
+#define NOW (1000 * DAY)
+
+static uint64_t seed = 1;
+
+static unsigned below(unsigned limit) {
+    seed = seed * 6364136223846793005ULL + 1442695040888963407ULL;
+    return (unsigned)(seed >> 33) % limit;
+}
+
+static bool rarely(void) {
+    return below(9) == 0;
+}
+
+static Millis some_time_ago(void) {
+    static const Millis ages[] = {0, SECOND, MINUTE, 11 * MINUTE, 2 * HOUR};
+    return NOW - ages[below(COUNT(ages))];
+}
+
+static Millis rarely_some_time_ago(void) {
+    return rarely() ? some_time_ago() : 0;
+}
+
+typedef struct {
+    Observation seen;
+    Instance instances[2]; /* this one, "0", and its peer */
+    Presence presences[2];
+    StateLock lock;
+    unsigned available;
+} World;
+
+static void invent_machine(Observation *seen) {
+    bool closed = below(2);
+    seen->local = (Local){
+        .units = 2,
+        .closing = closed,
+        .stopped = closed && !rarely() ? 2 : 0,
+        .listening = closed || rarely() ? 0 : 2,
+        .jobs = rarely(),
+        .runs = rarely(),
+        .stray = rarely(),
+        .outdated = below(4),
+        .waiter = rarely(),
+    };
+    seen->marker.stage = below(2) ? MARK_ABSENT : (MarkStage)below(MARK_SETTLED + 1);
+    seen->marker.call = (Call)below(2);
+    seen->marker.at = some_time_ago();
+    seen->install_id = below(3) ? "old" : "new";
+    seen->health_passed = !rarely();
+    seen->census_due = below(2);
+    seen->blind_since = rarely_some_time_ago();
+    seen->failing_since = rarely_some_time_ago();
+    seen->failure.kind = below(2) ? ERROR_FAILED : ERROR_UNAVAILABLE;
+    seen->drained_since = some_time_ago();
+}
+
+static void invent_record(Record *record) {
+    record_clear(record);
+    record->document = json_object();
+    record->request.at = rarely() ? 0 : some_time_ago();
+    record->free_since = some_time_ago();
+    record->pause.at = rarely_some_time_ago();
+    record->hold.at = rarely_some_time_ago();
+    record->halt = (Halt){.note.at = rarely_some_time_ago(), .instance = "1"};
+    SET_TEXT(record->halt.model, "%s", below(2) ? "m" : "n");
+    record->turn =
+        (Turn){(Phase)below(PHASE_COUNT), "0", "old", .since = some_time_ago(), .attempts = below(3)};
+    SET_TEXT(record->turn.instance, "%d", below(4) == 0);
+    record->turn.deadline = record->turn.since + 30 * MINUTE;
+    record->turn.insist = below(2);
+    if (rarely())
+        record_mark(record, below(2) ? "reimages" : "setbacks", "0", some_time_ago());
+}
+
+static void invent(World *world) {
+    Observation *seen = &world->seen;
+    invent_machine(seen);
+    invent_record(&seen->record);
+    for (size_t i = 0; i < 2; i++) {
+        world->instances[i] = (Instance){.id = {(char)('0' + i)}, .latest = below(2), .running = !rarely()};
+        world->instances[i].protected = rarely();
+        world->instances[i].provisioning = rarely() ? (Provisioning)below(3) : PROVISIONING_DONE;
+        world->presences[i] = (Presence){.present = !rarely(), .install_id = "new", .listening = !rarely()};
+    }
+    size_t count = rarely() ? 1 : 2;
+    seen->self = world->instances[0];
+    seen->census =
+        (Census){{rarely() ? 2 : count, !rarely(), "m", world->instances, count}, world->presences};
+    seen->locks = (StateLocks){&world->lock, rarely()};
+    seen->operation.state = seen->marker.stage == MARK_SENT ? (OperationState)below(4) : OPERATION_UNKNOWN;
+    world->available = rarely() ? ~(1U << below(7)) : ~0U;
+}
+
+static const Row *settle(World *world) {
+    Observation *seen = &world->seen;
+    seen->tried = seen->known = 0;
+    for (;;) {
+        Decision decision = decide(seen);
+        if (!decision.look)
+            return decision.row;
+        assert_false(decision.look & seen->tried);
+        seen->tried |= decision.look;
+        seen->known = seen->tried & world->available;
+    }
+}
+
+static bool request_may_still_land(const Observation *seen) {
+    OperationState state = seen->known & FACT_OPERATION ? seen->operation.state : OPERATION_UNKNOWN;
+    bool quiet = NOW - seen->marker.at < 10 * MINUTE;
+    return seen->marker.stage == MARK_SENT &&
+           (state == OPERATION_RUNNING ||
+            (state == OPERATION_UNKNOWN && quiet && seen->marker.call == CALL_REIMAGE));
+}
+
+static void check_destructive(const World *world) {
+    const Observation *seen = &world->seen;
+    const Local *local = &seen->local;
+    const FleetView *view = &seen->census.view;
+    unsigned needed = FACT_HOST | FACT_RECORD | FACT_LOCKS | FACT_CENSUS | FACT_SELF;
+    assert_int_equal(seen->known & needed, needed);
+    assert_string_equal(seen->record.turn.instance, "0");
+    assert_false(local->jobs || local->runs || local->stray || local->stopped < local->units);
+    assert_false(seen->record.pause.at || seen->record.hold.at || seen->locks.count || seen->self.protected);
+    assert_false(request_may_still_land(seen));
+    assert_true(view->manual && view->count >= view->capacity);
+    if (view->count == 2) {
+        assert_true(world->instances[1].running && world->instances[1].provisioning == PROVISIONING_DONE);
+        assert_true(!world->presences[1].present || world->presences[1].listening);
+    }
+}
+
+static void check(const World *world, Action action) {
+    const Observation *seen = &world->seen;
+    if (action == ACTION_UPGRADE || action == ACTION_REIMAGE)
+        check_destructive(world);
+    if (action == ACTION_REIMAGE)
+        assert_true(seen->self.latest);
+    if (action == ACTION_REOPEN || action == ACTION_YIELD || action == ACTION_GIVE_UP ||
+        action == ACTION_EXIT)
+        assert_false(request_may_still_land(seen));
+    if (action == ACTION_TAKE_TURN) {
+        assert_true(seen->record.turn.phase == PHASE_NONE && seen->local.outdated && seen->record.request.at);
+        assert_true(!seen->record.halt.note.at || seen->census.view.count == 1);
+    }
+    if (action == ACTION_FREE_TURN)
+        assert_true(seen->census.view.count == 1 && seen->census.view.capacity == 1);
+    if (action == ACTION_COMPLETE)
+        assert_true(seen->local.listening == 2 && seen->health_passed &&
+                    seen->self.provisioning == PROVISIONING_DONE);
+}
+
+static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void **state) {
+    AUTO(config_clear) Config config = {0};
+    config_defaults(&config);
+    config.fleet.max_reimages_per_day = 1;
+    static World world = {.seen = {.self_id = "0", .host_name = "here", .now = NOW}, .lock.who = "user@here"};
+    world.seen.config = &config;
+    AUTO_FREE bool *reached = xcalloc(rollout_table_size, sizeof(bool));
+    for (int round = 0; round < ROUNDS; round++) {
+        invent(&world);
+        const Row *row = settle(&world);
+        reached[row - rollout_table] = true;
+        check(&world, row->action);
+    }
+    record_clear(&world.seen.record);
+    for (size_t i = 0; i < rollout_table_size; i++)
+        if (!reached[i])
+            fail_msg("no observation reached the row %s", rollout_table[i].name);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(no_observation_leads_to_an_unsafe_step_and_every_row_is_reached),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
