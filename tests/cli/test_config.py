@@ -1,0 +1,125 @@
+"""Configuration as people save it."""
+
+import json
+
+import pytest
+
+PLAIN = """\
+[fleet]
+provider = azure
+store = https://example.blob.core.windows.net/launchpad
+drain_timeout = 90m
+auto = true
+
+[state prod]
+backend = azurerm
+url = https://example.blob.core.windows.net/tfstate
+"""
+
+
+def each_value(form):
+    lines = [line.partition(" = ") for line in PLAIN.splitlines()]
+    return "\n".join(form.format(key, value) if equals else key for key, equals, value in lines)
+
+
+SAME = {
+    "bom": b"\xef\xbb\xbf" + PLAIN.encode(),
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "utf-16": PLAIN.replace("\n", "\r\n").encode("utf-16"),
+    "latin-1-comment": "# Grüße\n".encode("latin-1") + PLAIN.encode(),
+    "indented": "".join(f" \t{line}  \n" for line in PLAIN.splitlines()),
+    "keys-indented": each_value("    {} = {}"),
+    "no-spaces": each_value("{}={}"),
+    "colons": each_value("{}: {}"),
+    "double-quotes": each_value('{} = "{}"'),
+    "single-quotes": each_value("{} = '{}' ; why"),
+    "curly-quotes": each_value("{}\u00a0= \u201c{}\u201d"),
+    "hash-comments": PLAIN.replace("\n", "  # it's so\n"),
+    "semicolon-comments": PLAIN.replace("\n", "\t; a = b\n"),
+    "case": PLAIN.replace("[fleet]", "[Fleet]").replace("state prod", "STATE Prod").replace("drain", "DRAIN"),
+    "choices": PLAIN.replace("azure", "Azure").replace("true", "Yes"),
+    "spaced-section": PLAIN.replace("[state prod]", '[ state  "prod" ]'),
+    "duration": PLAIN.replace("90m", "1h 30min"),
+    "trailing-slash": PLAIN.replace("tfstate", "tfstate/"),
+    "empty-value": PLAIN.replace("auto", "patience =\nauto"),
+    "long-comment": "#" + "x" * 9000 + "\n" + PLAIN,
+}
+
+
+@pytest.fixture
+def check(ctl, tmp_path):
+    def run(content, *options):
+        (tmp_path / "a.conf").write_bytes(content.encode() if isinstance(content, str) else content)
+        return ctl("config", *options, "a.conf")
+
+    return run
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_reads_the_same(check, form):
+    settings = json.loads(check(SAME[form], "--json").stdout)
+    assert settings == json.loads(check(PLAIN, "--json").stdout)
+    assert (settings["fleet"]["drain_timeout"], settings["fleet"]["auto"]) == ("1h 30min", True)
+    assert settings["state prod"]["url"] == "https://example.blob.core.windows.net/tfstate"
+
+
+@pytest.mark.parametrize(
+    "typed, meant",
+    [
+        ("curl -f 'http://localhost/#up' # why", "curl -f 'http://localhost/#up'"),
+        ('"test -e a; test -e b # c"', "test -e a; test -e b # c"),
+        ("test -e a; test -e b", "test -e a; test -e b"),
+        ('"/opt/my check" "a ; b"', '"/opt/my check" "a ; b"'),
+        ("echo " + "x" * 3000, "echo " + "x" * 3000),
+    ],
+)
+def test_a_command_keeps_its_own_quotes_and_is_printed_so_that_it_reads_back(check, typed, meant):
+    printed = check(PLAIN.replace("auto = true", f"health_command = {typed}")).stdout
+    assert json.loads(check(printed, "--json").stdout)["fleet"]["health_command"] == meant
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        (
+            "drain_timeout",
+            "drain_timout",
+            "a.conf:4: unknown key 'drain_timout'. Did you mean 'drain_timeout'",
+        ),
+        (
+            "drain_timeout",
+            "Drain-Timeout",
+            "a.conf:4: unknown key 'Drain-Timeout'. Did you mean 'drain_timeout'",
+        ),
+        ("url", "uri", "a.conf:9: unknown key 'uri'. Did you mean 'url'"),
+        ("auto", "proxy", "a.conf:5: 'proxy' belongs under a [network] line"),
+        ("[fleet]", "[flet]", "a.conf:1: unknown section [flet]. Did you mean [fleet]?"),
+        ("[fleet]\n", "", "a.conf:1: 'provider' belongs under a [fleet] line"),
+        ("[state prod]", "[state]", "a.conf:7: name this section"),
+        ("90m", "90", "a.conf:4: drain_timeout: '90' is not a duration"),
+        ("90m", '"90m', "a.conf:4: drain_timeout: the closing quote is missing"),
+        ("90m", "0", "is too short"),
+        ("true", "maybe", "a.conf:5: auto: 'maybe' is neither true nor false"),
+        ("= azure\n", "= aws\n", "a.conf:2: provider: 'aws' is not supported. Use one of: azure"),
+        ("auto = true", "drain_timeout = 1h", "a.conf:5: 'drain_timeout' is already set on line 4"),
+        ("store =", "store", "a.conf:3: expected 'key = value'"),
+        ("store", "# store", "[fleet] needs a 'store'"),
+        ("url", "# url", "a.conf:7: this [state] section needs a 'url'"),
+        ("/launchpad", "", "names no container"),
+        ("/launchpad", "/launchpad?sig=SECRET", "no password, query or SAS token"),
+        ("https", "http", "must start with https://"),
+        ("true", "x" * 5000, "a.conf:5: the line is longer than 4096 bytes"),
+        ("true", "\0", "not a text file"),
+        ("true", "\n" * 300_000, "larger than the limit"),
+    ],
+    ids=lambda value: value[:20].replace("\0", "NUL"),
+)
+def test_a_mistake_gets_its_file_line_and_fix(check, old, new, message):
+    refused = check(PLAIN.replace(old, new))
+    assert refused.returncode == 64 and message in refused.stderr and "SECRET" not in refused.stderr
+
+
+def test_a_proxys_password_is_not_printed(check):
+    printed = check(PLAIN + "[network]\nproxy = http://me:SE@CRET@proxy.test:3128\n").stdout
+    assert "proxy.test:3128" in printed and "CRET" not in printed
