@@ -21,6 +21,9 @@ add_project_arguments(
   '-fstack-protector-strong',
   language: 'c',
 )
+if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
 
 libraries = [
   dependency('libcurl', version: '>= 7.80'),

@@ -16,7 +16,10 @@ static const char *activity(const json_t *instance) {
 }
 
 static void add_row(Table *table, const json_t *report, const json_t *instance) {
-    const char *id = text_or(json_text(instance, "id"), "?"), *job = json_text(instance, "waiting.job_url");
+    const char *id = text_or(json_text(instance, "id"), "?");
+    /* The headline has its own job's URL, and a row has little room. */
+    const char *job = json_text(instance, "waiting.job_url");
+    job = text_equal(job, json_text(report, "job_url")) ? NULL : job;
     table_cell(table, "%s%s", id, text_equal(id, json_text(report, "instance")) ? " (here)" : "");
     table_cell(table, "%s", text_or(json_text(instance, "host"), "-"));
     table_cell(table, "%s", json_flag(instance, "outdated") ? "outdated" : "latest");

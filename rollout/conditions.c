@@ -55,6 +55,14 @@ bool intake_closing(const Observation *seen, Reason *why) {
     return seen->local.closing;
 }
 
+bool intake_open_now(const Observation *seen, Reason *why) {
+    return !seen->local.closing;
+}
+
+bool has_work(const Observation *seen, Reason *why) {
+    return local_busy(&seen->local);
+}
+
 bool not_latched(const Observation *seen, Reason *why) {
     return !seen->local.outdated;
 }

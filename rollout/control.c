@@ -74,7 +74,9 @@ static json_t *history(Site *site, Error *error) {
 
 static json_t *rollout(Control *control, const json_t *request, const Order *order, Error *error) {
     AUTO_JSON json_t *report = status(control, true, error);
-    bool wanted = json_int(report, "outdated") > 0 || json_flag(request, "always");
+    bool wanted = json_flag(request, "always");
+    for (size_t i = 0; i < control->census.view.count; i++)
+        wanted |= census_outdated(&control->census, &control->census.view.instances[i]);
     if (!report || !wanted || json_flag(request, "dry_run"))
         return TAKE(report);
     if (!control->census.view.manual) {

@@ -25,6 +25,8 @@ static Millis pace_length(const Coordinator *coordinator, Pace pace) {
     Millis poll = coordinator->site->config->fleet.poll_interval;
     if (pace == PACE_CENSUS)
         return poll * (Millis)MAX(coordinator->fleet_size, 1);
+    if (pace == PACE_JOBS)
+        return MIN(poll, MINUTE);
     return MIN(poll, pace == PACE_CLOUD ? CLOUD_POLL : RECORD_POLL);
 }
 

@@ -76,6 +76,7 @@ enum {
 typedef enum {
     PACE_RECORD,
     PACE_CLOUD,
+    PACE_JOBS,
     PACE_CENSUS, /* grows with the fleet: all instances share one budget for listing */
 } Pace;
 

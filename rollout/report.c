@@ -14,13 +14,18 @@ typedef struct {
     const Instance *next;         /* outdated and supervised; the one with most to say */
 } Tally;
 
-static Tally tally(const Census *census) {
+/* An instance is not done until it has given the turn back. */
+static bool is_outdated(const Record *record, const Census *census, const Instance *instance) {
+    return census_outdated(census, instance) || text_equal(record->turn.instance, instance->id);
+}
+
+static Tally tally(const Record *record, const Census *census) {
     Tally count = {0};
     int best = -1;
     for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
          each++) {
         const Presence *presence = census_presence(census, each);
-        if (!census_outdated(census, each))
+        if (!is_outdated(record, census, each))
             continue;
         count.outdated++;
         int weight =
@@ -111,11 +116,12 @@ static void describe_rollout(const Record *record, const Census *census, const T
     else if (turn->phase)
         because(&line->what, "instance %s was deleted during its turn", turn->instance);
     else if (subject)
-        because(&line->what, "instance %s is next", subject->id);
+        because(&line->what, "the turn is free, for an outdated instance to take");
     else
         because(&line->what, "the rollout is ending");
     if (!holder && !voice && subject)
-        remedy(&line->what, false, "if this lasts, check 'systemctl status launchpad' on that instance");
+        remedy(&line->what, false, "if this lasts, check 'systemctl status launchpad' on instance %s",
+               subject->id);
 }
 
 static Headline headline(const Record *record, const Census *census, const Tally *count) {
@@ -149,7 +155,7 @@ static json_t *describe_instance(const Record *record, const Census *census, con
     json_t *object = json_object();
     json_put_text(object, "id", instance->id);
     json_put_text(object, "host", text_or(instance->host, text_or(presence->host, NULL)));
-    json_put_flag(object, "outdated", census_outdated(census, instance));
+    json_put_flag(object, "outdated", is_outdated(record, census, instance));
     json_put_flag(object, "running", instance->running);
     json_put_text(object, "provisioning", provisioning[instance->provisioning]);
     json_put_flag(object, "protected", instance->protected);
@@ -174,7 +180,7 @@ static json_t *pick(const json_t *source, const char *const *keys) {
 json_t *report_status(const Identity *identity, const Record *record, const Census *census, Millis now) {
     static const char *const note_keys[] = {"at", "by", "reason", NULL};
     static const char *const turn_keys[] = {"instance", "phase", "since", "deadline", "attempts", NULL};
-    Tally count = tally(census);
+    Tally count = tally(record, census);
     Headline line = headline(record, census, &count);
     json_t *report = json_pack("{si}", "format", REPORT_FORMAT);
     json_put_text(report, "fleet", identity->fleet);

@@ -47,7 +47,10 @@ const Row rollout_table[] = {
     {"yield-to-waiter", IN_CLOSING, hosts_waiter, 0, ACTION_YIELD},
     {"late-job", IN_DRAINING, job_came_late, 0, ACTION_YIELD, "a job arrived, and runs first"},
     {"drain-timeout", IN_CLOSING, drain_timed_out, 0, ACTION_YIELD, .mark = "drain_timeouts"},
-    {"drain", IN_CLOSING, not_drained, 0, ACTION_CLOSE},
+    /* These need the cloud only so that intake is not closed, or kept closed, during an outage. */
+    {"close", IN_CLOSING, not_drained, FACT_LOCKS | FACT_CENSUS, ACTION_CLOSE, .only = intake_open_now},
+    {"await-jobs", IN_CLOSING, not_drained, FACT_SELF, ACTION_CLOSE, .pace = PACE_JOBS, .only = has_work},
+    {"await-stop", IN_CLOSING, not_drained, 0, ACTION_CLOSE},
     {"blocked-too-long", IN_CLOSING, blocked_too_long, FACT_LOCKS | FACT_CENSUS, ACTION_YIELD},
     {"yield-to-mode", IN_CLOSING, not_manual, FACT_CENSUS, ACTION_YIELD},
     {"yield-to-peer", IN_CLOSING, peer_down, FACT_CENSUS, ACTION_YIELD},

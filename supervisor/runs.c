@@ -85,10 +85,10 @@ json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *i
         return NULL;
     }
     AUTO_FREE char *by = peer_name(peer, supervisor->constant.host);
+    char program[] = LIBEXEC_FOLDER "/launchpad-rollout";
     AUTO_LIST List command = {0};
     AUTO_LIST List environment = {0};
-    list_extend(&command,
-                (char *[]){"/", LIBEXEC_FOLDER "/launchpad-rollout", "--force", (char *)instance, by, NULL});
+    list_extend(&command, (char *[]){"/", program, "--force", (char *)instance, by, NULL});
     for (char **variable = environ; *variable; variable++)
         if (!text_after(*variable, "JOURNAL_STREAM=") && !text_after(*variable, "NOTIFY_SOCKET="))
             list_add(&environment, *variable);

@@ -101,8 +101,9 @@ static void announce(const Apply *apply, const Verdict *verdict) {
     if (!verdict->manages_fleet && !verdict->changes_model)
         return;
     AUTO_FREE char *state = engine_state_name(text_or(apply->args->chdir, "."), &apply->environment);
+    bool certain = !text_equal(json_text(apply->keeper->order, "fleet"), ANY_FLEET);
     json_t *fleet = json_pack("{sb}", "changes_model", verdict->changes_model);
-    json_put_text(fleet, "state", verdict->manages_fleet ? state : NULL);
+    json_put_text(fleet, "state", verdict->manages_fleet && certain ? state : NULL);
     run_record(apply->keeper->events, json_pack("{so}", "fleet", fleet));
     supervisor_nudge();
 }

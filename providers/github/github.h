@@ -15,6 +15,7 @@ typedef struct {
     ProcessId worker;
     char job_url[256];
     Millis frozen_since;
+    ProcessId dismissed; /* a Listener that was told to stop, and is closing its session */
 } Known;
 
 typedef struct {

@@ -16,6 +16,7 @@ static void await_frozen(ProcessId listener) {
 static bool stop_runner(GitHub *github, const Runner *runner, Error *error) {
     if (!systemd_stop(github->systemd, runner->unit, error))
         return false;
+    github_known(github, runner->unit)->dismissed = runner->listener;
     /* Unread data may be a job. Once thawed, the Listener could acquire it and then abort it, while GitHub
      * gives a job that was never acquired to another runner. Otherwise let it close its session. */
     if (runner->listener.pid && process_has_unread_tcp(runner->listener.pid)) {
@@ -25,6 +26,11 @@ static bool stop_runner(GitHub *github, const Runner *runner, Error *error) {
         process_signal(runner->listener, SIGCONT);
     }
     return true;
+}
+
+static bool is_left_to_stop(GitHub *github, const Runner *runner) {
+    return *runner->unit && !runner->stopped &&
+           !process_same(github_known(github, runner->unit)->dismissed, runner->listener);
 }
 
 static void thaw_if_needed(GitHub *github, const Runner *runner) {
@@ -61,12 +67,13 @@ static bool stop_idle(RunnerService *service, Error *error) {
     if (!github_look(service, &before, error))
         return false;
     for (const Runner *runner = before.items; runner < before.items + before.count; runner++)
-        if (*runner->unit && !runner_busy(runner) && process_signal(runner->listener, SIGSTOP))
+        if (is_left_to_stop(github, runner) && !runner_busy(runner) &&
+            process_signal(runner->listener, SIGSTOP))
             await_frozen(runner->listener);
 
     bool ok = github_look(service, &after, error);
     for (const Runner *runner = after.items; ok && runner < after.items + after.count; runner++) {
-        if (!*runner->unit || runner->stopped)
+        if (!is_left_to_stop(github, runner))
             continue;
         if (!runner_busy(runner) && (runner->frozen || !runner->listener.pid))
             ok = stop_runner(github, runner, error);

@@ -38,7 +38,7 @@ def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
     lab = fleet(managed=True)
     instance, gate = lab.instance(0), lab.gate()
     # The engine pauses before its plan or show. The apply pauses with the model changed and the lock held.
-    engine = f'#!/bin/bash\nif [ "$1" = {phase} ] && [ "$1" != apply ]; then {gate.step}; fi\nexec terraform "$@"\n'
+    engine = f'#!/bin/bash\ncase $1 in apply) ;; {phase}) {gate.step} ;; esac\nexec terraform "$@"\n'
     change = {"custom_data": "v2", "after_command": gate.step}
     steps = ["terraform init && chmod +x engine", "launchpadctl apply --engine ./engine -- -auto-approve"]
     job = lab.submit(steps, vars=change, files={"engine": engine})
@@ -48,8 +48,9 @@ def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
     assert [run["state"] for run in runs(instance)] == ["running"] and instance.vm.protected_from_scale_in
     gate.open()
 
-    assert_clean_rollout(lab) if victim != "runner" else await_event(lab, "finished", timeout=120)
+    await_event(lab, "finished", timeout=120)
     assert lab.events.reimages() == {"0": 1} and instance.custom_data == "v2"
+    assert len(lab.events.jobs_killed()) == (victim == "runner")
     assert not lab.locked() and lab.plan_is_empty(change)
     if victim == SUPERVISOR:
         assert job.result == "succeeded" and "Apply complete!" in job.output
@@ -59,7 +60,7 @@ def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
 # The record is written to ask for the rollout, and then once for each phase.
 MOMENTS = {
     "taking-the-turn": ("hold_reply", "PUT", "fleet.json", 1),
-    "drained": ("hold", "GET", "comp=list", 1),
+    "drained": ("hold", "GET", "comp=list", 2),
     "upgrade-intended": ("hold_reply", "PUT", "fleet.json", 2),
     "upgrade-sent": ("hold_reply", "POST", UPGRADE, 0),
     "upgrade-polled": ("hold", "GET", "/operations/", 0),

@@ -117,7 +117,8 @@ def test_the_plan_that_was_guarded_is_the_one_applied(fleet):
     lab = fleet(managed=True)
     swapping = '#!/bin/bash\n[ "$1" != apply ] || cp doom tfplan\nexec terraform "$@"\n'
     steps = [
-        "terraform init && terraform plan -out=tfplan && terraform plan -destroy -out=doom && chmod +x engine",
+        "terraform init && terraform plan -out=tfplan && terraform plan -destroy -out=doom",
+        "chmod +x engine",
         "launchpadctl apply --engine ./engine -- tfplan && cmp doom tfplan",
     ]
     assert lab.submit(steps, vars={"tag": "v2"}, files={"engine": swapping}).wait() == "succeeded"

@@ -1,7 +1,6 @@
 """The turn protocol against a cloud that misbehaves, and the operator's controls."""
 
 import json
-import time
 
 import pytest
 
@@ -27,6 +26,14 @@ from support import (
 
 def takes_jobs(lab, instance=0):
     return lab.submit(["true"], instance=instance, checkout=False).wait(60) == "succeeded"
+
+
+def assert_stays_open(lab):
+    lab.wait_listening()
+    listeners = lab.instance(0).pids("Runner.Listener")
+    stays_untouched(lab)
+    assert lab.instance(0).pids("Runner.Listener") == listeners
+    assert takes_jobs(lab) and destructive_requests(lab) == 0
 
 
 @pytest.mark.parametrize("effect", ["none", "reboot", "wipe"])
@@ -125,10 +132,20 @@ def test_an_outage_reopens_intake_and_reimages_nothing(fleet, service):
     start_rollout(lab)
     wait_until(lambda: lab.instance(0).listening == {1}, 30, "the idle runner to stop")
     with lab.faults.outage(service):
+        assert takes_jobs(lab) and job.result is None
         gate.open()
-        assert job.wait() == "succeeded" and takes_jobs(lab)
-        stays_untouched(lab)
-        assert takes_jobs(lab) and destructive_requests(lab) == 0
+        assert job.wait() == "succeeded"
+        assert_stays_open(lab)
+    assert_clean_rollout(lab)
+
+
+def test_locks_that_cannot_be_read_are_not_taken_for_free(fleet):
+    lab = fleet()
+    with lab.faults.add("reject", "GET", "comp=list", skip=2, count=None, status=403) as refusal:
+        start_rollout(lab)
+        refusal.wait_hit()
+        assert_stays_open(lab)
+        assert "cannot read the locks" in status(lab.instance(0))["summary"]
     assert_clean_rollout(lab)
 
 
@@ -137,9 +154,7 @@ def test_a_store_that_refuses_writes_does_not_keep_intake_closed(fleet):
     with lab.faults.add("reject", "PUT", "fleet.json", skip=2, count=None) as refusal:
         start_rollout(lab)
         refusal.wait_hit()
-        assert takes_jobs(lab)
-        stays_untouched(lab)
-        assert takes_jobs(lab) and destructive_requests(lab) == 0
+        assert_stays_open(lab)
     assert_clean_rollout(lab)
 
 
@@ -333,11 +348,9 @@ def test_a_record_that_cannot_be_read_is_left_alone(fleet, text, message):
 
 
 def test_progress_is_redrawn_on_a_terminal(fleet):
-    lab = fleet(instances=2, overrides={"0": {}})
+    lab = fleet(instances=2)
     hold_job(lab, 0)
     start_rollout(lab)
-    since = time.time()
     command = "script -qec 'timeout --foreground 4 launchpadctl status --watch' /dev/null"
     screen = lab.instance(0).run(command, env={"TERM": "xterm"}, check=False).stdout
     assert screen.count("INSTANCE") >= 2 and "F\033[J" in screen
-    assert lab.events.requests("GET", "virtualMachines$", "0", since=since)

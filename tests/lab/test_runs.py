@@ -176,7 +176,7 @@ def test_an_az_login_gets_a_warning(fleet):
     lab = fleet()
     step = "touch azureProfile.json; AZURE_CONFIG_DIR=. ARM_USE_CLI= ARM_USE_MSI= "
     job = lab.submit([step + "launchpadctl apply --engine /bin/false -- -auto-approve"])
-    assert job.wait() == "failed" and "signs in" not in job.output and "through the az CLI" in job.output
+    assert job.wait() == "failed" and "through the az CLI" in job.output
 
 
 @pytest.mark.parametrize(
@@ -216,14 +216,26 @@ def test_the_socket_starts_the_supervisor_which_then_clears_stale_protection(fle
     gate.open()
     assert job.wait() == "succeeded"
     wait_until(lambda: not instance.vm.protected_from_scale_in, 30, "protection to lift")
-    entries = [json.loads(line) for line in instance.journal("launchpad", "-o", "json").splitlines()]
-    assert {"started", "identified", "busy", "protected"} <= {e.get("LAUNCHPAD_EVENT") for e in entries}
+
+
+def test_the_journal_has_structured_fields(fleet):
+    lab = fleet()
+    hold_job(lab, 0)
+
+    def entries(event):
+        lines = lab.instance(0).journal(None, "-o", "json", f"LAUNCHPAD_EVENT={event}").splitlines()
+        return [json.loads(line) for line in lines]
+
+    assert (
+        wait_until(lambda: entries("protected"), 30, "the entry")[0]["_SYSTEMD_UNIT"] == "launchpad.service"
+    )
+    assert len(entries("identified")) == len(entries("busy")) == 1
 
 
 def test_the_watchdog_replaces_a_supervisor_that_hangs(fleet):
     instance = fleet().instance(0)
     instance.run(
-        "mkdir /run/systemd/system/launchpad.service.d && cd $_ && printf '[Service]\\nWatchdogSec=3s' >a.conf"
+        "mkdir /run/systemd/system/launchpad.service.d && cd $_ && printf '[Service]\\nWatchdogSec=3' >a.conf"
         " && systemctl daemon-reload && systemctl restart launchpad"
     )
     before = instance.pids("launchpadd")

@@ -52,6 +52,8 @@ class Dispatch(threading.Thread):
 
         command = [f"{ROOT}/bin/Runner.Worker", "spawnclient", str(self._reader), str(self._writer)]
         worker = subprocess.Popen(command, cwd=f"{ROOT}/bin", pass_fds=[self._reader])
+        # Python runs handlers in the main thread, and would not wake it for a signal taken here.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
         os.write(self._writer, json.dumps(self._message).encode() + b"\n")
         self.worker = worker.pid
         return worker.wait()

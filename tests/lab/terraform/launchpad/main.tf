@@ -45,6 +45,19 @@ resource "azurerm_linux_virtual_machine_scale_set" "launchpad" {
   custom_data                     = base64encode(var.custom_data)
   tags                            = { revision = var.tag }
 
+  dynamic "rolling_upgrade_policy" {
+    for_each = var.upgrade_mode == "Rolling" ? [1] : []
+    content {
+      max_batch_instance_percent              = 20
+      max_unhealthy_instance_percent          = 20
+      max_unhealthy_upgraded_instance_percent = 20
+      pause_time_between_batches              = "PT0S"
+    }
+  }
+
+  # Rolling mode needs a health signal.
+  health_probe_id = var.upgrade_mode == "Rolling" ? "${local.group}/providers/Microsoft.Network/loadBalancers/lab/probes/ssh" : null
+
   source_image_reference {
     publisher = "Canonical"
     offer     = "ubuntu-24_04-lts"
