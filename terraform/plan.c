@@ -17,6 +17,19 @@ json_t *plan_read(int fd, const char *name, Error *error) {
     return json_parse(&(Buf){text.data + skipped, length, 0}, name, error);
 }
 
+/* A word that we do not know must not pass for a harmless one. */
+static bool is_understood(const json_t *change) {
+    static const char *const known[] = {"no-op", "create", "read", "update", "delete", "forget", NULL};
+    AUTO_LIST List actions = {0};
+    json_to_list(json_at(change, "change.actions"), &actions);
+    if (!text_equal(json_text(change, "mode"), "managed"))
+        return text_in(json_text(change, "mode"), (const char *const[]){"data", "ephemeral", NULL});
+    for (size_t i = 0; i < actions.count; i++)
+        if (!text_in(actions.items[i], known))
+            return false;
+    return actions.count > 0;
+}
+
 bool plan_check(const json_t *plan, Error *error) {
     const char *version = json_text(plan, "format_version");
     const json_t *changes = json_at(plan, "resource_changes");
@@ -26,6 +39,12 @@ bool plan_check(const json_t *plan, Error *error) {
     if (!text_after(version, "1.") && !text_after(version, "0."))
         return FAIL(error, ERROR_REFUSED,
                     "the plan has format %s, which the guard cannot read. Upgrade Launchpad", version);
+    for (size_t i = 0; i < json_array_size(changes); i++)
+        if (!is_understood(json_array_get(changes, i)))
+            return FAIL(error, ERROR_REFUSED,
+                        "the guard does not understand what the plan does to %s. If the JSON is as the engine "
+                        "wrote it, upgrade Launchpad",
+                        text_or(json_text(json_array_get(changes, i), "address"), "a resource"));
     return true;
 }
 

@@ -112,6 +112,14 @@ def test_an_extension_of_its_own_changes_the_model(judge):
     assert judge(plan)[0] == ["upgrade-mode"]
 
 
+@pytest.mark.parametrize("edit", [{"mode": "Managed"}, {"change": {"actions": ["rebuild"]}}])
+def test_a_change_that_is_not_understood_never_passes(ctl, edit):
+    plan = load("no-op")
+    scale_set(plan).update(edit)
+    refused = ctl("guard", "-", input=json.dumps(plan))
+    assert refused.returncode == 3 and "does not understand" in refused.stderr
+
+
 def test_an_address_cannot_become_a_workflow_command(ctl):
     plan = load("destroy")
     scale_set(plan)["address"] = 'a["\n::error::x ##[group]"]'
