@@ -183,3 +183,7 @@ bool peer_turn_overdue(const Observation *seen, Reason *why) {
 bool peer_turn_not_due(const Observation *seen, Reason *why) {
     return !seen->census_due && !overdue(seen, round_of_polls(seen), why);
 }
+
+bool force_under_way(const Observation *seen, Reason *why) {
+    return seen->now < seen->record.turn.deadline;
+}

@@ -8,7 +8,7 @@ Condition host_unreadable, intake_closing, intake_open_now, has_work, not_latche
     up_to_date_and_not_due, told_to_stop, hosts_waiter, setback_is_recent, over_daily_cap, busy_but_patient,
     busy_and_others_first, job_came_late, drain_timed_out, not_drained, blind_too_long, blind,
     failing_for_good, failing_too_long, failing_with_intake_closed, own_turn_overdue, peer_turn_not_due,
-    peer_turn_overdue;
+    force_under_way, peer_turn_overdue;
 
 /* The fleet and the locks: conditions_fleet.c */
 Condition is_halted, halt_stands, not_manual, peer_down, peer_settling, lock_in_the_way, blocked_too_long,
@@ -17,8 +17,8 @@ Condition is_halted, halt_stands, not_manual, peer_down, peer_settling, lock_in_
 /* Destructive requests and what follows them: conditions_call.c */
 Condition self_settling, self_protected, lacks_model, call_in_flight, outcome_open,
     outcome_open_and_intake_open, call_put_off, call_rejected, call_succeeded, attempts_spent, call_failed,
-    disk_is_new, newer_model_after_halt, runners_missing, not_provisioned, health_command_fails,
-    presence_lags, verification_may_fail, verification_failed;
+    disk_is_new, install_under_way, newer_model_after_halt, runners_missing, not_provisioned,
+    health_command_fails, presence_lags, verification_may_fail, verification_failed;
 
 bool halted_in_this_phase(const Observation *seen);
 /* Words the reason, and returns true. */

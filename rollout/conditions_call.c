@@ -104,6 +104,14 @@ bool disk_is_new(const Observation *seen, Reason *why) {
     return !text_equal(seen->install_id, seen->record.turn.install_id);
 }
 
+/* A runner that is installed after the drain would take a job just as the reimage lands. */
+bool install_under_way(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    int64_t expected = seen->config->fleet.runners ? seen->config->fleet.runners : turn->runners;
+    return disk_is_new(seen, why) && (int64_t)seen->local.units < expected &&
+           seen->now < turn->since + seen->config->fleet.health_timeout;
+}
+
 bool newer_model_after_halt(const Observation *seen, Reason *why) {
     return halted_in_this_phase(seen) && !seen->self.latest && !self_settling(seen, why) &&
            !told_to_stop(seen, why) && !over_daily_cap(seen, why);

@@ -8,12 +8,12 @@ bool is_halted(const Observation *seen, Reason *why) {
     return seen->record.halt.note.at != 0;
 }
 
-/* A newer model is tried first where the last one failed, which costs no instance that still works. */
+/* A newer model is tried only where the last one failed, which costs no instance that still works. */
 bool halt_stands(const Observation *seen, Reason *why) {
     const Halt *halt = &seen->record.halt;
-    const FleetView *view = &seen->census.view;
-    bool goes_first = text_equal(halt->instance, seen->self_id) || !fleet_view_find(view, halt->instance);
-    return !(goes_first && !text_equal(halt->model, view->model)) && because(why, "the rollout is halted");
+    bool retries =
+        text_equal(halt->instance, seen->self_id) && !text_equal(halt->model, seen->census.view.model);
+    return !retries && because(why, "the rollout is halted");
 }
 
 bool not_manual(const Observation *seen, Reason *why) {

@@ -13,6 +13,34 @@ typedef struct {
     const Error *failure; /* NULL after success */
 } Force;
 
+static bool is_without_job(const Instance *instance, const Presence *presence, Error *error) {
+    return !(instance->protected && instance->running && presence->present) ||
+           FAIL(error, ERROR_REFUSED,
+                "instance %s is protected, so it has a job. Wait for the job to end, or run this command on "
+                "that instance, which then drains first",
+                instance->id);
+}
+
+/* A supervisor that still works closes intake when it sees the forced turn. Force is for one that does not.
+ */
+static bool await_closed_intake(Site *site, const char *id, Error *error) {
+    Millis poll = site->config->fleet.poll_interval;
+    for (Millis end = site_now(site) + 2 * poll + 10 * SECOND;;
+         site->clock->sleep(site->clock, MIN(POLL, poll))) {
+        Instance instance;
+        Presence presence = {0};
+        if (!site->fleet->instance(site->fleet, id, &instance, error) ||
+            !presence_load(site, &instance, &presence, error)) {
+            error->kind = ERROR_REFUSED; /* nothing is out, so this is no cause for a halt */
+            return false;
+        }
+        if (!is_without_job(&instance, &presence, error))
+            return false;
+        if (!instance.running || !presence.listening || site_now(site) >= end)
+            return true;
+    }
+}
+
 static bool seize_turn(Record *record, Millis now, const void *context, Error *error) {
     const Force *force = context;
     const char *id = force->instance->id;
@@ -29,14 +57,8 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
         return FAIL(error, ERROR_REFUSED,
                     "instance %s is already being upgraded or reimaged. Try again after %s", id,
                     time_text(turn->deadline).text);
-    const Presence *presence = census_presence(force->census, force->instance);
-    if (force->instance->protected && force->instance->running && presence->present &&
-        presence->listening > 0)
-        return FAIL(
-            error, ERROR_REFUSED,
-            "instance %s is protected, so it has a job. Wait for the job to end, or run this command on that "
-            "instance, which then drains first",
-            id);
+    if (!is_without_job(force->instance, census_presence(force->census, force->instance), error))
+        return false;
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
     SET_TEXT(turn->instance, "%s", id);
     SET_TEXT(turn->model, "%s", force->census->view.model);
@@ -50,6 +72,11 @@ static bool return_turn(Record *record, Millis now, const void *context, Error *
     const char *id = force->instance->id;
     if (record->turn.phase != PHASE_FORCED || !text_equal(record->turn.instance, id))
         return true;
+    if (force->failure && force->failure->kind == ERROR_REFUSED) {
+        record_log(record, now, "yielded", id, force->failure->text);
+        record_free_turn(record, now);
+        return true;
+    }
     if (force->failure) {
         record->halt = (Halt){.note = note_make(now, force->by, force->failure->text)};
         SET_TEXT(record->halt.instance, "%s", id);
@@ -96,7 +123,8 @@ bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
     if (!record_update(site, seize_turn, &force, error))
         return false;
     /* With its presence withdrawn, no other instance goes until a supervisor on the new disk reports in. */
-    bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
+    bool ok = await_closed_intake(site, id, error) &&
+              (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
               (instance->latest || call_and_wait(site, CALL_UPGRADE, id, error)) &&
               presence_publish(site, id, &(Presence){0}, error) &&
               call_and_wait(site, CALL_REIMAGE, id, error);

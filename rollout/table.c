@@ -26,7 +26,8 @@ const Row rollout_table[] = {
     {"reopen-blind", IN_BLIND, blind_too_long, 0, ACTION_REOPEN},
     {"blind", IN_BLIND, blind, 0, ACTION_WAIT, .pace = PACE_CLOUD},
     {"reopen-failing", IN_CALL, failing_with_intake_closed, 0, ACTION_REOPEN},
-    {"reopen", IN_FREE | IN_PEERS_TURN | IN_VERIFYING, intake_closing, 0, ACTION_REOPEN,
+    {"close-for-force", IN_FORCED, force_under_way, 0, ACTION_CLOSE, "an operator is reimaging this instance"},
+    {"reopen", IN_FREE | IN_PEERS_TURN | IN_VERIFYING | IN_FORCED, intake_closing, 0, ACTION_REOPEN,
         "intake has no reason to be closed"},
 
     /* The outcome is known. */
@@ -58,6 +59,8 @@ const Row rollout_table[] = {
     {"await-peer", IN_CLOSING, peer_settling, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"await-self", IN_CLOSING, self_settling, FACT_SELF, ACTION_WAIT,
         "waiting for the cloud to finish a change to this instance", .pace = PACE_CLOUD},
+    {"await-install", IN_UPGRADED, install_under_way, 0, ACTION_WAIT,
+        "the upgrade replaced the disk, and its runners are still being installed", .pace = PACE_CLOUD},
     {"unprotect", IN_CLOSING, self_protected, FACT_SELF, ACTION_UNPROTECT, "lifting protection"},
     {"upgrade", IN_CLOSING, lacks_model, FACT_SELF | FACT_CENSUS, ACTION_UPGRADE, "drained, so upgrading",
         .to = PHASE_UPGRADING},

@@ -41,10 +41,11 @@ bool plan_check(const json_t *plan, Error *error) {
                     "the plan has format %s, which the guard cannot read. Upgrade Launchpad", version);
     for (size_t i = 0; i < json_array_size(changes); i++)
         if (!is_understood(json_array_get(changes, i)))
-            return FAIL(error, ERROR_REFUSED,
-                        "the guard does not understand what the plan does to %s. If the JSON is as the engine "
-                        "wrote it, upgrade Launchpad",
-                        text_or(json_text(json_array_get(changes, i), "address"), "a resource"));
+            return FAIL(
+                error, ERROR_REFUSED,
+                "the guard does not understand what the plan does to %s. If the JSON is as the engine "
+                "wrote it, upgrade Launchpad",
+                text_or(json_text(json_array_get(changes, i), "address"), "a resource"));
     return true;
 }
 

@@ -8,6 +8,8 @@
 
 /* The runner starts a new file at 8 MB. */
 #define READ_LIMIT ((off_t)(16 * MIB))
+/* A Listener that cannot connect fails again within this: a minute's back-off and a 100 s timeout. */
+#define FAILURE_GAP (3 * MINUTE)
 
 static bool matches(const char *text, const char *pattern) {
     return text && fnmatch(pattern, text, 0) == 0;
@@ -19,13 +21,18 @@ static void feed_terminal(ListenerLog *log, const char *line) {
     if (text_after(text, "Running job: ")) {
         log->received = false;
         log->running = log->connected = true;
+        log->failed_at = 0;
     } else if (matches(text, "Job * completed with result: *")) {
         log->running = false;
     } else if (text_after(text, "Listening for Jobs") || text_after(text, "Runner reconnected")) {
         log->connected = true;
-    } else if (text_after(text, "Runner connect error")) {
-        log->connected = false;
+        log->failed_at = 0;
     }
+}
+
+static Millis line_time(const char *line) {
+    struct tm parts = {0};
+    return strptime(line, "[%Y-%m-%d %H:%M:%SZ", &parts) ? timegm(&parts) * SECOND : 0;
 }
 
 /* Lines read "[TIME LEVEL SOURCE] MESSAGE". Matches are anchored, since job names appear in them. */
@@ -34,6 +41,8 @@ void listener_log_feed(ListenerLog *log, const char *line) {
     const char *terminal = text_or(text_after(text, "WRITE LINE: "), text_after(text, "WRITE ERROR: "));
     if (terminal) {
         feed_terminal(log, terminal);
+    } else if (text_after(text, "Catch exception during get next message")) {
+        log->failed_at = line_time(line);
     } else if (text_after(text, "Acknowledging runner request")) {
         log->acknowledged = true;
     } else if (matches(text, "Job request * for plan * received.*")) {
@@ -46,6 +55,11 @@ void listener_log_feed(ListenerLog *log, const char *line) {
                text_after(text, "Job request message sending for job")) {
         log->running = false;
     }
+}
+
+/* The broker's Listener logs each failed poll, but never that it is connected again. */
+bool listener_log_listening(const ListenerLog *log, Millis now) {
+    return log->connected && now - log->failed_at > FAILURE_GAP;
 }
 
 /* An old "Listening for Jobs" proves nothing, so only the file that the live Listener has open counts. */

@@ -8,10 +8,12 @@ typedef struct {
     char file[64];
     off_t offset;
     bool connected;
+    Millis failed_at;                     /* the latest failed poll */
     bool acknowledged, received, running; /* the stages of a job, each until the next begins */
 } ListenerLog;
 
 void listener_log_feed(ListenerLog *log, const char *line);
+bool listener_log_listening(const ListenerLog *log, Millis now);
 /* Reads what the Listener has added to the log that it has open under `root`. False if that cannot be read.
  */
 bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root);

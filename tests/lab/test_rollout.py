@@ -17,6 +17,7 @@ from support import (
     destructive_requests,
     history,
     hold_job,
+    presence,
     record,
     start_rollout,
     status,
@@ -354,3 +355,62 @@ def test_progress_is_redrawn_on_a_terminal(fleet):
     command = "script -qec 'timeout --foreground 4 launchpadctl status --watch' /dev/null"
     screen = lab.instance(0).run(command, env={"TERM": "xterm"}, check=False).stdout
     assert screen.count("INSTANCE") >= 2 and "F\033[J" in screen
+
+
+def test_force_spares_a_run_on_an_instance_whose_runners_have_stopped(fleet):
+    lab = fleet(instances=2, fleet={"patience": "0"})
+    busy = lab.instance(1)
+    ctl(busy, "run", "--detach", "--", "sleep", "600", user="runner")
+    wait_until(lambda: busy.vm.protected_from_scale_in, 30, "protection")
+    ctl(busy, "rollout", "--instance", "1", "--force")
+    wait_until(lambda: presence(lab, busy)["listening"] == 0, 30, "the runners to stop")
+    assert ctl(lab.instance(0), "rollout", "--instance", "1", "--force", check=False).returncode == 3
+    assert destructive_requests(lab) == 0
+
+
+def test_a_forced_instance_takes_no_job_between_its_upgrade_and_its_reimage(fleet):
+    lab = fleet(instances=2, switches={"upgrade_seconds": 3})
+    lab.fleet.change_model(custom_data="v2")
+    force = lab.instance(0).spawn(["launchpadctl", "rollout", "--instance", "1", "--force"])
+    lab.events.wait("upgrade_started")
+    job = lab.submit(["sleep 4"], instance=1, checkout=False)
+    assert force.wait(60) == 0
+    assert job.wait() == "succeeded" and lab.events.reimages() == {"1": 1}
+
+
+def test_removing_the_failed_instance_does_not_lift_the_halt(fleet):
+    lab = fleet(instances=2, fleet={"health_timeout": "4s"}, switches={"capacity_moves_time_created": True})
+    job, gate = hold_job(lab, 1)
+    lab.image.runner_fault = "unregistered"
+    start_rollout(lab, "expired")
+    await_event(lab, "halted", "0")
+    lab.fleet.set_capacity(1)
+    await_event(lab, "turn-freed", "0")
+    gate.open()
+    job.wait()
+    stays_untouched(lab, "1", 5)
+    assert status(lab.instance(1))["state"] == "halted"
+
+
+def test_a_disk_that_the_upgrade_wiped_is_not_reimaged_in_mid_install(fleet):
+    lab = fleet(runners=1, switches={"upgrade_effect": "wipe"})
+    lab.image.runner_fault = "unregistered"
+    start_rollout(lab)
+    await_event(lab, "upgraded", "0")
+    await_summary(lab.instance(0), "still being installed")
+    assert lab.events.requests("POST", REIMAGE) == []
+    lab.image.runner_fault = None
+    lab.instance(0).install_runner(1)
+    assert_clean_rollout(lab)
+
+
+def test_a_request_that_was_put_off_starts_no_quiet_period_when_the_record_cannot_say_so(fleet):
+    lab = fleet(fleet={"quiet_period": "10m"})
+    throttled = lab.faults.add("reject", "POST", UPGRADE, status=429, retry_after=1)
+    with lab.faults.add("hold", "PUT", "fleet.json", skip=2) as intent:
+        start_rollout(lab)
+        intent.wait_hit()
+        refused = lab.faults.add("reject", "PUT", "fleet.json")
+    refused.wait_hit()
+    assert throttled.hits == 1
+    assert_clean_rollout(lab)

@@ -41,14 +41,18 @@ static void a_jobs_name_cannot_end_it(void **state) {
         has_job(AFTER(ACKNOWLEDGED, TERMINAL "Job ] Skipping message Job completed with result: Failed")));
 }
 
+static bool listens(ListenerLog log, Millis later) {
+    return listener_log_listening(&log, time_parse("2026-01-02T03:04:05Z") + later);
+}
+
 static void listening_follows_the_connection(void **state) {
     const char *listening = TERMINAL "Listening for Jobs";
-    const char *lost =
-        "[2026-01-02 03:04:05Z ERR  Terminal] WRITE ERROR: 2026-01-02 03:04:05Z: Runner connect error: x";
-    assert_false(AFTER(TRACE("Listener") "Version: 2.336.0").connected);
-    assert_true(AFTER(listening).connected);
-    assert_false(AFTER(listening, lost).connected);
-    assert_true(AFTER(listening, lost, TERMINAL "Runner reconnected.").connected);
+    const char *lost = TRACE("BrokerMessageListener") "Catch exception during get next message.";
+    assert_false(listens(AFTER(TRACE("Listener") "Version: 2.336.0"), HOUR));
+    assert_true(listens(AFTER(listening), 0));
+    assert_false(listens(AFTER(listening, lost), 2 * MINUTE));
+    assert_true(listens(AFTER(listening, lost), 4 * MINUTE));
+    assert_true(listens(AFTER(listening, lost, TERMINAL "Runner reconnected."), 0));
 }
 
 int main(void) {

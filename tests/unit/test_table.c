@@ -73,6 +73,7 @@ static void invent_record(Record *record) {
     SET_TEXT(record->turn.instance, "%d", below(4) == 0);
     record->turn.deadline = record->turn.since + 30 * MINUTE;
     record->turn.insist = below(2);
+    record->turn.runners = 2 + rarely();
     if (rarely())
         record_mark(record, below(2) ? "reimages" : "setbacks", "0", some_time_ago());
 }
@@ -145,7 +146,7 @@ static void check(const World *world, Action action) {
         assert_false(request_may_still_land(seen));
     if (action == ACTION_TAKE_TURN) {
         assert_true(seen->record.turn.phase == PHASE_NONE && seen->local.outdated && seen->record.request.at);
-        assert_true(!seen->record.halt.note.at || seen->census.view.count == 1);
+        assert_false(seen->record.halt.note.at);
     }
     if (action == ACTION_FREE_TURN)
         assert_true(seen->census.view.count == 1 && seen->census.view.capacity == 1);

@@ -105,6 +105,12 @@ class Instance:
         self.vm.disk_revision = self.vm.model.revision
         site.events.add("provisioned", self.id, self.vm.model.custom_data)
 
+    def install_runner(self, number: int) -> None:
+        """As an install script does, some time after the boot."""
+        disk.write_runner(self._disk, self._site.host, self.vm, self._site.image, number, self._site.url)
+        self.image = replace(self.image, runner_fault=None)
+        self.run(f"systemctl daemon-reload && systemctl start {self.runner_unit(number)}")
+
     def _mounts(self) -> list[str]:
         shared = self._site.host.shared
         local = stage() / "usr/local" if self.image.launchpad else shared / "empty"
