@@ -52,7 +52,7 @@ static bool end_state(Reader *reader) {
 }
 
 /* Strips quotes and a trailing comment, in place. */
-static bool unquote(char *value, Error *error) {
+static bool unquote(char *value, bool shell, Error *error) {
     char *end = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
     if ((*value == '"' || *value == '\'') && !end)
         return FAIL(error, ERROR_USAGE, "the closing quote is missing");
@@ -69,6 +69,10 @@ static bool unquote(char *value, Error *error) {
         else if (!quote && (*c == '"' || *c == '\'') && strchr(c + 1, *c))
             quote = *c;
         else if (!quote && strchr("#;", *c) && (c == value || strchr(" \t", c[-1]))) {
+            if (shell && *c == ';' && c != value)
+                return FAIL(error, ERROR_USAGE,
+                            "' ;' could start a comment or join two commands. Quote the value, or start the "
+                            "comment with #");
             *c = '\0';
             break;
         }
@@ -79,7 +83,7 @@ static bool unquote(char *value, Error *error) {
 
 static bool begin_state(Reader *reader, char *name) {
     Config *config = reader->config;
-    if (!unquote(name, reader->error))
+    if (!unquote(name, false, reader->error))
         return false;
     if (!text_is_word(name, "-_."))
         return FAIL(reader->error, ERROR_USAGE,
@@ -148,7 +152,8 @@ static bool set_key(Reader *reader, const char *typed_name, const char *typed_va
     *set_on = reader->line;
     AUTO_FREE char *value = xstrdup(typed_value);
     /* An empty value, as a template leaves it, keeps the default. */
-    if (unquote(value, error) && (!*value || config_key_set(key, section_base(reader), value, error)))
+    if (unquote(value, text_ends(key->name, "_command"), error) &&
+        (!*value || config_key_set(key, section_base(reader), value, error)))
         return true;
     return FAIL_WITHIN(error, "%s", name);
 }

@@ -34,6 +34,7 @@ bool process_read(pid_t pid, Process *process) {
     *process = (Process){
         .id = {pid, strtoll(skip_fields(close + 1, 19), NULL, 10)},
         .parent = (pid_t)strtol(skip_fields(close + 1, 1), NULL, 10),
+        .group = (pid_t)strtol(skip_fields(close + 1, 2), NULL, 10),
         .state = *skip_fields(close + 1, 0),
     };
     memcpy(process->name, open + 1, MIN((size_t)(close - open) - 1, sizeof(process->name) - 1));
@@ -116,15 +117,23 @@ bool process_in_unit(pid_t pid, const char *unit) {
     return found && strchr("\n/", found[strlen(part)]) && !strstr(groups.data, "/user@");
 }
 
-void process_environment(pid_t pid, List *environment) {
+static void read_list(pid_t pid, const char *entry, List *list) {
     AUTO_BUF Buf bytes = {0};
-    if (!read_entry(pid, "environ", &bytes))
+    if (!read_entry(pid, entry, &bytes))
         return;
     for (size_t at = 0; at < bytes.length; at += strlen(bytes.data + at) + 1)
-        list_add(environment, bytes.data + at);
+        list_add(list, bytes.data + at);
 }
 
-void process_descriptors(pid_t pid, List *targets) {
+void process_environment(pid_t pid, List *environment) {
+    read_list(pid, "environ", environment);
+}
+
+void process_arguments(pid_t pid, List *arguments) {
+    read_list(pid, "cmdline", arguments);
+}
+
+void process_descriptors(pid_t pid, List *targets, List *links) {
     AUTO_FREE char *folder = xasprintf("/proc/%d/fd", pid);
     AUTO_LIST List names = {0};
     Error ignored;
@@ -136,13 +145,15 @@ void process_descriptors(pid_t pid, List *targets) {
         ssize_t length = readlink(link, target, sizeof(target));
         if (length > 0)
             list_addf(targets, "%.*s", (int)length, target);
+        if (length > 0 && links)
+            list_add(links, link);
     }
 }
 
 bool process_has_unread_tcp(pid_t pid) {
     AUTO_LIST List open = {0};
     AUTO_BUF Buf table = {0};
-    process_descriptors(pid, &open);
+    process_descriptors(pid, &open, NULL);
     read_entry(pid, "net/tcp", &table);
     read_entry(pid, "net/tcp6", &table);
     for (const char *line = buf_text(&table); (line = strchr(line, '\n')) && *++line;) {

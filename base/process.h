@@ -11,7 +11,7 @@ typedef struct {
 
 typedef struct {
     ProcessId id;
-    pid_t parent;
+    pid_t parent, group;
     char state; /* 'T' stopped, 'Z' ended but not yet collected */
     char name[16];
 } Process;
@@ -33,8 +33,9 @@ bool process_signal(ProcessId id, int signal);
 int64_t process_status(pid_t pid, const char *field, int base);
 bool process_in_unit(pid_t pid, const char *unit);
 void process_environment(pid_t pid, List *environment);
-/* What each open descriptor points to. */
-void process_descriptors(pid_t pid, List *targets);
+void process_arguments(pid_t pid, List *arguments);
+/* What each open descriptor points to and, unless `links` is NULL, its own path. */
+void process_descriptors(pid_t pid, List *targets, List *links);
 bool process_has_unread_tcp(pid_t pid);
 
 void json_put_process(json_t *object, const char *key, ProcessId id);

@@ -236,3 +236,7 @@ void list_clear(List *list) {
     free(list->items);
     *list = (List){0};
 }
+
+bool text_is_true(const char *text) {
+    return text_equal_nocase(text, "true") || text_equal_nocase(text, "t") || text_equal(text, "1");
+}

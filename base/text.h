@@ -26,6 +26,8 @@ const char *text_after(const char *text, const char *prefix);
 bool text_is_word(const char *text, const char *extra);
 /* `choices` ends with NULL. */
 bool text_in(const char *text, const char *const *choices);
+/* As Go reads a boolean. */
+bool text_is_true(const char *text);
 bool text_to_number(const char *text, int64_t *number);
 const char *text_or(const char *text, const char *fallback);
 const char *plural(size_t count);

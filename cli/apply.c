@@ -37,8 +37,11 @@ static int apply(const Options *options) {
     AUTO_FREE char *engine = engine_find(options->engine, &error);
     if (!engine)
         return say_error(&error);
-    if (args.plan_file && !args.chdir && !file_exists(args.plan_file)) {
-        say("there is no plan file '%s'. Make one with: terraform plan -out=FILE", args.plan_file);
+    bool relative = args.chdir && args.plan_file && *args.plan_file != '/';
+    AUTO_FREE char *plan =
+        relative ? xasprintf("%s/%s", args.chdir, args.plan_file) : xstrdup(args.plan_file);
+    if (plan && !file_exists(plan)) {
+        say("there is no plan file '%s'. Make one with: terraform plan -out=FILE", plan);
         return EXIT_USAGE;
     }
     warn_about_az_login();

@@ -23,9 +23,12 @@ static int show_config(const Options *options) {
     AUTO(config_clear) Config config = {0};
     Identity identity;
     Error error;
-    if (!config_load(&config, path, &error) ||
-        (config.fleet.id && !azure_id_parse(config.fleet.id, &identity, &error)))
+    if (!config_load(&config, path, &error))
         return say_error(&error);
+    if (config.fleet.id && !azure_id_parse(config.fleet.id, &identity, &error)) {
+        error_prefix(&error, "%s: 'id' in [fleet]", path);
+        return say_error(&error);
+    }
     AUTO_JSON json_t *settings = config_to_json(&config);
     if (options->json) {
         print_json(settings);

@@ -51,7 +51,8 @@ static json_t *load_plan(const Options *options, Error *error) {
         return show_plan(options->engine, fd, name, error);
     if (!plan)
         error_set(error, ERROR_USAGE,
-                  "%s. Pass a saved plan, or the output of: terraform show -json PLANFILE", error->text);
+                  "%s. Name a saved plan's file, or pass the output of: terraform show -json PLANFILE",
+                  error->text);
     return TAKE(plan);
 }
 

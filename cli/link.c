@@ -30,7 +30,7 @@ static json_t *force_directly(Site *site, const char *instance, const char *by, 
         error_set(error, ERROR_REFUSED,
                   "an instance cannot force itself without its supervisor. Start launchpad.service");
     else if (force_reimage(site, instance, by, error))
-        return json_pack("{si ss}", "format", 1, "reimaged", instance);
+        return json_pack("{si ss}", "format", 1, "forced", instance);
     return NULL;
 }
 

@@ -137,7 +137,7 @@ static int rollout(const Options *options) {
         int code = follow_run(RUNS_FOLDER, json_text(reply, "run"), false);
         return code == NEVER_BEGAN ? EXIT_FAILED : code;
     }
-    if (json_text(reply, "reimaged"))
+    if (json_text(reply, "forced"))
         return EXIT_DONE;
     return options->wait ? await_end(&link, reply, waiter, timeout) : summarise(options, reply);
 }

@@ -37,6 +37,15 @@ static bool take_turn(const Act *act, Error *error) {
     return move_on(act, "draining", error);
 }
 
+static bool accept_force(const Act *act, Error *error) {
+    Turn *turn = &act->record->turn;
+    turn->forced = turn->insist = true;
+    turn->runners = (int64_t)act->seen->local.units;
+    SET_TEXT(turn->install_id, "%s", act->seen->install_id);
+    record_request(act->record, act->seen->now, "an operator", "a forced reimage");
+    return act->host->latch_outdated(act->host, error) && move_on(act, "draining", error);
+}
+
 static void set_halt(const Act *act, bool overdue) {
     Record *record = act->record;
     AUTO_FREE char *by = xasprintf("instance %s", act->seen->self_id);
@@ -124,6 +133,8 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return host->latch_outdated(host, error);
     case ACTION_TAKE_TURN:
         return take_turn(&act, error);
+    case ACTION_ACCEPT_FORCE:
+        return accept_force(&act, error);
     case ACTION_CLOSE:
         return host->close_intake(host, error);
     case ACTION_REOPEN:
@@ -150,7 +161,8 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         record->turn.attempts = 0;
         return settle(&act, "retrying", error);
     case ACTION_COMPLETE:
-        record->halt = (Halt){0};
+        if (!turn.forced || text_equal(record->halt.instance, turn.instance))
+            record->halt = (Halt){0};
         /* fall through */
     case ACTION_FREE_TURN:
         record_free_turn(record, seen->now);

@@ -184,6 +184,6 @@ bool peer_turn_not_due(const Observation *seen, Reason *why) {
     return !seen->census_due && !overdue(seen, round_of_polls(seen), why);
 }
 
-bool force_under_way(const Observation *seen, Reason *why) {
-    return seen->now < seen->record.turn.deadline;
+bool force_on_offer(const Observation *seen, Reason *why) {
+    return !seen->record.turn.attempts && seen->now < seen->record.turn.deadline;
 }

@@ -7,7 +7,8 @@ typedef enum {
 } Outcome;
 
 bool self_settling(const Observation *seen, Reason *why) {
-    return seen->self.provisioning == PROVISIONING_BUSY;
+    return seen->self.provisioning == PROVISIONING_BUSY &&
+           because(why, "waiting for the cloud to finish a change to this instance");
 }
 
 bool self_protected(const Observation *seen, Reason *why) {

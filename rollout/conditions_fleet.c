@@ -22,7 +22,27 @@ bool not_manual(const Observation *seen, Reason *why) {
            remedy(why, true, "switch the mode to Manual through the cloud's API, then in Terraform");
 }
 
-static bool is_down(const Instance *peer, const Presence *presence, Reason *why) {
+/* A presence outlives its supervisor and its disk, so it counts only once it has echoed this rollout's
+ * request. */
+static bool is_silent(const Observation *seen, const Presence *presence) {
+    return presence->present && seen->record.request.at && presence->answers != seen->record.request.at;
+}
+
+static bool is_forced(const Observation *seen) {
+    return holds_turn(seen) && seen->record.turn.forced;
+}
+
+bool peer_yet_to_answer(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    bool early = seen->now < seen->record.request.at + 2 * seen->config->fleet.poll_interval + 5 * SECOND;
+    for (size_t i = 0; early && i < view->count; i++)
+        if (!text_equal(view->instances[i].id, seen->self_id) && is_silent(seen, &seen->census.presences[i]))
+            return because(why, "waiting for instance %s to see the request", view->instances[i].id);
+    return false;
+}
+
+static bool is_down(const Observation *seen, const Instance *peer, Reason *why) {
+    const Presence *presence = census_presence(&seen->census, peer);
     const char *fault = NULL;
     if (!peer->running)
         fault = "is not running";
@@ -32,6 +52,8 @@ static bool is_down(const Instance *peer, const Presence *presence, Reason *why)
         fault = "fails the cloud's health probe";
     else if (presence->present && presence->listening <= 0)
         fault = "has no runner listening";
+    else if (is_silent(seen, presence))
+        fault = "has a supervisor that does not answer";
     else if (!presence->present && peer->latest) /* an outdated one may predate Launchpad */
         fault = "has no supervisor to vouch for it";
     return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&
@@ -43,10 +65,12 @@ static bool is_down(const Instance *peer, const Presence *presence, Reason *why)
 
 bool peer_down(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
+    if (is_forced(seen))
+        return false;
     if (view->count < view->capacity)
         return because(why, "the fleet has %zu of its %zu instances", view->count, view->capacity);
     for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
-        if (!text_equal(peer->id, seen->self_id) && is_down(peer, census_presence(&seen->census, peer), why))
+        if (!text_equal(peer->id, seen->self_id) && is_down(seen, peer, why))
             return true;
     return false;
 }
@@ -54,7 +78,8 @@ bool peer_down(const Observation *seen, Reason *why) {
 bool peer_settling(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
     for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
-        if (!text_equal(peer->id, seen->self_id) && peer->provisioning == PROVISIONING_BUSY)
+        if (!text_equal(peer->id, seen->self_id) && peer->provisioning == PROVISIONING_BUSY &&
+            !is_forced(seen))
             return because(why, "waiting for the cloud to finish a change to instance %s", peer->id);
     return false;
 }
@@ -113,7 +138,14 @@ bool blocked_too_long(const Observation *seen, Reason *why) {
     Millis limit =
         MIN(MAX(seen->config->fleet.patience, 2 * seen->config->fleet.poll_interval), LONGEST_BLOCK);
     return seen->now - seen->drained_since >= limit &&
-           (lock_in_the_way(seen, why) || peer_settling(seen, why));
+           (lock_in_the_way(seen, why) || peer_settling(seen, why) || self_settling(seen, why));
+}
+
+/* Most changes take a second. After a turn was lost to one, intake is not closed for it again. */
+bool still_settling(const Observation *seen, Reason *why) {
+    return record_last_mark(&seen->record, "setbacks", seen->self_id) >= seen->record.request.at &&
+           (peer_settling(seen, why) || self_settling(seen, why)) &&
+           remedy(why, false, "if this lasts, look for an extension that hangs there");
 }
 
 bool holder_gone(const Observation *seen, Reason *why) {

@@ -43,18 +43,14 @@ static bool note_self(Coordinator *coordinator, const Instance *self, Error *err
     return true;
 }
 
-/* Reopening removes the marker. If the record then cannot be written, it alone would say that a request is
- * out. */
-static void recall_unsent(Coordinator *coordinator) {
+/* Reopening removes the marker. Until the record moves on, only the marker tells that no request is out. */
+static void recall_marker(Coordinator *coordinator) {
     Observation *seen = &coordinator->seen;
-    MarkStage stage = seen->marker.stage;
-    if (stage == MARK_UNSENT || stage == MARK_PUT_OFF || stage == MARK_REJECTED) {
-        coordinator->unsent = seen->marker;
-        coordinator->unsent_since = seen->record.turn.since;
-    } else if (stage != MARK_ABSENT) {
-        coordinator->unsent_since = 0;
-    } else if (coordinator->unsent_since && coordinator->unsent_since == seen->record.turn.since) {
-        seen->marker = coordinator->unsent;
+    if (seen->marker.stage != MARK_ABSENT) {
+        coordinator->marker = seen->marker;
+        coordinator->marker_phase = seen->record.turn.since;
+    } else if (coordinator->marker_phase && coordinator->marker_phase == seen->record.turn.since) {
+        seen->marker = coordinator->marker;
     }
 }
 
@@ -62,7 +58,7 @@ static bool gather_record(Coordinator *coordinator, Error *error) {
     Observation *seen = &coordinator->seen;
     if (!record_load(coordinator->site, &seen->record, error))
         return false;
-    recall_unsent(coordinator);
+    recall_marker(coordinator);
     const Turn *turn = &seen->record.turn;
     Millis now = site_now(coordinator->site);
     if (turn->phase && !coordinator->fleet_size) {

@@ -10,8 +10,8 @@ typedef struct {
     Observation seen;
     Millis next_census, seen_request;
     size_t fleet_size;
-    Marker unsent; /* a request that is known not to be out, in the phase that began at unsent_since */
-    Millis unsent_since;
+    Marker marker; /* the last one seen, in the phase that began at marker_phase */
+    Millis marker_phase;
 } Coordinator;
 
 typedef struct {

@@ -11,6 +11,7 @@ typedef struct {
     const Instance *instance;
     const char *by;
     const Error *failure; /* NULL after success */
+    bool *taken;
 } Force;
 
 static bool is_without_job(const Instance *instance, const Presence *presence, Error *error) {
@@ -19,26 +20,6 @@ static bool is_without_job(const Instance *instance, const Presence *presence, E
                 "instance %s is protected, so it has a job. Wait for the job to end, or run this command on "
                 "that instance, which then drains first",
                 instance->id);
-}
-
-/* A supervisor that still works closes intake when it sees the forced turn. Force is for one that does not.
- */
-static bool await_closed_intake(Site *site, const char *id, Error *error) {
-    Millis poll = site->config->fleet.poll_interval;
-    for (Millis end = site_now(site) + 2 * poll + 10 * SECOND;;
-         site->clock->sleep(site->clock, MIN(POLL, poll))) {
-        Instance instance;
-        Presence presence = {0};
-        if (!site->fleet->instance(site->fleet, id, &instance, error) ||
-            !presence_load(site, &instance, &presence, error)) {
-            error->kind = ERROR_REFUSED; /* nothing is out, so this is no cause for a halt */
-            return false;
-        }
-        if (!is_without_job(&instance, &presence, error))
-            return false;
-        if (!instance.running || !presence.listening || site_now(site) >= end)
-            return true;
-    }
 }
 
 static bool seize_turn(Record *record, Millis now, const void *context, Error *error) {
@@ -51,8 +32,8 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
             error, ERROR_REFUSED,
             "instance %s has the turn, and only one may be out of service. Wait for it, or force that one",
             turn->instance);
-    bool request_out =
-        turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING || turn->phase == PHASE_FORCED;
+    bool request_out = turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING ||
+                       (turn->phase == PHASE_FORCED && turn->attempts);
     if (holder && request_out && now < turn->deadline)
         return FAIL(error, ERROR_REFUSED,
                     "instance %s is already being upgraded or reimaged. Try again after %s", id,
@@ -67,16 +48,38 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     return true;
 }
 
+static bool is_on_offer(const Record *record, const char *id) {
+    return record->turn.phase == PHASE_FORCED && text_equal(record->turn.instance, id) &&
+           !record->turn.attempts;
+}
+
+static bool withdraw_offer(Record *record, Millis now, const void *context, Error *error) {
+    const Force *force = context;
+    *force->taken = !is_on_offer(record, force->instance->id);
+    if (!*force->taken)
+        record->turn.attempts = 1;
+    return true;
+}
+
+/* Only the instance can drain itself, so a supervisor that still works gets the time to take the turn. */
+static bool offer_turn(const Force *force, Error *error) {
+    Site *site = force->site;
+    Millis poll = site->config->fleet.poll_interval;
+    bool may_answer = force->instance->running && census_presence(force->census, force->instance)->present;
+    for (Millis end = site_now(site) + 2 * poll + 10 * SECOND; may_answer && site_now(site) < end;) {
+        AUTO(record_clear) Record record = {0};
+        if (record_load(site, &record, error) && !is_on_offer(&record, force->instance->id))
+            break;
+        site->clock->sleep(site->clock, MIN(SECOND, poll));
+    }
+    return record_update(site, withdraw_offer, force, error);
+}
+
 static bool return_turn(Record *record, Millis now, const void *context, Error *error) {
     const Force *force = context;
     const char *id = force->instance->id;
     if (record->turn.phase != PHASE_FORCED || !text_equal(record->turn.instance, id))
         return true;
-    if (force->failure && force->failure->kind == ERROR_REFUSED) {
-        record_log(record, now, "yielded", id, force->failure->text);
-        record_free_turn(record, now);
-        return true;
-    }
     if (force->failure) {
         record->halt = (Halt){.note = note_make(now, force->by, force->failure->text)};
         SET_TEXT(record->halt.instance, "%s", id);
@@ -119,12 +122,17 @@ bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
     const Instance *instance = fleet_view_find(&census.view, id);
     if (!instance)
         return FAIL(error, ERROR_USAGE, "the fleet has no instance '%s'. See: launchpadctl status", id);
-    Force force = {site, &census, instance, by, NULL};
-    if (!record_update(site, seize_turn, &force, error))
+    bool taken = false;
+    Force force = {site, &census, instance, by, NULL, &taken};
+    if (!record_update(site, seize_turn, &force, error) || !offer_turn(&force, error))
         return false;
+    if (taken) {
+        say("instance %s has taken the turn, and drains first. Follow it with: launchpadctl status --watch",
+            id);
+        return true;
+    }
     /* With its presence withdrawn, no other instance goes until a supervisor on the new disk reports in. */
-    bool ok = await_closed_intake(site, id, error) &&
-              (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
+    bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
               (instance->latest || call_and_wait(site, CALL_UPGRADE, id, error)) &&
               presence_publish(site, id, &(Presence){0}, error) &&
               call_and_wait(site, CALL_REIMAGE, id, error);

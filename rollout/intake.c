@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/paths.h"
+#include "rollout/machine.h"
 
 #include <unistd.h>
 
@@ -75,8 +76,10 @@ bool intake_open(RunnerService *service, Systemd *systemd, Error *error) {
 
 bool intake_release(RunnerService *service, Systemd *systemd, Error *error) {
     unlink(WAITING_PATH);
-    if (!file_exists(MARKER_PATH))
-        return !file_exists(CLOSED_RUNNERS_PATH) || intake_open(service, systemd, error);
+    AUTO_FREE Marker *marker = xcalloc(1, sizeof(*marker));
+    /* A settled marker stays too: the turn goes on after the reboot that an upgrade may cause. */
+    if (marker_read(marker, error) && marker->stage != MARK_SENT && marker->stage != MARK_SETTLED)
+        return (!marker->stage && !file_exists(CLOSED_RUNNERS_PATH)) || intake_open(service, systemd, error);
     unlink(DRAINING_PATH);
     service->thaw(service);
     return true;

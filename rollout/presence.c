@@ -29,6 +29,7 @@ json_t *presence_to_json(const Presence *presence) {
     json_put_text(object, "version", presence->version);
     json_put_int(object, "runners", presence->runners);
     json_put_int(object, "listening", presence->listening);
+    json_put_time(object, "answers", presence->answers);
     json_put_flag(object, "outdated", presence->outdated);
     json_put_flag(object, "waiter", presence->waiter);
     json_object_set_new(object, "waiting", reason_to_json(&presence->waiting, presence->waiting_since));
@@ -67,6 +68,7 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     READ_TEXT(presence->version, object, "version");
     presence->runners = json_int(object, "runners");
     presence->listening = json_int(object, "listening");
+    presence->answers = json_time(object, "answers");
     presence->outdated = json_flag(object, "outdated");
     presence->waiter = json_flag(object, "waiter");
     presence->waiting = reason_from_json(json_at(object, "waiting"), &presence->waiting_since);

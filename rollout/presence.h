@@ -19,6 +19,7 @@ typedef struct {
     bool present;
     char host[128], install_id[64], boot_id[64], version[32];
     int64_t runners, listening;
+    Millis answers; /* the time of the latest request that the supervisor has seen */
     bool outdated;
     bool waiter; /* a job here is in `rollout --wait` */
     Reason waiting;

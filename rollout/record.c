@@ -42,6 +42,7 @@ static bool read_turn(const json_t *object, Turn *turn) {
     turn->runners = MIN(MAX(json_int(object, "runners"), 0), 100000);
     turn->fleet_size = MIN(MAX(json_int(object, "fleet_size"), 0), 100000);
     turn->insist = json_flag(object, "insist");
+    turn->forced = json_flag(object, "forced");
     bool has_disk = turn->phase != PHASE_REIMAGING || *turn->install_id;
     return !object ||
            (turn->phase && text_is_word(turn->instance, "-_") && turn->since && turn->deadline && has_disk);
@@ -121,6 +122,7 @@ static void write_turn(json_t *object, const Turn *turn) {
     json_put_int(object, "runners", turn->runners);
     json_put_int(object, "fleet_size", turn->fleet_size);
     json_put_flag(object, "insist", turn->insist);
+    json_put_flag(object, "forced", turn->forced);
 }
 
 void record_encode(Record *record) {

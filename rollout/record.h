@@ -16,7 +16,7 @@ typedef enum {
     PHASE_UPGRADED,
     PHASE_REIMAGING, /* the request may have been sent */
     PHASE_VERIFYING,
-    PHASE_FORCED, /* an operator is reimaging it from elsewhere */
+    PHASE_FORCED, /* an operator offers it the turn, or (with an attempt) reimages it from elsewhere */
     PHASE_COUNT,
 } Phase;
 
@@ -37,6 +37,7 @@ typedef struct {
     int64_t runners;  /* before the reimage */
     int64_t fleet_size;
     bool insist; /* a job that arrives late does not end the turn */
+    bool forced; /* by an operator, so the state of the other instances does not count */
 } Turn;
 
 typedef struct {

@@ -16,7 +16,7 @@ typedef struct {
     bool introduced;
     json_t *published;
     Millis next_poll, next_check, retry_at;
-    Millis checked_request, checked_turn;
+    Millis checked_request, checked_turn, answers;
 } Agent;
 
 /* The guard reads this, so that it knows the fleet even while the supervisor is down. */
@@ -58,6 +58,7 @@ static bool publish(Agent *agent, Error *error) {
     pthread_mutex_lock(&supervisor->lock);
     Presence presence = supervisor->presence;
     pthread_mutex_unlock(&supervisor->lock);
+    presence.answers = agent->answers;
     AUTO_JSON json_t *current = presence_to_json(&presence);
     if (json_equal(current, agent->published))
         return true;
@@ -99,6 +100,7 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     if (!record_load(site, &record, error))
         return false;
     agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
+    agent->answers = record.request.at ? record.request.at : agent->answers;
     if ((record.request.at || record.turn.phase) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;
     bool news = record.last_request != agent->checked_request || record.free_since != agent->checked_turn;

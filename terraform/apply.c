@@ -47,6 +47,8 @@ static int run_engine(Apply *apply, const char *subcommand, const List *const *p
 static bool copy_plan(const Apply *apply, Error *error) {
     const char *name = apply->args->plan_file;
     AUTO_CLOSE int folder = open(text_or(apply->args->chdir, "."), O_PATH | O_CLOEXEC);
+    if (folder < 0)
+        return FAIL_ERRNO(error, "cannot enter %s", text_or(apply->args->chdir, "."));
     AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat file;
     if (fd < 0 || fstat(fd, &file) < 0)

@@ -36,8 +36,7 @@ static bool split_words(const char *name, const char *text, List *words, Error *
 
 static void sort_option(ApplyArgs *args, const char *name, const char *value) {
     if (text_equal(name, "auto-approve")) {
-        args->approved =
-            !value || text_in(value, (const char *const[]){"true", "True", "TRUE", "t", "T", "1", NULL});
+        args->approved = !value || text_is_true(value);
         return;
     }
     if (text_equal(name, "chdir")) {
@@ -76,6 +75,13 @@ bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs 
         const char *value = text_after(word + strlen(name), "=");
         if (!value && text_in(name, take_value) && !(value = words.items[++i]))
             return FAIL(error, ERROR_USAGE, "-%s needs a value", name);
+        if (text_in(name, (const char *const[]){"out", "detailed-exitcode", "generate-config-out", NULL}))
+            return FAIL(error, ERROR_USAGE, "-%s is an option of plan, not of apply", name);
+        if (text_equal(name, "var-file") &&
+            (text_after(value, "/dev/fd/") || text_equal(value, "/dev/stdin")))
+            return FAIL(error, ERROR_USAGE,
+                        "a detached apply cannot read your shell's pipes. Give -var-file a file, or use "
+                        "TF_VAR_ variables");
         if (*name)
             sort_option(args, name, value);
     }

@@ -3,8 +3,10 @@
 #include "base/file.h"
 #include "base/log.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,7 +24,7 @@ static char *absolute(const char *path) {
     return *path == '/' || !here ? xstrdup(path) : xasprintf("%s/%s", here, path);
 }
 
-char *program_find(const char *name, Error *error) {
+static char *look_up(const char *name, Error *error) {
     if (strchr(name, '/')) {
         error_set(error, ERROR_USAGE, "%s is not an executable file", name);
         return is_program(name) ? absolute(name) : NULL;
@@ -38,16 +40,52 @@ char *program_find(const char *name, Error *error) {
     return NULL;
 }
 
+char *program_find(const char *name, Error *error) {
+    AUTO_FREE char *path = look_up(name, error);
+    if (!path)
+        return NULL;
+    AUTO_FREE char *wrapped = xasprintf("%s-bin", path);
+    bool wrapper = (getenv("TERRAFORM_CLI_PATH") || getenv("TOFU_CLI_PATH")) && engine_is_named(path) &&
+                   is_program(wrapped);
+    return wrapper ? TAKE(wrapped) : TAKE(path);
+}
+
+bool engine_is_named(const char *path) {
+    const char *name = text_or(text_after(strrchr(path, '/'), "/"), path);
+    const char *rest = text_after(name, text_after(name, "tofu") ? "tofu" : "terraform");
+    return rest && (!*rest || *rest == ' ' || text_after(rest, "-bin") ||
+                    isdigit((unsigned char)rest[strspn(rest, "-_v")]));
+}
+
+/* By its executable, since a wrapper script bears the same name. */
+bool engine_is_process(const Process *process) {
+    if (!engine_is_named(process->name) || process_ended(process))
+        return false;
+    AUTO_FREE char *link = xasprintf("/proc/%d/exe", process->id.pid);
+    char target[PATH_MAX] = "";
+    return readlink(link, target, sizeof(target) - 1) < 0 || engine_is_named(target);
+}
+
+ProcessId engine_in_group(pid_t group) {
+    AUTO_FREE Process *processes = NULL;
+    size_t count = 0;
+    Error ignored;
+    ProcessId oldest = {0};
+    if (!process_list(&processes, &count, &ignored))
+        return oldest;
+    for (const Process *each = processes; each < processes + count; each++)
+        if (each->group == group && engine_is_process(each) &&
+            (!oldest.pid || each->id.started < oldest.started))
+            oldest = each->id;
+    return oldest;
+}
+
 char *engine_find(const char *chosen, Error *error) {
     AUTO_FREE char *path = program_find(text_or(chosen, "terraform"), error);
     if (!path && !chosen && !(path = program_find("tofu", error)))
         error_set(error, ERROR_USAGE,
                   "neither terraform nor tofu is on PATH. Install one, or pass --engine PATH");
-    if (!path)
-        return NULL;
-    AUTO_FREE char *wrapped = xasprintf("%s-bin", path);
-    bool wrapper = (getenv("TERRAFORM_CLI_PATH") || getenv("TOFU_CLI_PATH")) && is_program(wrapped);
-    return wrapper ? TAKE(wrapped) : TAKE(path);
+    return TAKE(path);
 }
 
 bool engine_is_tofu(const char *path) {
@@ -95,9 +133,12 @@ pid_t launch(const Launch *what, Error *error) {
 }
 
 void engine_environment(const List *environment, List *out) {
-    for (size_t i = 0; i < environment->count; i++)
-        if (!text_after(environment->items[i], "TF_CLI_ARGS"))
+    static const char *const dropped[] = {"", "_apply", "_plan", "_show", "_import", "_state", NULL};
+    for (size_t i = 0; i < environment->count; i++) {
+        AUTO_FREE char *name = xstrndup(environment->items[i], strcspn(environment->items[i], "="));
+        if (!text_in(text_after(name, "TF_CLI_ARGS"), dropped))
             list_add(out, environment->items[i]);
+    }
 }
 
 char *engine_state_name(const char *folder, const List *environment) {

@@ -3,11 +3,16 @@
 
 #include "base/process.h"
 
-/* An absolute path: `name` looked up as a shell would. ERROR_USAGE if there is no such program. */
+/* An absolute path: `name` looked up as a shell would. ERROR_USAGE if there is no such program.
+ * Looks through setup-terraform's wrapper, which forwards no signals. */
 char *program_find(const char *name, Error *error);
-/* `chosen`, else terraform, else tofu. Looks through setup-terraform's wrapper, which forwards no signals. */
+/* `chosen`, else terraform, else tofu. */
 char *engine_find(const char *chosen, Error *error);
 bool engine_is_tofu(const char *path);
+bool engine_is_named(const char *path);
+bool engine_is_process(const Process *process);
+/* The oldest engine in a process group, whatever wraps it. Its pid is 0 if there is none. */
+ProcessId engine_in_group(pid_t group);
 
 typedef struct {
     const char *path;
@@ -23,7 +28,7 @@ typedef struct {
 /* Starts it in a process group of its own, with no input. If it cannot run, it says why and exits 126 or 127.
  */
 pid_t launch(const Launch *what, Error *error);
-/* `environment` without the TF_CLI_ARGS variables, which were written for other subcommands. */
+/* `environment` without the TF_CLI_ARGS variables of the subcommands that Launchpad composes. */
 void engine_environment(const List *environment, List *out);
 /* Where the state of this working directory is kept, as "azurerm:ACCOUNT/CONTAINER/KEY", or NULL. */
 char *engine_state_name(const char *folder, const List *environment);

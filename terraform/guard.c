@@ -69,10 +69,21 @@ static bool is_owner_type(const json_t *change, const char *suffix) {
            text_equal(json_text(change, "type"), "azapi_resource");
 }
 
+static bool is_within(const char *id, const char *group) {
+    size_t length = strlen(group);
+    return length > 0 && strncasecmp(id, group, length) == 0 && id[length] == '/';
+}
+
 static bool is_fleets_group(const Check *check, const json_t *change) {
-    size_t length = strlen(id_of(change));
-    return is_owner_type(change, "azurerm_resource_group") && length > 0 &&
-           strncasecmp(check->fleet, id_of(change), length) == 0 && check->fleet[length] == '/';
+    if (!is_owner_type(change, "azurerm_resource_group"))
+        return false;
+    const json_t *changes = json_at(check->plan, "resource_changes");
+    for (size_t i = 0; text_equal(check->fleet, ANY_FLEET) && i < json_array_size(changes); i++) {
+        const char *id = id_of(json_array_get(changes, i));
+        if (is_fleet(check, id) && is_within(id, id_of(change)))
+            return true;
+    }
+    return is_within(check->fleet, id_of(change));
 }
 
 static void refuse_removal(const Check *check, const json_t *change, const char *what) {
@@ -174,7 +185,11 @@ static void check_size(const Check *check, const json_t *change) {
     else if (after < MAX(check->busy, 1))
         problem = xasprintf("the plan scales in from %lld to %lld, below the %lld in use", (long long)before,
                             (long long)after, (long long)MAX(check->busy, 1));
-    if (problem)
+    if (problem && after == 0 && !unknown)
+        add_finding(
+            check, change, "scale-in", problem,
+            xstrdup("That leaves no runner. If it is meant, apply it from a machine outside the fleet."));
+    else if (problem)
         add_finding(
             check, change, "scale-in", problem,
             xstrdup("Apply when 'launchpadctl status' shows enough idle instances. If Terraform should "
@@ -244,7 +259,7 @@ bool guard_check(const json_t *plan, const char *fleet, int64_t busy, const List
             continue;
         if (is_owner_type(change, "virtual_machine_scale_set") && is_fleet(&check, id_of(change)))
             check_set(&check, change, amendment != NULL);
-        else if (is_fleets_group(&check, change) && change_has_action(change, "delete"))
+        else if (change_has_action(change, "delete") && is_fleets_group(&check, change))
             refuse_removal(&check, change, "the resource group that holds the runners' own scale set");
     }
     if (amendment && !verdict->manages_fleet) {

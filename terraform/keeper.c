@@ -86,13 +86,15 @@ static bool settle_in(Keeper *keeper, Error *error) {
 }
 
 static bool credentials_outlive_job(const List *environment) {
-    static const char *const lasting[] = {"ARM_CLIENT_SECRET", "ARM_CLIENT_CERTIFICATE"};
-    if (text_equal_nocase(environment_get(environment, "ARM_USE_OIDC"), "true"))
+    static const char *const lasting[] = {
+        "ARM_CLIENT_SECRET", "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_SECRET_FILE_PATH",
+        "ARM_CLIENT_CERTIFICATE_PATH"}; /* a file is read once, at the start */
+    if (text_is_true(environment_get(environment, "ARM_USE_OIDC")))
         return false;
     for (size_t i = 0; i < COUNT(lasting); i++)
         if (!text_empty(environment_get(environment, lasting[i])))
             return true;
-    return text_equal_nocase(environment_get(environment, "ARM_USE_MSI"), "true");
+    return text_is_true(environment_get(environment, "ARM_USE_MSI"));
 }
 
 static void watch_job(Keeper *keeper) {
@@ -108,6 +110,15 @@ static void watch_job(Keeper *keeper) {
     keeper->interrupted = keeper->watched < 0;
 }
 
+/* A wrapper that forwards signals would turn one sent to the whole group into two. */
+static pid_t whom_to_interrupt(const Keeper *keeper, pid_t child) {
+    if (text_ends(keeper->command.items[1], "/terragrunt"))
+        return child;
+    ProcessId engine = engine_in_group(child);
+    bool wrapped = engine.pid && engine.pid != child && text_equal(json_text(keeper->order, "kind"), "apply");
+    return wrapped ? engine.pid : -child;
+}
+
 /* Once only: a second interrupt makes Terraform drop its lock and exit without saving. */
 static void interrupt(Keeper *keeper, pid_t child, const char *cause) {
     if (keeper->interrupted)
@@ -116,7 +127,7 @@ static void interrupt(Keeper *keeper, pid_t child, const char *cause) {
     run_record(keeper->events, json_pack("{ss}", "interrupted", cause));
     say("interrupting the run, because %s", cause);
     if (child > 0)
-        kill(-child, SIGINT);
+        kill(whom_to_interrupt(keeper, child), SIGINT);
 }
 
 /* Handles whatever happens within `timeout`, the child's end included. */

@@ -39,6 +39,9 @@ bool plan_check(const json_t *plan, Error *error) {
     if (!text_after(version, "1.") && !text_after(version, "0."))
         return FAIL(error, ERROR_REFUSED,
                     "the plan has format %s, which the guard cannot read. Upgrade Launchpad", version);
+    if (json_flag(plan, "errored"))
+        return FAIL(error, ERROR_FAILED,
+                    "this plan ended with an error, so it is incomplete. Mend that, and plan again");
     for (size_t i = 0; i < json_array_size(changes); i++)
         if (!is_understood(json_array_get(changes, i)))
             return FAIL(

@@ -27,7 +27,7 @@ void verdict_print(const Verdict *verdict, FILE *out) {
         print_finding(&verdict->findings[i], out);
     if (verdict_refuses(verdict))
         return;
-    if (verdict->changes_model && verdict->manages_fleet)
+    if (verdict->changes_model && verdict->manages_fleet && !verdict->count)
         fprintf(out,
                 "launchpad: this plan changes the fleet's model, and will reimage %lld of %lld instances, "
                 "one at a time, as their jobs end.\n",

@@ -40,6 +40,15 @@ static char *instance_url(const ScaleSet *set, const char *id, const char *tail)
     return xasprintf("%s/virtualMachines/%s%s" API_VERSION, set->url, encoded, tail);
 }
 
+/* Azure appends a failed script's output, which may hold the runners' token. */
+static void drop_script_output(char *message) {
+    char *output = strstr(message, "[stdout]");
+    output = output ? output : strstr(message, "[stderr]");
+    if (output)
+        *output = '\0';
+    text_defuse(message);
+}
+
 static void read_statuses(const json_t *statuses, Instance *instance) {
     for (size_t i = 0; i < json_array_size(statuses); i++) {
         const json_t *status = json_array_get(statuses, i);
@@ -49,7 +58,7 @@ static void read_statuses(const json_t *statuses, Instance *instance) {
         if (strcasestr(code, "ProvisioningState/failed"))
             SET_TEXT(instance->problem, "%s", text_or(json_text(status, "message"), code));
     }
-    text_defuse(instance->problem);
+    drop_script_output(instance->problem);
 }
 
 static bool read_instance(const json_t *vm, Instance *instance, Error *error) {
@@ -146,7 +155,7 @@ static bool poll_operation(ScaleSet *set, const char *handle, Operation *operati
         operation->state = OPERATION_FAILED;
         SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status),
                  text_or(json_text(body, "error.message"), "no reason given"));
-        text_defuse(operation->problem);
+        drop_script_output(operation->problem);
     }
     return body != NULL;
 }

@@ -52,6 +52,7 @@ void listener_log_feed(ListenerLog *log, const char *line) {
                text_after(text, "Caught exception from acquiring job message")) {
         log->acknowledged = false;
     } else if (text_after(text, "Unable to renew job request for job") ||
+               text_after(text, "Stop renew job request for job") ||
                text_after(text, "Job request message sending for job")) {
         log->running = false;
     }
@@ -63,34 +64,41 @@ bool listener_log_listening(const ListenerLog *log, Millis now) {
 }
 
 /* An old "Listening for Jobs" proves nothing, so only the file that the live Listener has open counts. */
-static char *open_log_name(pid_t listener) {
+static char *open_log_name(pid_t listener, char **deleted) {
     AUTO_LIST List targets = {0};
-    process_descriptors(listener, &targets);
-    const char *newest = "";
+    AUTO_LIST List links = {0};
+    process_descriptors(listener, &targets, &links);
+    char *newest = NULL;
     for (size_t i = 0; i < targets.count; i++) {
         const char *name = text_after(strrchr(targets.items[i], '/'), "/");
-        if (matches(name, "Runner_*-utc.log") && strcmp(name, newest) > 0)
-            newest = name;
+        bool gone = matches(name, "Runner_*-utc.log (deleted)");
+        if ((!gone && !matches(name, "Runner_*-utc.log")) || (newest && strcmp(name, newest) <= 0))
+            continue;
+        free(newest);
+        free(*deleted);
+        newest = xstrndup(name, strcspn(name, " "));
+        *deleted = gone ? xstrdup(links.items[i]) : NULL;
     }
-    return *newest ? xstrdup(newest) : NULL;
+    return newest;
 }
 
 /* Jobs can write to that folder, so it is opened with the runner's rights, and never waited on. */
-static int open_as_owner(pid_t listener, const char *path) {
+static int open_as_owner(pid_t listener, const char *path, int flags) {
     int64_t uid = process_status(listener, "Uid", 10), gid = process_status(listener, "Gid", 10);
     if (uid < 0 || gid < 0)
         return -1;
     gid_t own_gid = (gid_t)setfsgid((gid_t)gid);
     uid_t own_uid = (uid_t)setfsuid((uid_t)uid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags);
     setfsuid(own_uid);
     setfsgid(own_gid);
     return fd;
 }
 
-static bool read_new_lines(ListenerLog *log, pid_t listener, const char *root) {
+/* `deleted` is the Listener's own descriptor, once a clean-up has removed the file. */
+static bool read_new_lines(ListenerLog *log, pid_t listener, const char *root, const char *deleted) {
     AUTO_FREE char *path = xasprintf("%s/_diag/%s", root, log->file);
-    AUTO_CLOSE int fd = open_as_owner(listener, path);
+    AUTO_CLOSE int fd = open_as_owner(listener, text_or(deleted, path), deleted ? 0 : O_NOFOLLOW);
     struct stat file;
     if (fd < 0 || fstat(fd, &file) < 0 || !S_ISREG(file.st_mode))
         return false;
@@ -126,7 +134,8 @@ static bool is_later_page(const char *name, ProcessId listener) {
 }
 
 bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root) {
-    AUTO_FREE char *name = open_log_name(listener.pid);
+    AUTO_FREE char *deleted = NULL;
+    AUTO_FREE char *name = open_log_name(listener.pid, &deleted);
     if (!name) {
         /* It opens its log before it connects, so a young one with none has no job. */
         *log = (ListenerLog){0};
@@ -136,9 +145,9 @@ bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root)
         *log = (ListenerLog){.listener = listener, .connected = is_later_page(name, listener)};
     if (!text_equal(log->file, name)) {
         if (*log->file)
-            read_new_lines(log, listener.pid, root);
+            read_new_lines(log, listener.pid, root, NULL);
         SET_TEXT(log->file, "%s", name);
         log->offset = 0;
     }
-    return read_new_lines(log, listener.pid, root);
+    return read_new_lines(log, listener.pid, root, deleted);
 }

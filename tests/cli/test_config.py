@@ -123,3 +123,8 @@ def test_a_mistake_gets_its_file_line_and_fix(check, old, new, message):
 def test_a_proxys_password_is_not_printed(check):
     printed = check(PLAIN + "[network]\nproxy = http://me:SE@CRET@proxy.test:3128\n").stdout
     assert "proxy.test:3128" in printed and "CRET" not in printed
+
+
+def test_a_command_is_not_silently_cut_at_a_semicolon(check):
+    refused = check(PLAIN.replace("auto = true", "health_command = test -f /a ; test -f /b"))
+    assert refused.returncode == 64 and "Quote the value" in refused.stderr

@@ -140,3 +140,14 @@ def test_a_plan_as_windows_saves_it(ctl, tmp_path, encoding):
 def test_what_is_not_a_plan_never_passes(ctl, text):
     refused = ctl("guard", "-", input=text)
     assert refused.returncode == 64 and "terraform show -json" in refused.stderr
+
+
+def test_the_group_of_any_scale_set_is_guarded_when_the_fleet_is_not_known(ctl):
+    plan = load("no-op")
+    group = next(change for change in plan["resource_changes"] if change["type"] == "azurerm_resource_group")
+    group["change"]["actions"] = ["delete", "create"]
+    assert "replace-fleet" in ctl("guard", "-", input=json.dumps(plan)).stdout
+
+
+def test_a_plan_that_ended_with_an_error_does_not_pass(ctl):
+    assert ctl("guard", "-", input=json.dumps(load("no-op") | {"errored": True})).returncode == 1

@@ -10,6 +10,12 @@ import pytest
 from harness import wait_until
 
 COMMANDS = "apply run runs attach cancel guard rollout status pause resume history config".split()
+FORWARDER = """#!/usr/bin/python3
+import signal, subprocess, sys
+engine = subprocess.Popen(["terraform", *sys.argv[1:]])
+signal.signal(signal.SIGINT, lambda *_: (print("forwarded", flush=True), engine.send_signal(signal.SIGINT)))
+sys.exit(engine.wait())
+"""
 GATED = """
 resource "terraform_data" "a" {
   provisioner "local-exec" { command = "touch reached; until [ -e open ]; do sleep 0.05; done" }
@@ -35,6 +41,9 @@ def test_every_command_has_help_and_refuses_an_unknown_option(ctl, command):
         ("apply -- missing.tfplan", "no plan file 'missing.tfplan'"),
         ("apply --engine nothing -- -auto-approve", "cannot find 'nothing' on PATH"),
         ("apply --on-cancel maybe -- -auto-approve", "'finish' or 'interrupt'"),
+        ("apply -- -auto-approve -detailed-exitcode", "an option of plan"),
+        ("apply -- -auto-approve -var-file=/dev/fd/63", "Give -var-file a file"),
+        ("apply -- -chdir=nowhere plan", "no plan file 'nowhere/plan'"),
         ("run", "too few arguments"),
         ("attach ../x", "no run matches"),
         ("status", "Run this on an instance of the fleet, or pass --config FILE"),
@@ -86,7 +95,22 @@ def test_the_engine_falls_back_to_tofu_and_looks_through_a_wrapper(ctl, environm
     assert ctl("apply", "--", "-auto-approve", env=env).stdout == "tofu apply -auto-approve\n"
     env["TOFU_CLI_PATH"] = str(tmp_path)
     assert ctl("apply", "--", "-auto-approve", env=env).stdout == "tofu-bin apply -auto-approve\n"
+    assert ctl("run", "tofu", "plan", env=env).stdout == "tofu-bin plan\n"
 
 
 def test_large_output_arrives_whole(ctl):
     assert ctl("run", "seq", "1000000").stdout.splitlines() == [str(n) for n in range(1, 1_000_001)]
+
+
+def test_a_wrapper_that_forwards_signals_gets_no_second_interrupt(ctl, tmp_path):
+    (tmp_path / "main.tf").write_text(GATED)
+    (tmp_path / "wrapper").write_text(FORWARDER)
+    (tmp_path / "wrapper").chmod(0o755)
+    run = ctl("apply", "--detach", "--engine", "./wrapper", "--", "-auto-approve").stdout.strip()
+    try:
+        wait_until((tmp_path / "reached").exists, 60, "the apply to begin")
+        ctl("cancel", run)
+        output = ctl("attach", run).stdout
+    finally:
+        (tmp_path / "open").touch()
+    assert "Interrupt received" in output and "forwarded" not in output

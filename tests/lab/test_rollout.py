@@ -368,14 +368,45 @@ def test_force_spares_a_run_on_an_instance_whose_runners_have_stopped(fleet):
     assert destructive_requests(lab) == 0
 
 
-def test_a_forced_instance_takes_no_job_between_its_upgrade_and_its_reimage(fleet):
-    lab = fleet(instances=2, switches={"upgrade_seconds": 3})
+def test_a_forced_instance_drains_itself_even_with_its_peer_down(fleet):
+    lab = fleet(instances=2, switches={"upgrade_seconds": 3, "upgrade_effect": "reboot"})
+    lab.instance(0).run("systemctl stop 'actions.runner.*'")
     lab.fleet.change_model(custom_data="v2")
-    force = lab.instance(0).spawn(["launchpadctl", "rollout", "--instance", "1", "--force"])
+    assert "drains first" in ctl(lab.instance(0), "rollout", "--instance", "1", "--force").stdout
     lab.events.wait("upgrade_started")
     job = lab.submit(["sleep 4"], instance=1, checkout=False)
-    assert force.wait(60) == 0
-    assert job.wait() == "succeeded" and lab.events.reimages() == {"1": 1}
+    await_event(lab, "healthy", "1")
+    assert job.wait() == "succeeded" and lab.events.reimages()["1"] == 1
+
+
+@pytest.mark.parametrize("stuck", [0, 1])
+def test_an_instance_that_stays_updating_does_not_keep_intake_closed(fleet, stuck):
+    lab = fleet(instances=stuck + 1, fleet={"patience": "1s"})
+    lab.fleet.change_model(custom_data="v2")
+    lab.instance(stuck).vm.state = "Updating"
+    ctl(lab.instance(0), "rollout")
+    await_event(lab, "yielded", "0")
+    stays_untouched(lab, seconds=5)
+    assert history(lab).count(("0", "draining")) == 1 and takes_jobs(lab)
+    lab.instance(stuck).vm.state = "Succeeded"
+    assert_clean_rollout(lab)
+
+
+def test_the_presence_of_a_lost_disk_vouches_for_nothing(fleet):
+    lab = fleet(instances=2)
+    lab.overrides["1"] = {"launchpad": False, "runner_fault": "unregistered"}
+    lab.instance(1).wipe()
+    start_rollout(lab)
+    await_summary(lab.instance(0), "instance 1 has a supervisor that does not answer")
+    assert destructive_requests(lab) == 0
+
+
+def test_a_rollout_needs_no_log_that_was_cleaned_away(fleet):
+    lab = fleet(instances=2)
+    for instance in lab.instances:
+        instance.run("rm /opt/actions-runner/*/_diag/Runner_*")
+    start_rollout(lab)
+    assert_clean_rollout(lab)
 
 
 def test_removing_the_failed_instance_does_not_lift_the_halt(fleet):

@@ -28,6 +28,8 @@ static void a_job_shows_from_its_first_line_to_its_last(void **state) {
     assert_true(has_job(AFTER(ACKNOWLEDGED, RECEIVED, RUNNING)));
     assert_false(has_job(AFTER(ACKNOWLEDGED, RECEIVED, RUNNING, COMPLETED)));
     assert_false(has_job(AFTER(ACKNOWLEDGED, TRACE("Runner") "Skipping message Job. Gone.")));
+    assert_false(
+        has_job(AFTER(RECEIVED, RUNNING, TRACE("JobDispatcher") "Stop renew job request for job 3.")));
 }
 
 static void the_end_of_one_job_does_not_hide_the_next(void **state) {

@@ -13,7 +13,7 @@ static const char format_1[] =
     "\"model\":\"m\",\"overdue\":true},"
     "\"turn\":{\"instance\":\"3\",\"phase\":\"reimaging\",\"since\":\"2026-01-01T00:00:05.000Z\","
     "\"deadline\":\"2026-01-01T00:40:05.000Z\",\"install_id\":\"old\",\"model\":\"m\",\"attempts\":1,"
-    "\"runners\":5,\"fleet_size\":3,\"insist\":true,\"novel\":3},"
+    "\"runners\":5,\"fleet_size\":3,\"insist\":true, \"forced\": false,\"novel\":3},"
     "\"last_request\":\"2026-01-01T00:00:06.000Z\",\"free_since\":\"2026-01-01T00:00:07.000Z\","
     "\"fleet_state\":\"azurerm:a/c/k\",\"reimages\":{\"3\":[\"2026-01-01T00:00:08.000Z\"]},"
     "\"history\":[{\"at\":\"2026-01-01T00:00:09.000Z\",\"event\":\"requested\",\"instance\":null,\"detail\":"

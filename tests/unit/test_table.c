@@ -87,6 +87,7 @@ static void invent(World *world) {
         world->instances[i].protected = rarely();
         world->instances[i].provisioning = rarely() ? (Provisioning)below(3) : PROVISIONING_DONE;
         world->presences[i] = (Presence){.present = !rarely(), .install_id = "new", .listening = !rarely()};
+        world->presences[i].answers = rarely() ? 0 : seen->record.request.at;
     }
     size_t count = rarely() ? 1 : 2;
     seen->self = world->instances[0];
@@ -129,6 +130,8 @@ static void check_destructive(const World *world) {
     assert_false(seen->record.pause.at || seen->record.hold.at || seen->locks.count || seen->self.protected);
     assert_false(request_may_still_land(seen));
     assert_true(view->manual && view->count >= view->capacity);
+    assert_true(view->count == 1 || !world->presences[1].present || !seen->record.request.at ||
+                world->presences[1].answers);
     if (view->count == 2) {
         assert_true(world->instances[1].running && world->instances[1].provisioning == PROVISIONING_DONE);
         assert_true(!world->presences[1].present || world->presences[1].listening);
