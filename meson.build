@@ -32,6 +32,7 @@ libraries = [
   dependency('libcrypto'),
   dependency('inih', version: '>= 53'),
   dependency('expat'),
+  dependency('libgit2', version: '>= 1.1'),
   dependency('threads'),
 ]
 
@@ -39,11 +40,12 @@ libexec = get_option('prefix') / get_option('libexecdir') / 'launchpad'
 build_info = configuration_data()
 build_info.set_quoted('LAUNCHPAD_VERSION', meson.project_version())
 build_info.set_quoted('LIBEXEC_FOLDER', libexec)
+build_info.set_quoted('BIN_FOLDER', get_option('prefix') / get_option('bindir'))
 configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
 sources = []
-foreach folder : ['base', 'providers', 'terraform', 'rollout']
+foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout']
   subdir(folder)
 endforeach
 core = declare_dependency(

@@ -10,7 +10,7 @@
 
 #define FILE_LIMIT (256 * KIB)
 #define LINE_LIMIT 4096
-#define STATE_LIMIT 64
+#define SECTION_LIMIT 64
 
 typedef struct {
     Config *config;
@@ -39,7 +39,14 @@ static bool end_state(Reader *reader) {
         if (!text_equal(key->section, "state"))
             continue;
         bool unset = !*(char **)((char *)section_base(reader) + key->offset);
-        if (unset && key->required) {
+        bool applies =
+            !key->backend || text_equal(key->backend, ((StateConfig *)section_base(reader))->backend);
+        if (!unset && !applies) {
+            reader->line = reader->set_on[i];
+            return FAIL(reader->error, ERROR_USAGE, "'%s' needs 'backend = %s' in this section", key->name,
+                        key->backend);
+        }
+        if (unset && applies && key->required) {
             reader->line = reader->section_line;
             return FAIL(reader->error, ERROR_USAGE, "this [state] section needs a '%s'", key->name);
         }
@@ -91,8 +98,8 @@ static bool begin_state(Reader *reader, char *name) {
     for (size_t i = 0; i < config->state_count; i++)
         if (text_equal(config->states[i].name, name))
             return FAIL(reader->error, ERROR_USAGE, "[state %s] stands twice. Rename one", name);
-    if (config->state_count == STATE_LIMIT)
-        return FAIL(reader->error, ERROR_USAGE, "more than %d [state] sections", STATE_LIMIT);
+    if (config->state_count == SECTION_LIMIT)
+        return FAIL(reader->error, ERROR_USAGE, "more than %d [state] sections", SECTION_LIMIT);
     APPEND(config->states, config->state_count)->name = xstrdup(name);
     return true;
 }

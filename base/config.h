@@ -3,16 +3,20 @@
 
 #include "base/json.h"
 
+#define AZURE_METADATA_URL "http://169.254.169.254"
+
 typedef struct {
     char *provider, *store, *id, *runner, *health_command, *admin_group;
     char *automatic; /* "true", "false", or NULL to let the fleet's size decide */
     int64_t runners, max_attempts, max_reimages_per_day;
     Millis patience, drain_timeout, quiet_period, operation_timeout, health_timeout;
-    Millis poll_interval, check_interval, protection_linger, credential_lifetime;
+    Millis poll_interval, check_interval, protection_linger, credential_lifetime, lock_alert;
 } FleetConfig;
 
 typedef struct {
     char *name, *backend, *url, *fleet_key;
+    char *region, *dynamodb_table, *dynamodb_url, *credentials_file, *encrypt, *kms_key_id;
+    char *lock_url, *unlock_url, *lock_method, *unlock_method, *update_method, *username, *password_file;
 } StateConfig;
 
 typedef struct {

@@ -31,10 +31,24 @@ const ConfigKey config_keys[] = {
     FLEET(check_interval, VALUE_DURATION, .fallback = "5m", .least = SECOND),
     FLEET(protection_linger, VALUE_DURATION, .fallback = "1m"),
     FLEET(credential_lifetime, VALUE_DURATION, .fallback = "35m", .least = SECOND),
+    FLEET(lock_alert, VALUE_DURATION, .fallback = "1h", .least = SECOND),
     FLEET(admin_group, VALUE_TEXT, .fallback = "launchpad-admin"),
-    STATE(backend, VALUE_CHOICE, .fallback = "azurerm", .choices = "azurerm"),
+    STATE(backend, VALUE_CHOICE, .fallback = "azurerm", .choices = "azurerm, s3, http"),
     STATE(url, VALUE_CONTAINER, .required = true),
     STATE(fleet_key, VALUE_TEXT, .fallback = NULL),
+    STATE(region, VALUE_TEXT, .required = true, .backend = "s3"),
+    STATE(credentials_file, VALUE_PATH, .required = true, .backend = "s3"),
+    STATE(dynamodb_table, VALUE_TEXT, .backend = "s3"),
+    STATE(dynamodb_url, VALUE_URL, .backend = "s3"),
+    STATE(encrypt, VALUE_FLAG, .backend = "s3"),
+    STATE(kms_key_id, VALUE_TEXT, .backend = "s3"),
+    STATE(lock_url, VALUE_URL, .backend = "http"),
+    STATE(unlock_url, VALUE_URL, .backend = "http"),
+    STATE(lock_method, VALUE_TEXT, .backend = "http"),
+    STATE(unlock_method, VALUE_TEXT, .backend = "http"),
+    STATE(update_method, VALUE_TEXT, .backend = "http"),
+    STATE(username, VALUE_TEXT, .backend = "http"),
+    STATE(password_file, VALUE_PATH, .backend = "http"),
     AZURE(cloud, VALUE_CHOICE, .choices = "public, usgovernment, china"),
     AZURE(auth, VALUE_CHOICE, .choices = "managed-identity, oidc, client-secret"),
     AZURE(client_id, VALUE_TEXT, .fallback = NULL),
@@ -42,7 +56,7 @@ const ConfigKey config_keys[] = {
     AZURE(client_secret_file, VALUE_PATH, .fallback = NULL),
     AZURE(oidc_token_file, VALUE_PATH, .fallback = NULL),
     AZURE(oidc_audience, VALUE_TEXT, .fallback = NULL),
-    AZURE(metadata_url, VALUE_URL, .fallback = "http://169.254.169.254"),
+    AZURE(metadata_url, VALUE_URL, .fallback = AZURE_METADATA_URL),
     AZURE(resource_manager_url, VALUE_URL, .fallback = NULL),
     AZURE(login_url, VALUE_URL, .fallback = NULL),
     NETWORK(proxy, VALUE_PROXY),
@@ -162,20 +176,15 @@ static void put_value(json_t *section, const ConfigKey *key, const void *base) {
         json_put_text(section, key->name, text_or(hidden, text));
 }
 
-static json_t *section_named(json_t *root, const char *name) {
-    if (!json_object_get(root, name))
-        json_object_set_new(root, name, json_object());
-    return json_object_get(root, name);
-}
-
 json_t *config_to_json(const Config *config) {
     json_t *root = json_object();
     for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
         if (!is_state_key(key))
-            put_value(section_named(root, key->section), key, config);
+            put_value(json_child(root, key->section), key, config);
         for (size_t i = 0; is_state_key(key) && i < config->state_count; i++) {
             AUTO_FREE char *name = xasprintf("state %s", config->states[i].name);
-            put_value(section_named(root, name), key, &config->states[i]);
+            if (!key->backend || text_equal(key->backend, config->states[i].backend))
+                put_value(json_child(root, name), key, &config->states[i]);
         }
     }
     return root;

@@ -23,6 +23,7 @@ typedef struct {
     const char *choices;  /* joined by ", " */
     int64_t least;
     bool required;
+    const char *backend; /* the only kind of [state] that has this key, or NULL */
 } ConfigKey;
 
 #define CONFIG_KEY_LIMIT 64

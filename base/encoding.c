@@ -34,6 +34,19 @@ char *url_encode(const char *text, const char *keep) {
     return buf_take(&out);
 }
 
+char *url_decode(const char *text) {
+    Buf out = {0};
+    for (; *text; text++) {
+        char byte = *text;
+        if (byte == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2])) {
+            byte = (char)strtol((char[]){text[1], text[2], '\0'}, NULL, 16);
+            text += 2;
+        }
+        buf_add(&out, &byte, 1);
+    }
+    return buf_take(&out);
+}
+
 char *random_hex(size_t bytes) {
     unsigned char random[32];
     if (bytes > sizeof(random) || getrandom(random, bytes, 0) != (ssize_t)bytes)

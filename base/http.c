@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #define REPLY_LIMIT (64 * MIB)
+#define BULK_LIMIT (1024 * MIB)
 #define HEADER_LIMIT 256
 #define SYSTEM_CA_FOLDER "/etc/ssl/certs"
 
@@ -18,14 +19,15 @@ typedef struct {
 
 typedef struct {
     const HttpRequest *request;
+    Buf *body;
     int sends;
 } Exchange;
 
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
-    Buf *body = context;
-    if (body->length + count > REPLY_LIMIT)
+    const Exchange *exchange = context;
+    if (exchange->body->length + count > (exchange->request->bulk ? BULK_LIMIT : REPLY_LIMIT))
         return 0;
-    buf_add(body, data, count);
+    buf_add(exchange->body, data, count);
     return count;
 }
 
@@ -61,6 +63,18 @@ static void set_network(CURL *curl, const NetworkConfig *network, bool direct) {
     }
 }
 
+static void set_tls(CURL *curl, const HttpTls *tls) {
+    const char *const texts[] = {tls->roots, tls->certificate, tls->key};
+    const CURLoption options[] = {CURLOPT_CAINFO_BLOB, CURLOPT_SSLCERT_BLOB, CURLOPT_SSLKEY_BLOB};
+    for (size_t i = 0; i < COUNT(texts); i++) {
+        struct curl_blob blob = {(void *)texts[i], texts[i] ? strlen(texts[i]) : 0, CURL_BLOB_COPY};
+        if (texts[i])
+            curl_easy_setopt(curl, options[i], &blob);
+    }
+    curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, (long)!tls->insecure);
+    curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->insecure ? 0L : 2L);
+}
+
 static char *url_part(const char *url, CURLUPart part) {
     CURLU *parsed = curl_url();
     char *value = NULL;
@@ -81,6 +95,16 @@ bool url_same_origin(const char *a, const char *b) {
             return false;
     }
     return true;
+}
+
+bool url_is_loopback(const char *url) {
+    AUTO_FREE char *host = url_part(url, CURLUPART_HOST);
+    return text_in(host, (const char *const[]){"localhost", "127.0.0.1", "[::1]", NULL});
+}
+
+const char *url_path(const char *url) {
+    const char *host = text_or(text_after(strstr(url, "://"), "://"), url);
+    return host + strcspn(host, "/?");
 }
 
 static bool report_failure(const Exchange *exchange, CURLcode code, Error *error) {
@@ -106,27 +130,33 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
         abort();
 
     CURL *curl = self->curl;
-    Exchange exchange = {.request = request};
+    Exchange exchange = {.request = request, .body = &reply->body};
     http_reply_clear(reply);
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    if (request->body)
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "launchpad/" LAUNCHPAD_VERSION);
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->once ? 60L : 30L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->bulk ? 1800L : request->once ? 60L : 30L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, request->bulk ? 1024L : 0L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 30L);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, (long)text_equal(request->method, "HEAD"));
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    if (request->body)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
     curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, (long)request->once);
     curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_send);
     curl_easy_setopt(curl, CURLOPT_PREREQDATA, &exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reply->body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, &reply->headers);
     set_network(curl, self->network, request->direct);
+    if (request->tls)
+        set_tls(curl, request->tls);
 
     CURLcode code = curl_easy_perform(curl);
     curl_slist_free_all(headers);
@@ -152,14 +182,18 @@ Http *http_new(const NetworkConfig *network) {
     return &self->http;
 }
 
-const char *http_header(const HttpReply *reply, const char *name) {
+const char *header_value(const List *headers, const char *name) {
     size_t length = strlen(name);
-    for (size_t i = 0; i < reply->headers.count; i++) {
-        const char *line = reply->headers.items[i];
+    for (size_t i = 0; i < headers->count; i++) {
+        const char *line = headers->items[i];
         if (strncasecmp(line, name, length) == 0 && line[length] == ':')
             return line + length + 1 + strspn(line + length + 1, " \t");
     }
     return NULL;
+}
+
+const char *http_header(const HttpReply *reply, const char *name) {
+    return header_value(&reply->headers, name);
 }
 
 Millis http_retry_after(const HttpReply *reply) {

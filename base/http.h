@@ -4,6 +4,12 @@
 #include "base/clock.h"
 #include "base/config.h"
 
+/* Each is PEM, or NULL. */
+typedef struct {
+    const char *roots, *certificate, *key;
+    bool insecure;
+} HttpTls;
+
 typedef struct {
     const char *method;
     const char *url;
@@ -11,6 +17,8 @@ typedef struct {
     const char *body;
     bool direct; /* never through a proxy */
     bool once;   /* on a new connection: libcurl resends by itself when a reused one dies */
+    bool bulk;   /* up to 1 GiB, for as long as it keeps moving */
+    const HttpTls *tls;
 } HttpRequest;
 
 typedef struct {
@@ -30,9 +38,13 @@ typedef struct Http {
 Http *http_new(const NetworkConfig *network);
 void http_setup(void);
 
+const char *header_value(const List *headers, const char *name);
 const char *http_header(const HttpReply *reply, const char *name);
 /* 0 if the reply has none. */
 Millis http_retry_after(const HttpReply *reply);
 Millis http_date(const HttpReply *reply);
 void http_reply_clear(HttpReply *reply);
 bool url_same_origin(const char *a, const char *b);
+bool url_is_loopback(const char *url);
+/* The part after the host, query included. */
+const char *url_path(const char *url);

@@ -27,6 +27,8 @@ void json_put_text(json_t *object, const char *key, const char *text);
 void json_put_int(json_t *object, const char *key, int64_t number);
 void json_put_flag(json_t *object, const char *key, bool flag);
 void json_put_time(json_t *object, const char *key, Millis instant);
+/* The object under `key`, which is added if need be. */
+json_t *json_child(json_t *object, const char *key);
 json_t *json_from_list(const List *list);
 void json_to_list(const json_t *array, List *list);
 

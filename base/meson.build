@@ -5,6 +5,7 @@ sources += files(
   'encoding.c',
   'error.c',
   'file.c',
+  'hash.c',
   'http.c',
   'json.c',
   'log.c',

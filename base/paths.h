@@ -1,4 +1,4 @@
-/* Where the programs meet on an instance. Only root writes to these. */
+/* Where the programs meet on an instance. Only root writes to these, but for RESCUED_FOLDER. */
 #pragma once
 
 #define CONFIG_PATH "/etc/launchpad/launchpad.conf"
@@ -11,6 +11,7 @@
 #define MARKER_PATH STATE_FOLDER "/marker.json"
 #define CLOSED_RUNNERS_PATH STATE_FOLDER "/closed-runners.json"
 #define RUNS_FOLDER STATE_FOLDER "/runs"
+#define RESCUED_FOLDER STATE_FOLDER "/rescued"
 
 /* Gone after a boot. */
 #define RUNTIME_FOLDER "/run/launchpad"

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -72,6 +73,22 @@ bool process_same(ProcessId a, ProcessId b) {
 bool process_alive(ProcessId id) {
     Process process;
     return process_read(id.pid, &process) && process_same(process.id, id) && !process_ended(&process);
+}
+
+bool process_gone(ProcessId id) {
+    Process process;
+    if (!process_read(id.pid, &process))
+        return id.pid > 0 && kill(id.pid, 0) < 0 && errno == ESRCH;
+    /* The first thread can end before the others do. */
+    return !process_same(process.id, id) ||
+           (process_ended(&process) && process_status(id.pid, "Threads", 10) <= 1);
+}
+
+Millis process_start_time(ProcessId id) {
+    struct timespec up;
+    clock_gettime(CLOCK_BOOTTIME, &up);
+    return wall_now() - (up.tv_sec * SECOND + up.tv_nsec / 1000000) +
+           id.started * SECOND / sysconf(_SC_CLK_TCK);
 }
 
 ProcessId process_id(pid_t pid) {

@@ -20,6 +20,9 @@ bool process_read(pid_t pid, Process *process);
 MUST_USE bool process_list(Process **processes, size_t *count, Error *error);
 bool process_ended(const Process *process);
 bool process_alive(ProcessId id);
+/* Not merely hidden, as another user's can be. */
+bool process_gone(ProcessId id);
+Millis process_start_time(ProcessId id);
 ProcessId process_id(pid_t pid);
 bool process_same(ProcessId a, ProcessId b);
 /* The nearest ancestor with this name. Its pid is 0 if there is none. */

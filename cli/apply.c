@@ -58,7 +58,7 @@ const Command command_apply = {
     "Run terraform apply out of the job's reach",
     "Give it a saved plan or -auto-approve. On a fleet it guards a saved plan, making one if need be,\n"
     "and applies that very file. If the plan changes the fleet's model, a rollout follows.\n"
-    "The exit code is Terraform's, or 3 if the guard refuses.\n\n"
+    "The exit code is Terraform's, or 3 if the guard refuses or the state needs recovery.\n\n"
     "  launchpadctl apply -- tfplan\n"
     "  launchpadctl apply -- -auto-approve -var-file=prod.tfvars",
 };

@@ -7,9 +7,9 @@
 
 /* Every command's options. One that was not given is NULL or false. */
 typedef struct {
-    const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout;
-    bool detach, require_supervisor, json, wait, watch, dry_run, force;
-    List allow;
+    const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout, *state, *release;
+    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes;
+    List allow, dismiss;
     List operands;
 } Options;
 
@@ -25,7 +25,7 @@ typedef struct {
 
 extern const Command command_apply, command_run, command_runs, command_attach, command_cancel, command_guard,
     command_rollout, command_status, command_pause, command_resume, command_history, command_config,
-    command_hook;
+    command_hook, command_recover, command_locks;
 
 /* options.c. `help` is set if that is all that was asked for. */
 MUST_USE bool options_parse(const Command *command, char **argv, Options *options, bool *help, Error *error);

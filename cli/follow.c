@@ -42,9 +42,8 @@ static int conclude(const Run *run) {
         return (int)json_int(run->facts, "exit_code");
     if (!json_at(run->facts, "keeper"))
         return NEVER_BEGAN;
-    say("run %s was lost: its keeper was killed or the machine restarted, so it has no exit code. Check the "
-        "state "
-        "and its lock before you apply again",
+    say("run %s was lost: its keeper was killed or the machine restarted, so it has no exit code. Before you "
+        "apply again, run: launchpadctl recover",
         run->id);
     return EXIT_FAILED;
 }
@@ -85,7 +84,7 @@ int follow_run(const char *runs_folder, const char *id, bool signals_interrupt) 
 }
 
 bool all_runs(Runs *runs, Error *error) {
-    AUTO_FREE char *own = runs_own_folder();
+    AUTO_FREE char *own = own_folder("runs");
     return runs_read(RUNS_FOLDER, runs, error) && (!own || !file_exists(own) || runs_read(own, runs, error));
 }
 

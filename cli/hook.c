@@ -3,6 +3,9 @@
 
 #include "base/message.h"
 #include "providers/runner.h"
+#include "recovery/rescue.h"
+
+#include <unistd.h>
 
 #define POLL 100
 
@@ -39,6 +42,14 @@ static void outwait(const Job *job, Concerns *concerns, const char *purpose) {
     }
 }
 
+/* The next job's checkout would delete them. */
+static void rescue_errored_states(const Job *job) {
+    AUTO_LIST List environment = {0};
+    list_extend(&environment, environ);
+    if (job->worker.pid && !text_empty(job->workspace))
+        rescue_tree(job->workspace, &environment, process_start_time(job->worker));
+}
+
 static int hook(const Options *options) {
     const char *name = options->operands.items[0];
     Job job = job_current();
@@ -47,6 +58,7 @@ static int hook(const Options *options) {
         outwait(&job, in_this_workspace, "since this job's checkout would wipe its directory");
     } else if (text_equal(name, "job-completed")) {
         outwait(&job, from_this_job, "since it needs this job's credentials and files");
+        rescue_errored_states(&job);
         AUTO_JSON json_t *request = message_new("job-ending");
         Error ignored;
         json_decref(supervisor_ask(request, 5 * SECOND, &ignored));

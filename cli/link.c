@@ -21,7 +21,8 @@ static bool open_site(Link *link, Error *error) {
     config_clear(&link->config);
     if (!config_load(&link->config, text_or(path, CONFIG_PATH), error))
         return false;
-    link->control.site = site_open(&link->config, clock_system(), http_new(&link->config.network), error);
+    link->control.site =
+        site_open(&link->config, environ, clock_system(), http_new(&link->config.network), error);
     return link->control.site != NULL;
 }
 

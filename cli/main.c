@@ -1,12 +1,13 @@
 #include "cli/cli.h"
 
 #include "build_info.h"
+#include "recovery/scribe.h"
 #include "terraform/keeper.h"
 
 static const Command *const commands[] = {
-    &command_apply,   &command_run,     &command_runs,   &command_attach, &command_cancel,
-    &command_guard,   &command_rollout, &command_status, &command_pause,  &command_resume,
-    &command_history, &command_config,  &command_hook,
+    &command_apply,   &command_run,     &command_runs,    &command_attach, &command_cancel,
+    &command_guard,   &command_rollout, &command_status,  &command_pause,  &command_resume,
+    &command_history, &command_locks,   &command_recover, &command_config, &command_hook,
 };
 
 void print_json(const json_t *value) {
@@ -61,7 +62,9 @@ int main(int argc, char **argv) {
     }
     /* With no supervisor, this program is its own keeper. */
     if (text_equal(argv[1], "--keeper"))
-        return keeper_main();
+        return keeper_main("/proc/self/exe");
+    if (text_equal(argv[1], "--scribe"))
+        return scribe_main();
     if (text_equal(argv[1], "help") && argc > 2)
         return run_command(argv[2], (char *[]){"--help", NULL});
     if (text_equal(argv[1], "--version"))

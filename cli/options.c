@@ -19,11 +19,15 @@ static const Option known[] = {
     {"wait", NULL, AT(wait), "show progress until the rollout ends"},
     {"timeout", "DURATION", AT(timeout), "with --wait: give up after this long, with exit code 4"},
     {"watch", NULL, AT(watch), "keep showing progress until interrupted"},
-    {"dry-run", NULL, AT(dry_run), "say what would be reimaged, and change nothing"},
+    {"dry-run", NULL, AT(dry_run), "say what would be done, and change nothing"},
+    {"state", "KEY", AT(state), "a state of a [state] section, in place of this directory's"},
+    {"yes", NULL, AT(yes), "go ahead without asking"},
+    {"release", "LOCK-ID|anonymous", AT(release), "free this lock, whose holder you know to have ended"},
+    {"dismiss", "ADDRESS", AT(dismiss), "let this finding go, with --reason; may be repeated"},
     {"instance", "ID", AT(instance), "with --force: the instance to reimage"},
     {"force", NULL, AT(force),
      "reimage that instance even if it has no supervisor (root or the admin group)"},
-    {"reason", "TEXT", AT(reason), "a note that status and history show"},
+    {"reason", "TEXT", AT(reason), "a note that is kept with it"},
     {"config", "FILE", AT(config), "skip the supervisor; use this file and your own credentials"},
     {"json", NULL, AT(json), "print JSON"},
 };
@@ -72,8 +76,8 @@ static bool read_option(const Command *command, char ***cursor, Options *options
     if (text_empty(value))
         return FAIL(error, ERROR_USAGE, "--%s needs a value: --%s %s", option->name, option->name,
                     option->value);
-    if (field == &options->allow)
-        list_add(&options->allow, value);
+    if (field == &options->allow || field == &options->dismiss)
+        list_add(field, value);
     else
         *(const char **)field = value;
     return true;
@@ -113,5 +117,6 @@ void options_help(const Command *command) {
 
 void options_clear(Options *options) {
     list_clear(&options->allow);
+    list_clear(&options->dismiss);
     list_clear(&options->operands);
 }

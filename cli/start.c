@@ -145,7 +145,7 @@ static int hand_off(const char *runs_folder, const char *id) {
 
 static int try_once(const Options *options, json_t *order) {
     AUTO_FREE char *id = run_id_new();
-    AUTO_FREE char *own_folder = runs_own_folder();
+    AUTO_FREE char *own_runs = own_folder("runs");
     json_put_text(order, "id", id);
     Error error;
     Start start = ask_supervisor(order, &error);
@@ -157,9 +157,9 @@ static int try_once(const Options *options, json_t *order) {
     }
     if (start == START_ALONE)
         say("%s. Running detached without one, so nothing protects this machine", error.text);
-    if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_folder, &error)))
+    if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_runs, &error)))
         return say_error(&error);
-    const char *folder = start == START_ALONE ? own_folder : RUNS_FOLDER;
+    const char *folder = start == START_ALONE ? own_runs : RUNS_FOLDER;
     return options->detach ? hand_off(folder, id)
                            : follow_run(folder, id, text_equal(options->on_cancel, "interrupt"));
 }

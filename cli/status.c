@@ -53,7 +53,16 @@ void status_print(const json_t *report, FILE *out) {
     print_field(out, "Since", since ? age : NULL);
     print_field(out, "Job", json_text(report, "job_url"));
     print_field(out, "Cause", json_at(report, "request") ? asked : NULL);
-    print_field(out, "To do", text_or(json_text(report, "remedy"), "nothing"));
+    print_field(
+        out, "To do",
+        text_or(json_text(report, "remedy"), json_array_size(json_at(report, "alerts")) ? NULL : "nothing"));
+    for (size_t i = 0; i < json_array_size(json_at(report, "alerts")); i++) {
+        const json_t *alert = json_array_get(json_at(report, "alerts"), i);
+        AUTO_FREE char *text =
+            xasprintf("%s: %s. See: launchpadctl recover --dry-run", text_or(json_text(alert, "state"), "?"),
+                      text_or(json_text(alert, "text"), "?"));
+        print_field(out, "Alert", text);
+    }
     fputc('\n', out);
     AUTO(table_clear) Table table = table_new("INSTANCE,HOST,MODEL,RUNNERS,STATE,NOTE");
     const json_t *instances = json_at(report, "instances");

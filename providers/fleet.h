@@ -19,6 +19,7 @@ typedef struct {
     char host[128];
     bool latest;  /* has the fleet's model, which says nothing about its disk */
     bool running; /* false when the cloud does not say */
+    bool stopped; /* likewise */
     bool unhealthy;
     bool protected;
     Provisioning provisioning;

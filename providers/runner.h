@@ -39,6 +39,8 @@ typedef struct RunnerService {
 
 RunnerService *runner_service_new(Systemd *systemd);
 Job job_current(void);
+/* The run's page, or "" if the environment is not a job's. */
+void job_url_from(const List *environment, char *url, size_t size);
 
 static inline bool runner_busy(const Runner *runner) {
     return runner->worker.pid || runner->arriving;

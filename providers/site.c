@@ -1,11 +1,21 @@
 #include "providers/site.h"
 
 #include "providers/azure/azure.h"
+#include "providers/state_kinds.h"
 
-Site *site_open(const Config *config, Clock *clock, Http *http, Error *error) {
+static StateBackend *open_state(const Site *site, const StateConfig *state) {
+    if (text_equal(state->backend, "s3"))
+        return s3_state_configured(state, &site->config->network);
+    if (text_equal(state->backend, "http"))
+        return http_state_configured(state, &site->config->network);
+    return azure_state_new(site->credentials, state->url);
+}
+
+Site *site_open(const Config *config, char *const *variables, Clock *clock, Http *http, Error *error) {
     AUTO(site_close) Site *site = xcalloc(1, sizeof(*site));
     *site = (Site){.config = config, .clock = clock, .http = http};
-    Azure *azure = azure_open(config, clock, http, &site->identity, error);
+    list_extend(&site->environment, variables);
+    Azure *azure = azure_open(config, &site->environment, clock, http, &site->identity, error);
     if (!azure)
         return NULL;
     site->credentials = azure;
@@ -13,7 +23,7 @@ Site *site_open(const Config *config, Clock *clock, Http *http, Error *error) {
     site->store = azure_store_new(azure, config->fleet.store, site->identity.fleet);
     site->states = xcalloc(config->state_count, sizeof(StateBackend *));
     for (size_t i = 0; i < config->state_count; i++)
-        site->states[i] = azure_state_new(azure, config->states[i].url);
+        site->states[i] = open_state(site, &config->states[i]);
     return TAKE(site);
 }
 
@@ -23,12 +33,13 @@ void site_close(Site **variable) {
         return;
     if (site->credentials) {
         for (size_t i = 0; i < site->config->state_count; i++)
-            site->states[i]->destroy(site->states[i]);
+            site->states[i]->can->destroy(site->states[i]);
         site->store->destroy(site->store);
         site->fleet->destroy(site->fleet);
         azure_close(site->credentials);
     }
     site->http->destroy(site->http);
+    list_clear(&site->environment);
     free(site->states);
     free(site);
 }

@@ -1,14 +1,19 @@
-/* A place where Terraform keeps states. */
+/* A place where Terraform keeps states: a container, a bucket, an address or a folder. */
 #pragma once
 
-#include "base/clock.h"
+#include "base/json.h"
+#include "providers/store.h"
+
+#define STATE_LIMIT (1024 * MIB)
 
 typedef struct {
-    char address[1280]; /* the backend's URL, a slash, the key */
-    char id[64];
-    char who[256]; /* user@host. Empty if the lock does not say. */
+    bool held;
+    char state[1400]; /* its name: the backend's, a slash, the key */
+    char id[64];      /* empty if the lock does not say */
+    char who[256];    /* user@host, but for GitLab */
     char operation[64];
-    Millis created;
+    Millis created;                   /* by its holder's clock */
+    char version[STORE_VERSION_SIZE]; /* of whatever holds the lock */
 } StateLock;
 
 typedef struct {
@@ -16,8 +21,60 @@ typedef struct {
     size_t count;
 } StateLocks;
 
-typedef struct StateBackend {
-    /* Adds every lock that is held now. */
-    bool (*locks)(struct StateBackend *backend, StateLocks *locks, Error *error);
-    void (*destroy)(struct StateBackend *backend);
-} StateBackend;
+typedef struct StateBackend StateBackend;
+
+typedef struct {
+    /* Adds every lock that is held now, if the backend can show them. */
+    bool (*locks)(StateBackend *backend, StateLocks *locks, Error *error);
+    bool (*look)(StateBackend *backend, const char *key, StateLock *lock, Error *error);
+    /* A missing state is no error. */
+    bool (*read)(StateBackend *backend, const char *key, Stored *stored, Error *error);
+    /* Turns the lock that was `seen`, or no lock, into `ours`. Any other lock is left alone: ERROR_CONFLICT.
+     * Safe to repeat. */
+    bool (*take)(StateBackend *backend, const char *key, const StateLock *seen, const StateLock *ours,
+                 Error *error);
+    /* Under `ours`, and only over `version`. */
+    bool (*write)(StateBackend *backend, const char *key, const StateLock *ours, const char *body,
+                  const char *version, Error *error);
+    bool (*release)(StateBackend *backend, const char *key, const StateLock *ours, Error *error);
+    /* Documents beside the state, as well guarded as it is. NULL if there is no room for them. */
+    Store *(*shelf)(StateBackend *backend, const char *key);
+    void (*destroy)(StateBackend *backend);
+} StateOperations;
+
+struct StateBackend {
+    const StateOperations *can;
+    char name[1024];     /* "azurerm:ACCOUNT/CONTAINER", "s3:BUCKET", "http:ADDRESS" or "local:FOLDER" */
+    char table[256];     /* where the locks are, if not with the states */
+    const char *caution; /* what this backend cannot promise, or NULL */
+    bool looks_by_locking;
+};
+
+/* One state, as a working directory names it. */
+typedef struct {
+    char *backend_name, *key;
+    json_t *saved; /* {"type", "config"}, from `terraform init`. It can hold secrets. */
+} StateSpot;
+
+/* Needs no network. ERROR_NOT_FOUND for a backend that Launchpad does not know. Takes `saved`. */
+MUST_USE bool state_locate(json_t *saved, const char *folder, const char *workspace, const List *environment,
+                           StateSpot *spot, Error *error);
+/* Signs in as Terraform would in that directory. `environment` must outlive the backend. */
+StateBackend *state_backend_open(const StateSpot *spot, const List *environment, Error *error);
+void state_spot_clear(StateSpot *spot);
+char *state_name(const char *backend_name, const char *key);
+/* The key in `name`, or NULL if that state is not in this backend. */
+const char *state_key(const StateBackend *backend, const char *name);
+
+/* For backends: a setting of the backend block, else that variable, else NULL. */
+const char *state_setting(const json_t *config, const char *key, const List *environment,
+                          const char *variable);
+bool state_switch(const json_t *config, const char *key, const List *environment, const char *variable);
+void state_lock_begin(const StateBackend *backend, const char *key, StateLock *lock);
+/* Terraform's description of a lock. One that cannot be read leaves the lock anonymous. */
+void state_lock_parse(const char *info, StateLock *lock);
+char *state_lock_info(const StateLock *lock);
+
+/* The lock that takes over from `id`. Anyone derives the same one, and so can finish a takeover. */
+StateLock state_lock_successor(const char *id);
+bool state_lock_is_takeover(const char *id);

@@ -118,6 +118,11 @@ static bool describe_work(const Observation *seen, Reason *why) {
     if (local->jobs)
         return because(why, "waiting for a job that a runner is taking or finishing") &&
                remedy(why, false, "if this lasts, that runner is stuck: restart its unit");
+    if (local->rescued)
+        return because(why, "a state that Terraform could not store exists only on this disk") &&
+               remedy(why, true,
+                      "once its storage works, run: launchpadctl recover. To find it, run: sudo launchpadctl "
+                      "locks");
     return local->stray &&
            because(why, "a runner (pid %d) is not under systemd, so its intake cannot be closed",
                    local->stray) &&
@@ -127,8 +132,8 @@ static bool describe_work(const Observation *seen, Reason *why) {
 bool busy_but_patient(const Observation *seen, Reason *why) {
     const Record *record = &seen->record;
     Millis since = MAX(record->request.at, record_last_mark(record, "drain_timeouts", seen->self_id));
-    /* Draining cannot get rid of a stray runner, so there is no point in insisting. */
-    return (seen->now < since + seen->config->fleet.patience || seen->local.stray) &&
+    /* Draining gets rid of neither a stray runner nor a rescued state, so there is no point in insisting. */
+    return (seen->now < since + seen->config->fleet.patience || seen->local.stray || seen->local.rescued) &&
            describe_work(seen, why);
 }
 
@@ -140,7 +145,9 @@ bool busy_and_others_first(const Observation *seen, Reason *why) {
 }
 
 bool job_came_late(const Observation *seen, Reason *why) {
-    return !seen->record.turn.insist && local_busy(&seen->local);
+    return seen->local.rescued ? describe_work(seen, why)
+                               : !seen->record.turn.insist && local_busy(&seen->local) &&
+                                     because(why, "a job arrived, and runs first");
 }
 
 bool drain_timed_out(const Observation *seen, Reason *why) {

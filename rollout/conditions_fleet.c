@@ -84,16 +84,6 @@ bool peer_settling(const Observation *seen, Reason *why) {
     return false;
 }
 
-/* "https://ACCOUNT.blob.SUFFIX/CONTAINER/KEY" against "azurerm:ACCOUNT/CONTAINER/KEY". */
-static bool names_state(const char *address, const char *state) {
-    const char *host = text_after(strstr(address, "://"), "://"), *account = text_after(state, "azurerm:");
-    if (!host || !account)
-        return false;
-    size_t length = strcspn(account, "/");
-    return strncasecmp(host, account, length) == 0 && host[length] == '.' &&
-           text_equal(strchr(host, '/'), account + length);
-}
-
 static bool from_this_host(const Observation *seen, const StateLock *lock) {
     const char *host = text_after(strrchr(lock->who, '@'), "@");
     size_t length = strcspn(seen->host_name, ".");
@@ -101,12 +91,9 @@ static bool from_this_host(const Observation *seen, const StateLock *lock) {
 }
 
 static const char *why_it_matters(const Observation *seen, const StateLock *lock) {
-    bool named = *seen->record.fleet_state, manages = names_state(lock->address, seen->record.fleet_state);
-    for (size_t i = 0; i < seen->config->state_count; i++) {
-        const StateConfig *state = &seen->config->states[i];
-        named |= state->fleet_key != NULL;
-        manages |= text_equal(text_after(text_after(lock->address, state->url), "/"), state->fleet_key);
-    }
+    bool named = *seen->record.fleet_state || seen->fleet_states.count;
+    bool manages =
+        text_equal(lock->state, seen->record.fleet_state) || list_has(&seen->fleet_states, lock->state);
     if (manages)
         return "that state manages the fleet";
     if (from_this_host(seen, lock))
@@ -123,12 +110,8 @@ bool lock_in_the_way(const Observation *seen, Reason *why) {
             continue;
         SET_TEXT(why->job_url, "%s", seen->local.job_url);
         because(why, "waiting for the lock of %s on %s: %s", text_or(lock->who, "an unknown holder"),
-                lock->address, matter);
-        if (!text_is_word(lock->id, "-"))
-            return remedy(why, false,
-                          "if you are sure that no Terraform is running, break that blob's lease");
-        return remedy(why, false, "if you are sure that its holder is dead: terraform force-unlock %s",
-                      lock->id);
+                lock->state, matter);
+        return remedy(why, false, "if this lasts, see who holds it with: launchpadctl locks");
     }
     return false;
 }

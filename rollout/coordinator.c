@@ -18,6 +18,7 @@ void coordinator_clear(Coordinator *coordinator) {
     census_clear(&seen->census);
     free_pointer(&seen->locks.items);
     seen->locks.count = 0;
+    list_clear(&seen->fleet_states);
     seen->tried = seen->known = 0;
 }
 
@@ -83,6 +84,17 @@ static bool gather_census(Coordinator *coordinator, Error *error) {
     return note_self(coordinator, self, error);
 }
 
+static bool gather_locks(Site *site, Observation *seen, Error *error) {
+    for (size_t i = 0; i < site->config->state_count; i++) {
+        StateBackend *backend = site->states[i];
+        if (site->config->states[i].fleet_key)
+            list_addf(&seen->fleet_states, "%s/%s", backend->name, site->config->states[i].fleet_key);
+        if (!backend->can->locks(backend, &seen->locks, error))
+            return false;
+    }
+    return true;
+}
+
 static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
     Observation *seen = &coordinator->seen;
     Site *site = coordinator->site;
@@ -102,10 +114,7 @@ static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
         return site->fleet->instance(site->fleet, seen->self_id, &self, error) &&
                note_self(coordinator, &self, error);
     case FACT_LOCKS:
-        for (size_t i = 0; i < site->config->state_count; i++)
-            if (!site->states[i]->locks(site->states[i], &seen->locks, error))
-                return false;
-        return true;
+        return gather_locks(site, seen, error);
     case FACT_CENSUS:
         return gather_census(coordinator, error);
     case FACT_HEALTH:

@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     const Config *config;
     const char *self_id, *install_id, *host_name;
+    List fleet_states; /* the states that fleet_key names */
     Millis now;
 
     unsigned tried, known; /* facts */

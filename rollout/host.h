@@ -28,6 +28,7 @@ typedef struct {
     size_t jobs;     /* running, or on their way in */
     size_t arriving; /* of those, the ones with no worker */
     size_t runs;     /* running, or not yet reported to the fleet record */
+    size_t rescued;  /* states whose only copy is on this disk */
     pid_t stray;     /* a runner that systemd did not start, and that we therefore cannot stop */
     bool closing;    /* intake is not simply open */
     bool outdated, waiter;
@@ -53,7 +54,7 @@ typedef struct Host {
 } Host;
 
 static inline bool local_busy(const Local *local) {
-    return local->jobs || local->runs;
+    return local->jobs || local->runs || local->rescued;
 }
 
 static inline bool local_drained(const Local *local) {

@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/paths.h"
+#include "recovery/rescue.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -39,6 +40,7 @@ bool latch_outdated(Error *error) {
 Local local_summary(const Runners *runners, const Runs *runs) {
     Local local = {
         .closing = file_exists(CLOSED_RUNNERS_PATH) || file_exists(MARKER_PATH),
+        .rescued = rescues_count(),
         .outdated = file_exists(OUTDATED_PATH),
         .waiter = file_exists(WAITER_PATH),
     };
@@ -65,8 +67,8 @@ Local local_summary(const Runners *runners, const Runs *runs) {
 bool local_same(const Local *a, const Local *b) {
     return a->units == b->units && a->listening == b->listening && a->stopped == b->stopped &&
            a->jobs == b->jobs && a->arriving == b->arriving && a->runs == b->runs && a->stray == b->stray &&
-           a->closing == b->closing && a->outdated == b->outdated && a->waiter == b->waiter &&
-           text_equal(a->job_url, b->job_url);
+           a->rescued == b->rescued && a->closing == b->closing && a->outdated == b->outdated &&
+           a->waiter == b->waiter && text_equal(a->job_url, b->job_url);
 }
 
 static const char *const stage_names[] = {"absent", "unsent", "sent", "put-off", "rejected", "settled"};

@@ -5,6 +5,7 @@
 #include "rollout/coordinator.h"
 #include "rollout/force.h"
 #include "rollout/intake.h"
+#include "rollout/warden.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -13,10 +14,11 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "Usage: launchpad-rollout [--release | --force INSTANCE BY]\n\n"
+    "Usage: launchpad-rollout [--release | --recover | --force INSTANCE BY]\n\n"
     "Takes this instance through a rollout. The supervisor starts it as\n"
     "launchpad-rollout.service; people use 'launchpadctl rollout'.\n\n"
     "  --release   after the coordinator has ended: reopen intake, unless a request is out\n"
+    "  --recover   claim and free locks, and push rescued state\n"
     "  --force     reimage another instance\n";
 
 /* Two coordinators on one machine would each trust a marker that the other is changing. */
@@ -53,18 +55,23 @@ static bool coordinate(Site *site, Error *error) {
     return true;
 }
 
-static bool with_site(char **force, Error *error) {
+static bool with_site(char **argv, Error *error) {
     AUTO(config_clear) Config config = {0};
     if (!config_load(&config, CONFIG_PATH, error))
         return false;
-    AUTO(site_close) Site *site = site_open(&config, clock_system(), http_new(&config.network), error);
-    return site && (force ? force_reimage(site, force[0], force[1], error) : coordinate(site, error));
+    AUTO(site_close) Site *site =
+        site_open(&config, environ, clock_system(), http_new(&config.network), error);
+    if (site && text_equal(argv[1], "--recover")) {
+        warden_run(site);
+        return true;
+    }
+    return site && (argv[1] ? force_reimage(site, argv[2], argv[3], error) : coordinate(site, error));
 }
 
 int main(int argc, char **argv) {
     bool releasing = argc == 2 && text_equal(argv[1], "--release");
     bool forcing = argc == 4 && text_equal(argv[1], "--force");
-    if (argc > 1 && !releasing && !forcing) {
+    if (argc > 1 && !releasing && !forcing && !(argc == 2 && text_equal(argv[1], "--recover"))) {
         bool help = text_equal(argv[1], "--help");
         fputs(usage, help ? stdout : stderr);
         return help ? EXIT_DONE : EXIT_USAGE;
@@ -73,7 +80,7 @@ int main(int argc, char **argv) {
     json_setup();
     log_to_journal();
     Error error;
-    if (releasing ? release(&error) : with_site(forcing ? argv + 2 : NULL, &error))
+    if (releasing ? release(&error) : with_site(argv, &error))
         return EXIT_DONE;
     log_event(LOG_ERR, "rollout-failed", NULL, "%s", error.text);
     return error_exit_code(&error);

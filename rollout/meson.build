@@ -1,5 +1,6 @@
 sources += files(
   'actions.c',
+  'boots.c',
   'conditions.c',
   'conditions_call.c',
   'conditions_fleet.c',
@@ -13,4 +14,5 @@ sources += files(
   'record.c',
   'report.c',
   'table.c',
+  'warden.c',
 )

@@ -26,6 +26,7 @@ json_t *presence_to_json(const Presence *presence) {
     json_put_text(object, "host", presence->host);
     json_put_text(object, "install_id", presence->install_id);
     json_put_text(object, "boot_id", presence->boot_id);
+    json_put_text(object, "ended_boots", presence->ended_boots);
     json_put_text(object, "version", presence->version);
     json_put_int(object, "runners", presence->runners);
     json_put_int(object, "listening", presence->listening);
@@ -65,6 +66,7 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     READ_TEXT(presence->host, object, "host");
     READ_TEXT(presence->install_id, object, "install_id");
     READ_TEXT(presence->boot_id, object, "boot_id");
+    READ_TEXT(presence->ended_boots, object, "ended_boots");
     READ_TEXT(presence->version, object, "version");
     presence->runners = json_int(object, "runners");
     presence->listening = json_int(object, "listening");

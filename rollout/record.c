@@ -1,6 +1,7 @@
 #include "rollout/record.h"
 
 #define HISTORY_LIMIT 200
+#define ALERT_LIMIT 100
 #define SIZE_LIMIT (4 * MIB)
 #define CONFLICT_TRIES 20
 /* The Date header has whole seconds and arrives late, so a smaller difference is noise. */
@@ -183,6 +184,24 @@ void record_log(Record *record, Millis now, const char *event, const char *insta
     json_array_append_new(history, entry);
     while (json_array_size(history) > HISTORY_LIMIT)
         json_array_remove(history, 0);
+}
+
+bool record_alert(Record *record, Millis now, const char *state, const char *text) {
+    json_t *alerts = json_at(record->document, "alerts");
+    if (!text) {
+        json_object_del(alerts, state);
+        return false;
+    }
+    bool known = json_object_get(alerts, state) != NULL;
+    if (text_equal(json_text(json_object_get(alerts, state), "text"), text) ||
+        (!known && json_object_size(alerts) >= ALERT_LIMIT))
+        return false;
+    json_t *alert = json_child(json_child(record->document, "alerts"), state);
+    AUTO_FREE char *detail = xasprintf("%s: %s", state, text);
+    json_put_time(alert, "since", now);
+    json_put_text(alert, "text", text);
+    record_log(record, now, "state-alert", NULL, detail);
+    return true;
 }
 
 void record_request(Record *record, Millis now, const char *by, const char *reason) {

@@ -56,7 +56,7 @@ typedef struct {
     Halt halt;
     Millis last_request; /* request.at stays at the first */
     Millis free_since;
-    char fleet_state[1280]; /* the state that manages the fleet, as engine_state_name gives it */
+    char fleet_state[1280]; /* the state that manages the fleet, as state_name gives it */
 } Record;
 
 const char *phase_name(Phase phase);
@@ -77,6 +77,8 @@ typedef bool RecordEdit(Record *record, Millis now, const void *context, Error *
 MUST_USE bool record_update(Site *site, RecordEdit *edit, const void *context, Error *error);
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail);
+/* What a state needs a person for; NULL for nothing. True if that is news. */
+bool record_alert(Record *record, Millis now, const char *state, const char *text);
 void record_request(Record *record, Millis now, const char *by, const char *reason);
 void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config);
 void record_free_turn(Record *record, Millis now);

@@ -196,6 +196,14 @@ json_t *report_status(const Identity *identity, const Record *record, const Cens
     json_put_int(report, "outdated", (int64_t)count.outdated);
     json_object_set_new(report, "request", pick(json_at(record->document, "request"), note_keys));
     json_object_set_new(report, "turn", pick(json_at(record->document, "turn"), turn_keys));
+    json_t *alerts = json_array(), *alert = NULL, *stored = json_at(record->document, "alerts");
+    const char *name = NULL;
+    json_object_foreach (stored, name, alert) {
+        json_t *object = pick(alert, (const char *const[]){"since", "text", NULL});
+        json_put_text(object, "state", name);
+        json_array_append_new(alerts, object);
+    }
+    json_object_set_new(report, "alerts", alerts);
     json_t *instances = json_array();
     for (size_t i = 0; i < census->view.count; i++)
         json_array_append_new(instances, describe_instance(record, census, &census->view.instances[i]));

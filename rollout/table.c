@@ -47,7 +47,7 @@ const Row rollout_table[] = {
     {"keeps-failing", IN_CLOSING, failing_too_long, 0, ACTION_YIELD, .mark = "setbacks"},
     {"stand-down", IN_CLOSING, told_to_stop, 0, ACTION_YIELD},
     {"yield-to-waiter", IN_CLOSING, hosts_waiter, 0, ACTION_YIELD},
-    {"late-job", IN_DRAINING, job_came_late, 0, ACTION_YIELD, "a job arrived, and runs first"},
+    {"late-job", IN_DRAINING, job_came_late, 0, ACTION_YIELD},
     {"drain-timeout", IN_CLOSING, drain_timed_out, 0, ACTION_YIELD, .mark = "drain_timeouts"},
     /* These need the cloud only so that intake is not closed, or kept closed, during an outage. */
     {"close", IN_CLOSING, not_drained, FACT_LOCKS | FACT_CENSUS, ACTION_CLOSE, .only = intake_open_now},

@@ -5,6 +5,7 @@
 #include "base/message.h"
 #include "base/paths.h"
 #include "rollout/control.h"
+#include "rollout/warden.h"
 
 #define COORDINATOR_UNIT "launchpad-rollout.service"
 #define RETRY_GAP (5 * SECOND)
@@ -15,7 +16,9 @@ typedef struct {
     Systemd systemd;
     bool introduced;
     json_t *published;
-    Millis next_poll, next_check, retry_at;
+    Millis next_poll, next_check, retry_at, next_sweep;
+    bool knows_boots;
+    char ended_boots[sizeof(((Presence *)0)->ended_boots)];
     Millis checked_request, checked_turn, answers;
 } Agent;
 
@@ -28,7 +31,8 @@ static bool introduce(Agent *agent, Error *error) {
     if (agent->introduced)
         return true;
     AUTO_JSON json_t *document =
-        json_pack("{si ss ss}", "format", 1, "fleet", identity->fleet, "instance", identity->instance);
+        json_pack("{si ss ss ss}", "format", 1, "fleet", identity->fleet, "instance", identity->instance,
+                  "boot_id", agent->worker.supervisor->constant.boot_id);
     agent->introduced = json_write_file(IDENTITY_PATH, document, 0644, error);
     if (agent->introduced)
         log_event(LOG_INFO, "identified", NULL, "this is instance %s of %s", identity->instance,
@@ -52,13 +56,29 @@ static bool deliver_notices(Agent *agent, Error *error) {
     return true;
 }
 
+/* Whatever boot spoke for this instance before has ended, which lets a peer free the locks that it left. */
+static bool recall_boots(Agent *agent, Error *error) {
+    Instance self = {0};
+    Presence before = {0};
+    SET_TEXT(self.id, "%s", agent->worker.site->identity.instance);
+    if (!presence_load(agent->worker.site, &self, &before, error))
+        return false;
+    bool new_boot = before.present && !text_equal(before.boot_id, agent->worker.supervisor->constant.boot_id);
+    SET_TEXT(agent->ended_boots, "%s%s%s", new_boot ? before.boot_id : "", new_boot ? " " : "",
+             before.ended_boots);
+    return agent->knows_boots = true;
+}
+
 /* Only on change: the storage account keeps every version. */
 static bool publish(Agent *agent, Error *error) {
     Supervisor *supervisor = agent->worker.supervisor;
     pthread_mutex_lock(&supervisor->lock);
     Presence presence = supervisor->presence;
     pthread_mutex_unlock(&supervisor->lock);
+    if (!agent->knows_boots && !recall_boots(agent, error))
+        return false;
     presence.answers = agent->answers;
+    SET_TEXT(presence.ended_boots, "%s", agent->ended_boots);
     AUTO_JSON json_t *current = presence_to_json(&presence);
     if (json_equal(current, agent->published))
         return true;
@@ -103,6 +123,11 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if ((record.request.at || record.turn.phase) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;
+    if (monotonic_now() >= agent->next_sweep) {
+        agent->next_sweep = monotonic_now() + 4 * site->config->fleet.poll_interval;
+        if (states_need_a_look(site, &record) && !states_start_recovery(&agent->systemd, error))
+            return false;
+    }
     bool news = record.last_request != agent->checked_request || record.free_since != agent->checked_turn;
     return (!news && monotonic_now() < agent->next_check) ||
            check_self(agent, &record, local->outdated, error);
@@ -134,6 +159,11 @@ static Millis work(Worker *worker, const Local *local) {
 static json_t *serve(Worker *worker, const Errand *errand, Error *error) {
     Agent *agent = (Agent *)worker;
     const char *op = json_text(errand->request, "op");
+    if (text_equal(op, "witness")) {
+        Proof proof = {0};
+        bool ended = fleet_boot_ended(worker->site, json_at(errand->request, "machine"), &proof);
+        return json_pack("{si sb ss}", "format", MESSAGE_FORMAT, "ended", ended, "evidence", proof.evidence);
+    }
     /* The step after an apply must see what that apply did. */
     if (!introduce(agent, error) || !deliver_notices(agent, error) || !publish(agent, error))
         return NULL;

@@ -6,6 +6,7 @@ supervisor_sources = files(
   'requests.c',
   'runs.c',
   'server.c',
+  'states.c',
   'watch.c',
   'worker.c',
 )

@@ -39,6 +39,8 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
         watch_soon(supervisor);
         return message_new(op);
     }
+    if (text_equal(op, "states-changed"))
+        return states_start_recovery(&supervisor->systemd, error) ? message_new(op) : NULL;
     if (text_equal(op, "resume") && !require_admin(supervisor, peer, "resume", error))
         return NULL;
     if (text_equal(op, "force")) {

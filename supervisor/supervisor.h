@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rollout/machine.h"
+#include "rollout/record.h"
 #include "supervisor/peer.h"
 
 #include <pthread.h>
@@ -47,10 +48,11 @@ struct Supervisor {
     Systemd systemd;
     RunnerService *service;
     ProcessId waiters[QUEUE_LIMIT];
-    Millis looked_at;
+    size_t engines;
+    Millis looked_at, next_rescue;
     char *last_pid;
     bool look_wanted;
-    Error trouble;
+    Error trouble, recovery_trouble;
 
     pthread_mutex_t lock;
     Local local;
@@ -73,6 +75,11 @@ void request_dispatch(Supervisor *supervisor, int fd, const Peer *peer, json_t *
 /* runs.c */
 json_t *runs_start(Supervisor *supervisor, const Peer *peer, json_t *order, Error *error);
 json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *instance, Error *error);
+
+/* states.c */
+MUST_USE bool states_start_recovery(Systemd *systemd, Error *error);
+MUST_USE bool states_watch(Supervisor *supervisor, const Local *local, Error *error);
+bool states_need_a_look(Site *site, const Record *record);
 
 /* worker.c */
 MUST_USE bool worker_start(Worker *worker, Error *error);

@@ -48,6 +48,9 @@ static bool look(Supervisor *supervisor, Error *error) {
         !runs_read(RUNS_FOLDER, &runs, error))
         return false;
     Local local = local_summary(&runners, &runs), before = supervisor->local;
+    Error unstarted;
+    log_trouble(&supervisor->recovery_trouble, "recovery-failed",
+                states_watch(supervisor, &local, &unstarted) ? NULL : &unstarted);
     Presence presence = supervisor->constant;
     presence.runners = (int64_t)local.units;
     presence.listening = (int64_t)local.listening;
@@ -106,7 +109,8 @@ static bool machine_stirred(Supervisor *supervisor) {
 static int on_tick(sd_event_source *source, uint64_t now, void *context) {
     Supervisor *supervisor = context;
     const Local *local = &supervisor->local;
-    bool unsettled = local_busy(local) || local->closing || local->waiter || local->listening < local->units;
+    bool unsettled = local_busy(local) || local->closing || local->waiter || supervisor->engines ||
+                     local->listening < local->units;
     Error error;
     if (machine_stirred(supervisor) || unsettled || supervisor->look_wanted ||
         monotonic_now() - supervisor->looked_at >= LONGEST_GAP)

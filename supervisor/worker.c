@@ -1,6 +1,8 @@
 /* A thread that does its rounds and answers the requests queued for it. */
 #include "supervisor/supervisor.h"
 
+#include <unistd.h>
+
 #define STUCK_AFTER (15 * MINUTE)
 
 void worker_wake(Worker *worker) {
@@ -33,7 +35,7 @@ bool worker_is_stuck(Worker *worker) {
 bool worker_connect(Worker *worker, Error *error) {
     const Config *config = &worker->supervisor->config;
     if (!worker->site)
-        worker->site = site_open(config, clock_system(), http_new(&config->network), error);
+        worker->site = site_open(config, environ, clock_system(), http_new(&config->network), error);
     return worker->site != NULL;
 }
 

@@ -1,4 +1,4 @@
-/* The steps of an apply on a fleet: plan, guard, then apply that very plan. The plan lives in a sealed
+/* The steps of an apply: plan, guard, check the state, then apply that very plan. The plan lives in a sealed
  * anonymous file, so nothing can swap it, no checkout can delete it, and its secrets never reach the disk. */
 #include "terraform/keeper.h"
 
@@ -8,6 +8,7 @@
 #include "terraform/apply_args.h"
 #include "terraform/plan.h"
 #include "terraform/run.h"
+#include "terraform/scribe_link.h"
 #include "terraform/survey.h"
 
 #include <fcntl.h>
@@ -20,27 +21,32 @@ typedef struct {
     Keeper *keeper;
     const ApplyArgs *args;
     List environment;
-    int plan;
+    int plan, shown;
     bool repeat_variables;
 } Apply;
 
 /* `parts` ends with NULL. */
+static Launch compose(Apply *apply, const char *subcommand, const List *const *parts, const char *last,
+                      List *argv) {
+    list_add(argv, apply->keeper->command.items[1]);
+    if (apply->args->chdir)
+        list_addf(argv, "-chdir=%s", apply->args->chdir);
+    list_add(argv, subcommand);
+    for (; *parts; parts++)
+        list_extend(argv, (*parts)->items);
+    list_add(argv, last);
+    return (Launch){.argv = argv,
+                    .environment = &apply->environment,
+                    .out = STDOUT_FILENO,
+                    .err = STDERR_FILENO,
+                    .plan = apply->plan};
+}
+
 static int run_engine(Apply *apply, const char *subcommand, const List *const *parts, const char *last,
                       int out) {
     AUTO_LIST List argv = {0};
-    list_add(&argv, apply->keeper->command.items[1]);
-    if (apply->args->chdir)
-        list_addf(&argv, "-chdir=%s", apply->args->chdir);
-    list_add(&argv, subcommand);
-    for (; *parts; parts++)
-        list_extend(&argv, (*parts)->items);
-    if (last)
-        list_add(&argv, last);
-    Launch step = {.argv = &argv,
-                   .environment = &apply->environment,
-                   .out = out,
-                   .err = STDERR_FILENO,
-                   .plan = apply->plan};
+    Launch step = compose(apply, subcommand, parts, last, &argv);
+    step.out = out;
     return keeper_step(apply->keeper, &step);
 }
 
@@ -81,28 +87,31 @@ static bool wants_variables_again(const json_t *plan, bool tofu) {
 }
 
 static json_t *show_plan(Apply *apply, int *code) {
-    AUTO_CLOSE int shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
     bool tofu = engine_is_tofu(apply->keeper->command.items[1]);
     List json = {(char *[]){"-json", NULL}, 1};
     /* OpenTofu may need variables to decrypt the plan. */
     const List *parts[] = {&json, tofu ? &apply->args->variables : NULL, NULL};
-    *code = run_engine(apply, "show", parts, PLAN_PATH, shown);
+    *code = run_engine(apply, "show", parts, PLAN_PATH, apply->shown);
     if (*code != 0) {
         if (!apply->keeper->interrupted)
             say("cannot read %s, so nothing was applied", text_or(apply->args->plan_file, "the plan"));
         return NULL;
     }
     Error error;
-    json_t *plan = plan_read(shown, "the plan's JSON", &error);
+    json_t *plan = plan_read(apply->shown, "the plan's JSON", &error);
     *code = plan ? 0 : say_error(&error);
     apply->repeat_variables = apply->args->plan_file || wants_variables_again(plan, tofu);
     return plan;
 }
 
-static void announce(const Apply *apply, const Verdict *verdict) {
+static void announce(const Apply *apply, const Verdict *verdict, const char *state) {
     if (!verdict->manages_fleet && !verdict->changes_model)
         return;
-    AUTO_FREE char *state = engine_state_name(text_or(apply->args->chdir, "."), &apply->environment);
+    if (!json_at(apply->keeper->order, "user")) {
+        if (verdict->changes_model)
+            say("no supervisor sees this apply, so start the rollout afterwards with: launchpadctl rollout");
+        return;
+    }
     bool certain = !text_equal(json_text(apply->keeper->order, "fleet"), ANY_FLEET);
     json_t *fleet = json_pack("{sb}", "changes_model", verdict->changes_model);
     json_put_text(fleet, "state", verdict->manages_fleet && certain ? state : NULL);
@@ -110,64 +119,62 @@ static void announce(const Apply *apply, const Verdict *verdict) {
     supervisor_nudge();
 }
 
-static int guard(Apply *apply) {
+static int guard(Apply *apply, Verdict *verdict) {
     int code = 0;
     AUTO_JSON json_t *plan = show_plan(apply, &code);
-    if (!plan)
-        return code;
     const json_t *order = apply->keeper->order;
+    if (!plan || !json_text(order, "fleet"))
+        return code;
     AUTO_LIST List allowed = {0};
     json_to_list(json_at(order, "allow"), &allowed);
-    AUTO(verdict_clear) Verdict verdict = {0};
     Error error;
-    if (!guard_with_survey(plan, json_text(order, "fleet"), &allowed, true, &verdict, &error))
+    if (!guard_with_survey(plan, json_text(order, "fleet"), &allowed, true, verdict, &error))
         return say_error(&error);
-    if (verdict.count || verdict.changes_model)
-        verdict_print(&verdict, stderr);
-    if (verdict_refuses(&verdict)) {
-        say("nothing was applied");
-        return EXIT_REFUSED;
-    }
-    if (json_at(order, "user"))
-        announce(apply, &verdict);
-    else if (verdict.changes_model)
-        say("no supervisor sees this apply, so start the rollout afterwards with: launchpadctl rollout");
-    return 0;
+    if (verdict->count || verdict->changes_model)
+        verdict_print(verdict, stderr);
+    if (!verdict_refuses(verdict))
+        return 0;
+    say("nothing was applied");
+    return EXIT_REFUSED;
 }
 
-/* Whether Terraform gave up before it touched anything, which is no reason to hold rollouts. */
-static bool gave_up_early(const Keeper *keeper, off_t from) {
-    const char *name = json_flag(keeper->order, "merge_output") ? "stdout" : "stderr";
-    AUTO_FREE char *path = xasprintf("%s/%s", json_text(keeper->order, "folder"), name);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    char start[512] = "";
-    return pread(fd, start, sizeof(start) - 1, from) > 0 &&
-           (strstr(start, "Error acquiring the state lock") || strstr(start, "Saved plan is stale"));
-}
-
-static int apply_guarded(Apply *apply) {
-    const ApplyArgs *args = apply->args;
-    AUTO_CLOSE int plan = apply->plan = memfd_create("launchpad-plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    int code = obtain_plan(apply);
+static int check(Apply *apply) {
+    AUTO(verdict_clear) Verdict verdict = {0};
+    int code = guard(apply, &verdict);
     if (code != 0)
         return code;
-    if (fcntl(plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0) {
+    AUTO_JSON json_t *reply = scribe_ask(apply->keeper, "plan");
+    if (json_int(reply, "code") == 0)
+        announce(apply, &verdict, json_text(reply, "state"));
+    return (int)json_int(reply, "code");
+}
+
+static int apply_saved_plan(Apply *apply) {
+    const ApplyArgs *args = apply->args;
+    AUTO_JSON json_t *mended = args->plan_file ? NULL : scribe_ask(apply->keeper, "mend");
+    int code = json_int(mended, "code") ? (int)json_int(mended, "code") : obtain_plan(apply);
+    if (code != 0)
+        return code;
+    if (fcntl(apply->plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0) {
         say("cannot seal the plan against changes, so nothing was applied");
         return EXIT_FAILED;
     }
-    if ((code = guard(apply)) != 0)
+    if ((code = check(apply)) != 0)
         return code;
     /* With a plan of the caller's, its planning options go through, for Terraform to judge. */
     List none = {0};
     const List *parts[] = {&args->shared, &args->applying, args->plan_file ? &args->planning : &none,
                            apply->repeat_variables ? &args->variables : NULL, NULL};
-    off_t from = lseek(STDERR_FILENO, 0, SEEK_END);
-    code = run_engine(apply, "apply", parts, PLAN_PATH, STDOUT_FILENO);
-    if (code != 0 && gave_up_early(apply->keeper, from))
+    AUTO_LIST List argv = {0};
+    Launch step = compose(apply, "apply", parts, PLAN_PATH, &argv);
+    bool touched = false;
+    code = scribe_step(apply->keeper, &step, &touched);
+    if (code != 0 && !touched) /* which is no reason to hold rollouts */
         run_record(apply->keeper->events, json_pack("{sb}", "unchanged", true));
     return code;
 }
 
+/* Off a fleet, with a backend that Launchpad does not know. Some of those cannot save a plan. */
 static int apply_directly(Apply *apply) {
     const ApplyArgs *args = apply->args;
     const List *parts[] = {&args->shared, &args->applying, &args->planning, &args->variables, NULL};
@@ -180,9 +187,17 @@ int keeper_apply(Keeper *keeper) {
     Error error;
     if (!apply_args_parse(&arguments, &keeper->environment, &args, &error))
         return say_error(&error);
-    Apply apply = {.keeper = keeper, .args = &args, .plan = -1};
+    AUTO_CLOSE int plan = memfd_create("launchpad-plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    AUTO_CLOSE int shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
+    Apply apply = {.keeper = keeper, .args = &args, .plan = plan, .shown = shown};
     engine_environment(&keeper->environment, &apply.environment);
-    int code = json_text(keeper->order, "fleet") ? apply_guarded(&apply) : apply_directly(&apply);
+    AUTO_LIST List words = {0};
+    list_add(&words, "apply");
+    list_extend(&words, arguments.items);
+    scribe_start(keeper, scribe_order(keeper, &words), plan, shown);
+    bool on_fleet = json_text(keeper->order, "fleet") != NULL;
+    AUTO_JSON json_t *known = on_fleet ? NULL : scribe_ask(keeper, "known");
+    int code = on_fleet || json_text(known, "state") ? apply_saved_plan(&apply) : apply_directly(&apply);
     list_clear(&apply.environment);
     return code;
 }

@@ -54,14 +54,21 @@ static void sort_option(ApplyArgs *args, const char *name, const char *value) {
     list_addf(list, "-%s%s%s", name, value ? "=" : "", text_or(value, ""));
 }
 
-bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs *args, Error *error) {
-    static const char *const sources[] = {"TF_CLI_ARGS_apply", "TF_CLI_ARGS"};
+static bool gather_words(const char *subcommand, const List *arguments, const List *environment, List *words,
+                         Error *error) {
+    AUTO_FREE char *own = xasprintf("TF_CLI_ARGS_%s", subcommand);
+    bool ok = split_words(own, environment_get(environment, own), words, error) &&
+              split_words("TF_CLI_ARGS", environment_get(environment, "TF_CLI_ARGS"), words, error);
+    list_extend(words, arguments->items);
+    return ok;
+}
+
+/* No message quotes a value: it may be a secret. */
+bool apply_args_sort(const char *subcommand, const List *arguments, const List *environment, ApplyArgs *args,
+                     Error *error) {
     AUTO_LIST List words = {0};
-    for (size_t i = 0; i < COUNT(sources); i++)
-        if (!split_words(sources[i], environment_get(environment, sources[i]), &words, error))
-            return false;
-    list_extend(&words, arguments->items);
-    /* No message quotes a value: it may be a secret. */
+    if (!gather_words(subcommand, arguments, environment, &words, error))
+        return false;
     for (size_t i = 0; i < words.count; i++) {
         const char *word = words.items[i];
         if (*word != '-' && args->plan_file)
@@ -75,22 +82,52 @@ bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs 
         const char *value = text_after(word + strlen(name), "=");
         if (!value && text_in(name, take_value) && !(value = words.items[++i]))
             return FAIL(error, ERROR_USAGE, "-%s needs a value", name);
-        if (text_in(name, (const char *const[]){"out", "detailed-exitcode", "generate-config-out", NULL}))
-            return FAIL(error, ERROR_USAGE, "-%s is an option of plan, not of apply", name);
-        if (text_equal(name, "var-file") &&
-            (text_after(value, "/dev/fd/") || text_equal(value, "/dev/stdin")))
-            return FAIL(error, ERROR_USAGE,
-                        "a detached apply cannot read your shell's pipes. Give -var-file a file, or use "
-                        "TF_VAR_ variables");
         if (*name)
             sort_option(args, name, value);
     }
-    if (args->plan_file || args->approved)
-        return true;
-    return FAIL(
-        error, ERROR_USAGE,
-        "a detached apply cannot ask for approval. Give it a saved plan (launchpadctl apply -- tfplan) or "
-        "approve it now (launchpadctl apply -- -auto-approve)");
+    return true;
+}
+
+bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs *args, Error *error) {
+    if (!apply_args_sort("apply", arguments, environment, args, error))
+        return false;
+    for (size_t i = 0; i < args->shared.count; i++) {
+        AUTO_FREE char *name = xstrndup(args->shared.items[i], strcspn(args->shared.items[i], "="));
+        if (text_in(name, (const char *const[]){"-out", "-detailed-exitcode", "-generate-config-out", NULL}))
+            return FAIL(error, ERROR_USAGE, "%s is an option of plan, not of apply", name);
+    }
+    for (size_t i = 0; i < args->variables.count; i++)
+        if (text_after(args->variables.items[i], "-var-file=/dev/fd/") ||
+            text_equal(args->variables.items[i], "-var-file=/dev/stdin"))
+            return FAIL(error, ERROR_USAGE,
+                        "a detached apply cannot read your shell's pipes. Give -var-file a file, or use "
+                        "TF_VAR_ variables");
+    return args->plan_file || args->approved ||
+           FAIL(error, ERROR_USAGE,
+                "a detached apply cannot ask for approval. Give it a saved plan (launchpadctl apply -- "
+                "tfplan) or "
+                "approve it now (launchpadctl apply -- -auto-approve)");
+}
+
+EngineOptions engine_options(const List *argv, const List *environment) {
+    static const char *const locking[] = {"plan", "apply", "destroy", "refresh", "import", NULL};
+    EngineOptions options = {0};
+    for (size_t i = 1; i < argv->count && !*options.subcommand; i++)
+        if (*argv->items[i] != '-')
+            SET_TEXT(options.subcommand, "%s", argv->items[i]);
+    AUTO_LIST List words = {0};
+    Error ignored;
+    options.locks = gather_words(options.subcommand, argv, environment, &words, &ignored) &&
+                    text_in(options.subcommand, locking);
+    for (size_t i = 0; i < words.count; i++) {
+        const char *word = *words.items[i] == '-' ? words.items[i] + strspn(words.items[i], "-") : "";
+        const char *timeout = text_after(word, "lock-timeout");
+        options.locks &= !text_after(word, "lock=") || text_is_true(text_after(word, "lock="));
+        options.waits = timeout ? !text_equal(timeout, "=0s") && !text_equal(timeout, "=0") : options.waits;
+        options.silent |= text_after(word, "concise") != NULL;
+        options.elsewhere |= text_after(word, "state") != NULL;
+    }
+    return options;
 }
 
 void apply_args_clear(ApplyArgs *args) {

@@ -15,3 +15,16 @@ typedef struct {
 /* Reads TF_CLI_ARGS and TF_CLI_ARGS_apply too, and refuses an apply that would stop to ask. */
 MUST_USE bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs *args, Error *error);
 void apply_args_clear(ApplyArgs *args);
+/* Only sorts the words that follow `subcommand`, and those of its variables. */
+MUST_USE bool apply_args_sort(const char *subcommand, const List *arguments, const List *environment,
+                              ApplyArgs *args, Error *error);
+
+/* What any command line of the engine says about the state. */
+typedef struct {
+    char subcommand[16];
+    bool locks, waits;
+    bool silent;    /* prints no line for each resource */
+    bool elsewhere; /* names a state file of its own */
+} EngineOptions;
+
+EngineOptions engine_options(const List *argv, const List *environment);

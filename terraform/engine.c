@@ -140,25 +140,3 @@ void engine_environment(const List *environment, List *out) {
             list_add(out, environment->items[i]);
     }
 }
-
-char *engine_state_name(const char *folder, const List *environment) {
-    const char *named = text_or(environment_get(environment, "TF_DATA_DIR"), ".terraform");
-    AUTO_FREE char *data = *named == '/' ? xstrdup(named) : xasprintf("%s/%s", folder, named);
-    AUTO_FREE char *backend_path = xasprintf("%s/terraform.tfstate", data);
-    AUTO_FREE char *workspace_path = xasprintf("%s/environment", data);
-    AUTO_BUF Buf text = {0};
-    Error ignored;
-    AUTO_JSON json_t *saved =
-        file_read(backend_path, MIB, &text, &ignored) ? json_parse(&text, "", &ignored) : NULL;
-    const char *account = json_text(saved, "backend.config.storage_account_name");
-    const char *container = json_text(saved, "backend.config.container_name");
-    const char *key = json_text(saved, "backend.config.key");
-    if (!text_equal(json_text(saved, "backend.type"), "azurerm") || !account || !container || !key)
-        return NULL;
-    AUTO_FREE char *selected = file_read_word(workspace_path);
-    const char *workspace =
-        text_or(environment_get(environment, "TF_WORKSPACE"), text_or(selected, "default"));
-    bool plain = text_equal(workspace, "default");
-    return xasprintf("azurerm:%s/%s/%s%s%s", account, container, key,
-                     plain ? "" : "env:", plain ? "" : workspace);
-}

@@ -30,5 +30,3 @@ typedef struct {
 pid_t launch(const Launch *what, Error *error);
 /* `environment` without the TF_CLI_ARGS variables of the subcommands that Launchpad composes. */
 void engine_environment(const List *environment, List *out);
-/* Where the state of this working directory is kept, as "azurerm:ACCOUNT/CONTAINER/KEY", or NULL. */
-char *engine_state_name(const char *folder, const List *environment);

@@ -6,7 +6,7 @@
 #include <strings.h>
 
 const char *const guard_rules[] = {
-    "replace-fleet", "delete-fleet", "scale-in", "upgrade-mode", "provider-rolls", NULL,
+    "replace-fleet", "delete-fleet", "scale-in", "upgrade-mode", "provider-rolls", RULE_OLDER_COMMIT, NULL,
 };
 
 /* Anything else counts as the model, so that a new attribute errs towards a refusal. */

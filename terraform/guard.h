@@ -8,6 +8,8 @@
 /* Stands for the fleet when its id is not known: every scale set in the plan is then treated as the fleet. */
 #define ANY_FLEET "*"
 #define BUSY_UNKNOWN (-1)
+/* Judged with the state's ledger, not here. */
+#define RULE_OLDER_COMMIT "older-commit"
 
 extern const char *const guard_rules[]; /* ends with NULL */
 

@@ -4,7 +4,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "terraform/apply_args.h"
 #include "terraform/run.h"
+#include "terraform/scribe_link.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -130,10 +132,12 @@ static void interrupt(Keeper *keeper, pid_t child, const char *cause) {
         kill(whom_to_interrupt(keeper, child), SIGINT);
 }
 
-/* Handles whatever happens within `timeout`, the child's end included. */
-static void attend(Keeper *keeper, pid_t child, Millis timeout) {
-    struct pollfd waits[] = {
-        {keeper->signals, POLLIN, 0}, {keeper->watched, POLLIN, 0}, {keeper->worker, POLLIN, 0}};
+/* Handles whatever happens within `timeout`, the child's end included. True if `fd` can be read. */
+static bool attend(Keeper *keeper, pid_t child, int fd, Millis timeout) {
+    struct pollfd waits[] = {{keeper->signals, POLLIN, 0},
+                             {keeper->watched, POLLIN, 0},
+                             {keeper->worker, POLLIN, 0},
+                             {fd, POLLIN, 0}};
     poll(waits, COUNT(waits), (int)MIN(timeout, HOUR));
     struct signalfd_siginfo received;
     while (read(keeper->signals, &received, sizeof(received)) > 0)
@@ -148,22 +152,36 @@ static void attend(Keeper *keeper, pid_t child, Millis timeout) {
         close_descriptor(&keeper->watched);
         interrupt(keeper, child, "its caller is gone and --on-cancel is interrupt");
     }
+    return waits[3].revents != 0;
 }
 
-int keeper_step(Keeper *keeper, Launch *step) {
-    attend(keeper, 0, 0);
+bool keeper_await(Keeper *keeper, int fd, pid_t child, Millis timeout) {
+    for (Millis end = monotonic_now() + timeout; !timeout || monotonic_now() < end;)
+        if (attend(keeper, child, fd, timeout ? MAX(end - monotonic_now(), 0) : HOUR))
+            return true;
+    return false;
+}
+
+pid_t keeper_launch(Keeper *keeper, Launch *step, int *code) {
+    attend(keeper, 0, -1, 0);
+    *code = EXIT_FAILED;
     if (keeper->interrupted)
-        return EXIT_FAILED;
+        return 0;
     step->path = keeper->command.items[1];
     step->held = keeper->program;
     Error error;
     pid_t child = launch(step, &error);
-    if (child < 0)
-        return say_error(&error);
+    if (child < 0) {
+        *code = say_error(&error);
+        return 0;
+    }
     json_t *event = json_object();
     json_put_process(event, "child", process_id(child));
     run_record(keeper->events, event);
+    return child;
+}
 
+int keeper_wait(Keeper *keeper, pid_t child) {
     /* Terraform got its tokens after this moment, and cannot renew them once the job has ended. */
     Millis expiry = monotonic_now() + keeper->credential_lifetime;
     int status = 0;
@@ -172,9 +190,31 @@ int keeper_step(Keeper *keeper, Launch *step) {
         if (expiring && monotonic_now() >= expiry)
             interrupt(keeper, child, "its job has ended, and its credentials may expire before it can save");
         else
-            attend(keeper, child, expiring ? MAX(expiry - monotonic_now(), 0) : HOUR);
+            attend(keeper, child, -1, expiring ? MAX(expiry - monotonic_now(), 0) : HOUR);
     }
     return wait_status_code(status);
+}
+
+int keeper_step(Keeper *keeper, Launch *step) {
+    int code = 0;
+    pid_t child = keeper_launch(keeper, step, &code);
+    return child > 0 ? keeper_wait(keeper, child) : code;
+}
+
+static int run_command(Keeper *keeper) {
+    List argv = {keeper->command.items + 1, keeper->command.count - 1};
+    Launch step = {.argv = &argv,
+                   .environment = &keeper->environment,
+                   .out = STDOUT_FILENO,
+                   .err = STDERR_FILENO,
+                   .plan = -1};
+    EngineOptions options = engine_options(&argv, &keeper->environment);
+    if (!engine_is_named(argv.items[0]) ||
+        !text_in(options.subcommand, (const char *const[]){"apply", "destroy", NULL}))
+        return keeper_step(keeper, &step);
+    bool touched = false;
+    scribe_start(keeper, scribe_order(keeper, &(List){argv.items + 1, argv.count - 1}), -1, -1);
+    return scribe_step(keeper, &step, &touched);
 }
 
 static int keep(Keeper *keeper) {
@@ -182,17 +222,10 @@ static int keep(Keeper *keeper) {
     if (!read_order(keeper, &error) || !settle_in(keeper, &error))
         return say_error(&error);
     watch_job(keeper);
-    if (text_equal(json_text(keeper->order, "kind"), "apply"))
-        return keeper_apply(keeper);
-    List argv = {keeper->command.items + 1, keeper->command.count - 1};
-    return keeper_step(keeper, &(Launch){.argv = &argv,
-                                         .environment = &keeper->environment,
-                                         .out = STDOUT_FILENO,
-                                         .err = STDERR_FILENO,
-                                         .plan = -1});
+    return text_equal(json_text(keeper->order, "kind"), "apply") ? keeper_apply(keeper) : run_command(keeper);
 }
 
-int keeper_main(void) {
+int keeper_main(const char *scribe_program) {
     sigset_t handled;
     sigemptyset(&handled);
     sigaddset(&handled, SIGINT);
@@ -208,6 +241,8 @@ int keeper_main(void) {
         .program = -1,
         .watched = -1,
         .worker = -1,
+        .scribe_program = scribe_program,
+        .scribe = -1,
     };
     json_t *event = json_object();
     json_put_process(event, "keeper", process_id(getpid()));

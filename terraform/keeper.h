@@ -12,7 +12,7 @@
 /* An anonymous file that holds the order, for the keeper's standard input. -1 on failure. */
 int order_file(const json_t *order, Error *error);
 /* Standard input is the order, and standard output the run's locked events file. */
-int keeper_main(void);
+int keeper_main(const char *scribe_program);
 
 typedef struct {
     json_t *order;
@@ -20,10 +20,18 @@ typedef struct {
     int events, signals, program;
     int watched; /* the client, if its end is to interrupt the run */
     int worker;
+    const char *scribe_program;
+    pid_t scribe_pid;
+    int scribe; /* a socket, or -1 */
     bool job_ended, interrupted;
     Millis credential_lifetime; /* 0 if the credentials outlive the job */
 } Keeper;
 
 /* Runs one program to its end, and returns its exit code. */
 int keeper_step(Keeper *keeper, Launch *step);
+/* Its two halves. Without a child, `code` is the run's. */
+pid_t keeper_launch(Keeper *keeper, Launch *step, int *code);
+int keeper_wait(Keeper *keeper, pid_t child);
+/* True once `fd` can be read. `child`, unless 0, gets the interrupt of a cancel. 0 is no timeout. */
+bool keeper_await(Keeper *keeper, int fd, pid_t child, Millis timeout);
 int keeper_apply(Keeper *keeper);

@@ -1,11 +1,17 @@
 sources += files(
+  'address.c',
   'apply.c',
   'apply_args.c',
+  'checkout.c',
   'engine.c',
   'guard.c',
   'keeper.c',
+  'output.c',
   'plan.c',
   'run.c',
+  'scribe_link.c',
+  'state_file.c',
   'survey.c',
   'verdict.c',
+  'workspace.c',
 )

@@ -10,11 +10,15 @@ json_t *plan_read(int fd, const char *name, Error *error) {
     lseek(fd, 0, SEEK_SET);
     if (!file_read_fd(fd, name, PLAN_LIMIT, &text, error) || !typed_text_narrow(&text, error))
         return NULL;
+    return plan_parse(&text, name, error);
+}
+
+json_t *plan_parse(const Buf *text, const char *name, Error *error) {
     /* Terraform's own warnings about its configuration, and wrappers' chatter, come before the JSON. */
-    const char *start = strstr(text.data, "\n{\"format_version\"");
-    size_t skipped = start ? (size_t)(start - text.data) : 0;
-    size_t length = start ? 1 + strcspn(start + 1, "\n") : text.length;
-    return json_parse(&(Buf){text.data + skipped, length, 0}, name, error);
+    const char *start = strstr(text->data, "\n{\"format_version\"");
+    size_t skipped = start ? (size_t)(start - text->data) : 0;
+    size_t length = start ? 1 + strcspn(start + 1, "\n") : text->length;
+    return json_parse(&(Buf){text->data + skipped, length, 0}, name, error);
 }
 
 /* A word that we do not know must not pass for a harmless one. */
@@ -58,15 +62,15 @@ bool change_has_action(const json_t *change, const char *action) {
     return list_has(&actions, action);
 }
 
-static bool is_blank(const json_t *value) {
+bool json_is_blank(const json_t *value) {
     return !value || json_is_null(value) || (json_is_string(value) && !json_string_length(value)) ||
            (json_is_array(value) && !json_array_size(value)) ||
            (json_is_object(value) && !json_object_size(value));
 }
 
 static bool same_value(json_t *a, json_t *b) {
-    if (is_blank(a) || is_blank(b))
-        return is_blank(a) && is_blank(b);
+    if (json_is_blank(a) || json_is_blank(b))
+        return json_is_blank(a) && json_is_blank(b);
     if (json_is_array(a) && json_array_size(a) == json_array_size(b)) {
         for (size_t i = 0; i < json_array_size(a); i++)
             if (!same_value(json_array_get(a, i), json_array_get(b, i)))
@@ -81,25 +85,25 @@ static bool same_value(json_t *a, json_t *b) {
         if (!same_value(value, json_object_get(b, key)))
             return false;
     json_object_foreach (b, key, value)
-        if (!json_object_get(a, key) && !is_blank(value))
+        if (!json_object_get(a, key) && !json_is_blank(value))
             return false;
     return true;
 }
 
-static bool any_true(json_t *value) {
+bool json_holds_true(json_t *value) {
     const char *key = NULL;
     json_t *inner = NULL;
     json_object_foreach (value, key, inner)
-        if (any_true(inner))
+        if (json_holds_true(inner))
             return true;
     for (size_t i = 0; i < json_array_size(value); i++)
-        if (any_true(json_array_get(value, i)))
+        if (json_holds_true(json_array_get(value, i)))
             return true;
     return json_is_true(value);
 }
 
 bool change_is_unknown(const json_t *change, const char *attribute) {
-    return any_true(json_object_get(json_at(change, "change.after_unknown"), attribute));
+    return json_holds_true(json_object_get(json_at(change, "change.after_unknown"), attribute));
 }
 
 bool change_touches(const json_t *change, const char *attribute) {

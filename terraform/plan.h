@@ -7,7 +7,11 @@
 
 /* Reads the output of `show -json` from the start of a file, in any encoding that a shell saves it in. */
 json_t *plan_read(int fd, const char *name, Error *error);
+json_t *plan_parse(const Buf *text, const char *name, Error *error);
 MUST_USE bool plan_check(const json_t *plan, Error *error);
+/* Whether a mask, such as after_sensitive, marks anything. */
+bool json_holds_true(json_t *value);
+bool json_is_blank(const json_t *value);
 bool change_has_action(const json_t *change, const char *action);
 /* An unknown value counts as a change. Null and empty count as the same. */
 bool change_touches(const json_t *change, const char *attribute);

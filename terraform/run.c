@@ -25,12 +25,12 @@ bool run_id_valid(const char *id) {
     return text_is_word(id, "-") && strlen(id) < sizeof(((Run *)0)->id);
 }
 
-char *runs_own_folder(void) {
+char *own_folder(const char *name) {
     if (text_after(getenv("XDG_STATE_HOME"), "/"))
-        return xasprintf("%s/launchpad/runs", getenv("XDG_STATE_HOME"));
+        return xasprintf("%s/launchpad/%s", getenv("XDG_STATE_HOME"), name);
     const struct passwd *user = text_empty(getenv("HOME")) ? getpwuid(getuid()) : NULL;
     const char *home = user ? user->pw_dir : getenv("HOME");
-    return text_empty(home) ? NULL : xasprintf("%s/.local/state/launchpad/runs", home);
+    return text_empty(home) ? NULL : xasprintf("%s/.local/state/launchpad/%s", home, name);
 }
 
 /* Everyone on the machine can read these. So no argument and no variable is among them. */

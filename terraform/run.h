@@ -29,8 +29,8 @@ typedef struct {
 
 char *run_id_new(void);
 bool run_id_valid(const char *id);
-/* Where runs go when there is no supervisor, or NULL if the user has no home. */
-char *runs_own_folder(void);
+/* Where the user's "runs" and the like go when there is no supervisor, or NULL if the user has no home. */
+char *own_folder(const char *name);
 
 /* Makes the run's folder, with output that only `reader` can read. Returns the locked events file, or -1. */
 int run_create(const char *runs_folder, const json_t *order, uid_t reader, Error *error);

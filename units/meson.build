@@ -1,6 +1,6 @@
 paths = {'libexec': libexec}
 # Not libdir: systemd looks in lib on every architecture.
-foreach unit : ['launchpad.service', 'launchpad-rollout.service']
+foreach unit : ['launchpad.service', 'launchpad-rollout.service', 'launchpad-recover.service']
   configure_file(input: unit + '.in', output: unit, configuration: paths, install_dir: 'lib/systemd/system')
 endforeach
 configure_file(

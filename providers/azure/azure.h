@@ -25,16 +25,25 @@ typedef struct {
 
 typedef struct {
     const AzureConfig *config;
+    const List *environment; /* for the ARM_ variables */
     Clock *clock;
     Http *http;
     const char *management_url, *login_url, *oidc_audience;
     Token tokens[AUDIENCE_COUNT];
     Throttle throttles[8];
+    char login_subscription[64]; /* that of the az login */
+    /* Storage takes a token unless one of these is set. */
+    const char *account, *sas;
+    Buf key;
 } Azure;
 
-Azure *azure_open(const Config *config, Clock *clock, Http *http, Identity *identity, Error *error);
+Azure *azure_open(const Config *config, const List *environment, Clock *clock, Http *http, Identity *identity,
+                  Error *error);
 void azure_close(Azure *azure);
-json_t *azure_metadata(Azure *azure, const char *path, Error *error);
+/* By Terraform's name for it. Returns what follows ".blob." in its storage URLs, or NULL. */
+const char *azure_use_cloud(Azure *azure, const char *name);
+json_t *azure_ask_cli(Azure *azure, const char *resource, Error *error);
+json_t *azure_ask_metadata(Azure *azure, const char *url, Error *error);
 
 /* Borrowed, and good until the next call. */
 const char *azure_token(Azure *azure, Audience audience, Error *error);
@@ -44,9 +53,6 @@ void azure_token_forget(Azure *azure, Audience audience);
  * it. */
 MUST_USE bool azure_send(Azure *azure, Audience audience, const HttpRequest *request, HttpReply *reply,
                          Error *error);
-/* azure_send to Blob storage. `headers` gains the ones that every request needs. */
-MUST_USE bool azure_blob_send(Azure *azure, const char *method, const char *url, List *headers,
-                              const char *body, HttpReply *reply, Error *error);
 
 Fleet *azure_fleet_new(Azure *azure, const char *scale_set);
 Store *azure_store_new(Azure *azure, const char *container_url, const char *scale_set);

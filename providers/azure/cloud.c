@@ -3,21 +3,36 @@
 #include "providers/azure/resource_id.h"
 
 typedef struct {
-    const char *name, *environment, *blob_suffix, *management_url, *login_url, *oidc_audience;
+    const char *name, *environment, *storage_suffix, *management_url, *login_url, *oidc_audience;
 } Cloud;
 
 static const Cloud clouds[] = {
-    {"public", "AzurePublicCloud", ".blob.core.windows.net/", "https://management.azure.com",
+    {"public", "AzurePublicCloud", "core.windows.net", "https://management.azure.com",
      "https://login.microsoftonline.com", "api://AzureADTokenExchange"},
-    {"usgovernment", "AzureUSGovernmentCloud", ".blob.core.usgovcloudapi.net/",
+    {"usgovernment", "AzureUSGovernmentCloud", "core.usgovcloudapi.net",
      "https://management.usgovcloudapi.net", "https://login.microsoftonline.us",
      "api://AzureADTokenExchangeUSGov"},
-    {"china", "AzureChinaCloud", ".blob.core.chinacloudapi.cn/", "https://management.chinacloudapi.cn",
+    {"china", "AzureChinaCloud", "core.chinacloudapi.cn", "https://management.chinacloudapi.cn",
      "https://login.chinacloudapi.cn", "api://AzureADTokenExchangeChina"},
 };
 
-json_t *azure_metadata(Azure *azure, const char *path, Error *error) {
-    AUTO_FREE char *url = xasprintf("%s/metadata/%s", azure->config->metadata_url, path);
+static void use_cloud(Azure *azure, const Cloud *cloud) {
+    azure->management_url = text_or(azure->config->resource_manager_url, cloud->management_url);
+    azure->login_url = text_or(azure->config->login_url, cloud->login_url);
+    azure->oidc_audience = text_or(azure->config->oidc_audience, cloud->oidc_audience);
+}
+
+const char *azure_use_cloud(Azure *azure, const char *name) {
+    for (const Cloud *known = clouds; known < clouds + COUNT(clouds); known++) {
+        if (!text_equal_nocase(name, known->name) && !text_equal_nocase(name, known->environment))
+            continue;
+        use_cloud(azure, known);
+        return known->storage_suffix;
+    }
+    return NULL;
+}
+
+json_t *azure_ask_metadata(Azure *azure, const char *url, Error *error) {
     AUTO_LIST List headers = {0};
     list_add(&headers, "Metadata: true");
     HttpRequest request = {.method = "GET", .url = url, .headers = &headers, .direct = true};
@@ -59,22 +74,21 @@ static bool choose_cloud(Azure *azure, const Config *config, const char *environ
     for (const Cloud *known = clouds; known < clouds + COUNT(clouds); known++)
         if (settings->cloud ? text_equal(settings->cloud, known->name)
                             : (environment ? text_equal_nocase(environment, known->environment)
-                                           : strcasestr(config->fleet.store, known->blob_suffix) != NULL))
+                                           : strcasestr(config->fleet.store, known->storage_suffix) != NULL))
             cloud = known;
     if (!cloud && environment && !settings->resource_manager_url)
         return FAIL(error, ERROR_USAGE,
                     "unknown Azure cloud '%s'. Set resource_manager_url and login_url in [azure]",
                     environment);
-    cloud = cloud ? cloud : clouds;
-    azure->management_url = text_or(settings->resource_manager_url, cloud->management_url);
-    azure->login_url = text_or(settings->login_url, cloud->login_url);
-    azure->oidc_audience = text_or(settings->oidc_audience, cloud->oidc_audience);
+    use_cloud(azure, cloud ? cloud : clouds);
     return true;
 }
 
-Azure *azure_open(const Config *config, Clock *clock, Http *http, Identity *identity, Error *error) {
+Azure *azure_open(const Config *config, const List *environment, Clock *clock, Http *http, Identity *identity,
+                  Error *error) {
     AUTO_FREE Azure *azure = xcalloc(1, sizeof(*azure));
     azure->config = &config->azure;
+    azure->environment = environment;
     azure->clock = clock;
     azure->http = http;
     AUTO_JSON json_t *compute = NULL;
@@ -84,7 +98,9 @@ Azure *azure_open(const Config *config, Clock *clock, Http *http, Identity *iden
         /* Only the metadata service may say which instance this is: a wrong answer reimages another. */
         *identity->instance = '\0';
     } else {
-        compute = azure_metadata(azure, "instance/compute?api-version=2021-12-13", error);
+        AUTO_FREE char *url =
+            xasprintf("%s/metadata/instance/compute?api-version=2021-12-13", config->azure.metadata_url);
+        compute = azure_ask_metadata(azure, url, error);
         if (!compute || !identify(compute, identity, error))
             return NULL;
     }
@@ -94,5 +110,6 @@ Azure *azure_open(const Config *config, Clock *clock, Http *http, Identity *iden
 void azure_close(Azure *azure) {
     for (Audience audience = 0; audience < AUDIENCE_COUNT; audience++)
         azure_token_forget(azure, audience);
+    buf_clear(&azure->key);
     free(azure);
 }

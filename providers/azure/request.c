@@ -52,13 +52,15 @@ static bool send_signed(Azure *azure, Audience audience, const HttpRequest *requ
     Throttle *slot = throttle_slot(azure, key.request);
     if (text_equal(slot->request, key.request) && azure->clock->now(azure->clock) < slot->until)
         return FAIL(error, ERROR_UNAVAILABLE, "Azure is throttling requests, and asked for a pause");
-    const char *token = azure_token(azure, audience, error);
-    if (!token)
+    bool by_token = audience != AUDIENCE_STORAGE || !(azure->sas || azure->key.length);
+    const char *token = by_token ? azure_token(azure, audience, error) : NULL;
+    if (by_token && !token)
         return false;
 
     AUTO_LIST List headers = {0};
     list_extend(&headers, request->headers ? request->headers->items : NULL);
-    list_addf(&headers, "Authorization: Bearer %s", token);
+    if (token)
+        list_addf(&headers, "Authorization: Bearer %s", token);
     HttpRequest complete = *request;
     complete.headers = &headers;
     if (!azure->http->send(azure->http, &complete, reply, error))
@@ -81,17 +83,10 @@ bool azure_send(Azure *azure, Audience audience, const HttpRequest *request, Htt
             pause = reply->status == 429 ? LONGEST_PAUSE : SECOND / 5 * attempt;
         if (reply->status == 401 && attempt == 1 && !request->once)
             continue;
-        if (!fault || !text_equal(request->method, "GET") || attempt == TRIES || pause > LONGEST_PAUSE)
+        if (!fault || !text_in(request->method, (const char *const[]){"GET", "HEAD", NULL}) ||
+            attempt == TRIES || pause > LONGEST_PAUSE)
             return false;
         azure->clock->sleep(azure->clock, pause);
     }
     return true;
-}
-
-bool azure_blob_send(Azure *azure, const char *method, const char *url, List *headers, const char *body,
-                     HttpReply *reply, Error *error) {
-    list_add(headers, "x-ms-version: 2023-11-03");
-    list_addf(headers, "x-ms-date: %s", time_http_text(azure->clock->now(azure->clock)).text);
-    HttpRequest request = {.method = method, .url = url, .headers = headers, .body = body};
-    return azure_send(azure, AUDIENCE_STORAGE, &request, reply, error);
 }

@@ -55,6 +55,8 @@ static void read_statuses(const json_t *statuses, Instance *instance) {
         const char *code = text_or(json_text(status, "code"), "");
         if (text_equal_nocase(code, "PowerState/running"))
             instance->running = true;
+        instance->stopped |= text_equal_nocase(code, "PowerState/deallocated") ||
+                             text_equal_nocase(code, "PowerState/stopped");
         if (strcasestr(code, "ProvisioningState/failed"))
             SET_TEXT(instance->problem, "%s", text_or(json_text(status, "message"), code));
     }

@@ -1,22 +1,25 @@
-/* Access tokens: by managed identity, OIDC or client secret. Settings fall back to Terraform's ARM_*
- * variables. */
+/* Access tokens: by managed identity, OIDC, client secret or an az login. Settings fall back to Terraform's
+ * ARM_* variables. */
 #include "providers/azure/azure.h"
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/process.h"
 
-static const char *setting(const char *configured, const char *variable) {
-    return text_or(configured, text_or(getenv(variable), NULL));
+static const char *setting(const Azure *azure, const char *configured, const char *variable) {
+    return text_or(configured, text_or(environment_get(azure->environment, variable), NULL));
 }
 
-static const char *method_in_use(const AzureConfig *config) {
+static const char *method_in_use(const Azure *azure) {
+    const AzureConfig *config = azure->config;
     if (config->auth)
         return config->auth;
     if (config->client_secret_file)
         return "client-secret";
-    if (config->oidc_token_file || text_equal_nocase(getenv("ARM_USE_OIDC"), "true"))
+    if (config->oidc_token_file || text_equal_nocase(setting(azure, NULL, "ARM_USE_OIDC"), "true"))
         return "oidc";
-    bool secret = setting(NULL, "ARM_CLIENT_SECRET") || setting(NULL, "ARM_CLIENT_SECRET_FILE_PATH");
+    bool secret =
+        setting(azure, NULL, "ARM_CLIENT_SECRET") || setting(azure, NULL, "ARM_CLIENT_SECRET_FILE_PATH");
     return secret ? "client-secret" : "managed-identity";
 }
 
@@ -27,12 +30,13 @@ static void add_field(Buf *form, const char *name, const char *value) {
 
 static json_t *ask_managed_identity(Azure *azure, const char *resource, Error *error) {
     AUTO_BUF Buf path = {0};
-    buf_printf(&path, "identity/oauth2/token?api-version=2018-02-01");
+    AUTO_FREE char *usual = xasprintf("%s/metadata/identity/oauth2/token", azure->config->metadata_url);
+    buf_printf(&path, "%s?api-version=2018-02-01", text_or(setting(azure, NULL, "ARM_MSI_ENDPOINT"), usual));
     add_field(&path, "resource", resource);
-    const char *client = setting(azure->config->client_id, "ARM_CLIENT_ID");
+    const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
     if (client)
         add_field(&path, "client_id", client);
-    json_t *reply = azure_metadata(azure, path.data, error);
+    json_t *reply = azure_ask_metadata(azure, path.data, error);
     if (!reply && error->kind == ERROR_FAILED)
         error_set(error, ERROR_FAILED,
                   "%s. Give the scale set a managed identity; if it has several, set client_id in [azure]",
@@ -61,23 +65,25 @@ static char *read_secret(const char *path, Error *error) {
 }
 
 static char *client_secret(const Azure *azure, Error *error) {
-    const char *path = setting(azure->config->client_secret_file, "ARM_CLIENT_SECRET_FILE_PATH");
+    const char *path = setting(azure, azure->config->client_secret_file, "ARM_CLIENT_SECRET_FILE_PATH");
     if (path)
         return read_secret(path, error);
     error_set(error, ERROR_USAGE,
               "no client secret. Set client_secret_file in [azure], or ARM_CLIENT_SECRET");
-    return xstrdup(setting(NULL, "ARM_CLIENT_SECRET"));
+    return xstrdup(setting(azure, NULL, "ARM_CLIENT_SECRET"));
 }
 
 /* Read anew each time: an ID token lasts minutes. */
 static char *id_token(Azure *azure, Error *error) {
-    const char *path = setting(azure->config->oidc_token_file, "ARM_OIDC_TOKEN_FILE_PATH");
+    const char *path = setting(azure, azure->config->oidc_token_file, "ARM_OIDC_TOKEN_FILE_PATH");
     if (path)
         return read_secret(path, error);
-    if (setting(NULL, "ARM_OIDC_TOKEN"))
-        return xstrdup(getenv("ARM_OIDC_TOKEN"));
-    const char *issuer = setting(getenv("ARM_OIDC_REQUEST_URL"), "ACTIONS_ID_TOKEN_REQUEST_URL");
-    const char *bearer = setting(getenv("ARM_OIDC_REQUEST_TOKEN"), "ACTIONS_ID_TOKEN_REQUEST_TOKEN");
+    if (setting(azure, NULL, "ARM_OIDC_TOKEN"))
+        return xstrdup(setting(azure, NULL, "ARM_OIDC_TOKEN"));
+    const char *issuer =
+        setting(azure, setting(azure, NULL, "ARM_OIDC_REQUEST_URL"), "ACTIONS_ID_TOKEN_REQUEST_URL");
+    const char *bearer =
+        setting(azure, setting(azure, NULL, "ARM_OIDC_REQUEST_TOKEN"), "ACTIONS_ID_TOKEN_REQUEST_TOKEN");
     if (!issuer || !bearer) {
         error_set(error, ERROR_USAGE,
                   "no OIDC token. Set oidc_token_file in [azure], or give the job 'id-token: write'");
@@ -93,8 +99,8 @@ static char *id_token(Azure *azure, Error *error) {
 }
 
 static json_t *ask_entra(Azure *azure, const char *resource, bool oidc, Error *error) {
-    const char *client = setting(azure->config->client_id, "ARM_CLIENT_ID");
-    const char *tenant = setting(azure->config->tenant_id, "ARM_TENANT_ID");
+    const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
+    const char *tenant = setting(azure, azure->config->tenant_id, "ARM_TENANT_ID");
     if (!client || !text_is_word(tenant, "-.")) {
         error_set(error, ERROR_USAGE,
                   "set client_id and tenant_id in [azure], or ARM_CLIENT_ID and ARM_TENANT_ID");
@@ -119,10 +125,14 @@ static json_t *ask_entra(Azure *azure, const char *resource, bool oidc, Error *e
 static bool renew(Azure *azure, Audience audience, Error *error) {
     AUTO_FREE char *resource =
         xasprintf("%s/", audience == AUDIENCE_STORAGE ? "https://storage.azure.com" : azure->management_url);
-    const char *method = method_in_use(azure->config);
-    AUTO_JSON json_t *reply = text_equal(method, "managed-identity")
-                                  ? ask_managed_identity(azure, resource, error)
-                                  : ask_entra(azure, resource, text_equal(method, "oidc"), error);
+    const char *method = method_in_use(azure);
+    AUTO_JSON json_t *reply = NULL;
+    if (text_equal(method, "managed-identity"))
+        reply = ask_managed_identity(azure, resource, error);
+    else if (text_equal(method, "az-login"))
+        reply = azure_ask_cli(azure, resource, error);
+    else
+        reply = ask_entra(azure, resource, text_equal(method, "oidc"), error);
     const char *value = json_text(reply, "access_token");
     if (reply && text_empty(value))
         error_set(error, ERROR_FAILED, "the reply holds no token");

@@ -27,5 +27,3 @@ typedef struct {
 
 bool github_look(RunnerService *service, Runners *runners, Error *error);
 Known *github_known(GitHub *github, const char *unit);
-/* The run's page, or "" if the environment is not a job's. */
-void github_job_url(const List *environment, char *url, size_t size);

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-void github_job_url(const List *environment, char *url, size_t size) {
+void job_url_from(const List *environment, char *url, size_t size) {
     const char *server = text_or(environment_get(environment, "GITHUB_SERVER_URL"), "https://github.com");
     const char *repository = environment_get(environment, "GITHUB_REPOSITORY");
     const char *run = environment_get(environment, "GITHUB_RUN_ID");
@@ -16,6 +16,6 @@ Job job_current(void) {
     Job job = {.worker = process_ancestor(getpid(), WORKER_NAME), .workspace = getenv("GITHUB_WORKSPACE")};
     AUTO_LIST List environment = {0};
     list_extend(&environment, environ);
-    github_job_url(&environment, job.url, sizeof(job.url));
+    job_url_from(&environment, job.url, sizeof(job.url));
     return job;
 }

@@ -120,16 +120,10 @@ static bool read_new_lines(ListenerLog *log, pid_t listener, const char *root, c
     return true;
 }
 
-static time_t age_of(ProcessId process) {
-    struct timespec uptime;
-    clock_gettime(CLOCK_BOOTTIME, &uptime);
-    return uptime.tv_sec - process.started / sysconf(_SC_CLK_TCK);
-}
-
 /* A file named well after the Listener started is a later page, so "Listening" stands in an earlier one. */
 static bool is_later_page(const char *name, ProcessId listener) {
     struct tm parts = {0};
-    time_t started = time(NULL) - age_of(listener);
+    time_t started = process_start_time(listener) / SECOND;
     return strptime(name, "Runner_%Y%m%d-%H%M%S", &parts) && timegm(&parts) > started + 600;
 }
 
@@ -139,7 +133,7 @@ bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root)
     if (!name) {
         /* It opens its log before it connects, so a young one with none has no job. */
         *log = (ListenerLog){0};
-        return age_of(listener) < 10 || !process_alive(listener);
+        return wall_now() - process_start_time(listener) < 10 * SECOND || !process_alive(listener);
     }
     if (!process_same(log->listener, listener))
         *log = (ListenerLog){.listener = listener, .connected = is_later_page(name, listener)};

@@ -27,7 +27,7 @@ static void find_job_url(Known *known, Runner *runner, const Table *table) {
             continue;
         AUTO_LIST List environment = {0};
         process_environment(table->items[i].id.pid, &environment);
-        github_job_url(&environment, known->job_url, sizeof(known->job_url));
+        job_url_from(&environment, known->job_url, sizeof(known->job_url));
     }
     SET_TEXT(runner->job_url, "%s", known->job_url);
 }

@@ -56,7 +56,7 @@ static Site *open_site(const char *settings, const Exchange *exchanges, Error *e
     assert_true(config_parse(&config, BUF(text), "test", error));
     script = exchanges;
     now = 1000 * DAY;
-    return site_open(&config, &clock, &http, error);
+    return site_open(&config, environ, &clock, &http, error);
 }
 
 #define OPEN(settings, ...)                                                                                  \
@@ -146,11 +146,11 @@ static void locks_are_read_from_every_page_and_by_the_lease(void **state) {
          {"comp=list", 200, PAGE("free", "unlocked", "a/b")},
          {"&marker=a%2Fb", 200, PAGE("held", "locked", "")}, {"comp=list", 200, "<html>Sign in</html>"});
     StateLocks locks = {0};
-    assert_true(site->states[0]->locks(site->states[0], &locks, &error));
+    assert_true(site->states[0]->can->locks(site->states[0], &locks, &error));
     assert_int_equal(locks.count, 1);
-    assert_string_equal(locks.items[0].address, "https://a.blob.test/s/held");
+    assert_string_equal(locks.items[0].state, "azurerm:a/s/held");
     assert_string_equal(locks.items[0].who, "a@b");
-    assert_false(site->states[0]->locks(site->states[0], &locks, &error));
+    assert_false(site->states[0]->can->locks(site->states[0], &locks, &error));
     free(locks.items);
 }
 

@@ -1,0 +1,247 @@
+#include "cli/states.h"
+
+#include "base/message.h"
+#include "recovery/rescue.h"
+#include "terraform/apply_args.h"
+#include "terraform/checkout.h"
+#include "terraform/engine.h"
+
+#include <unistd.h>
+
+typedef struct {
+    Places places;
+    Checkout checkout;
+    char *engine_path;
+    Engine engine;
+    Recovery recovery;
+} Session;
+
+static void session_clear(Session *session) {
+    recovery_clear(&session->recovery);
+    list_clear(&session->engine.environment);
+    list_clear(&session->engine.variables);
+    free(session->engine_path);
+    checkout_close(&session->checkout);
+    places_clear(&session->places);
+}
+
+static bool open_checkout(const Options *options, Session *session, Error *error) {
+    const List *environment = &session->places.environment;
+    AUTO(apply_args_clear) ApplyArgs args = {0};
+    AUTO(apply_args_clear) ApplyArgs typed = {0};
+    if (!apply_args_sort("plan", &options->operands, &(List){0}, &typed, error) ||
+        !apply_args_sort("plan", &options->operands, environment, &args, error))
+        return false;
+    if (typed.plan_file || typed.planning.count || typed.shared.count || typed.applying.count)
+        return FAIL(error, ERROR_USAGE, "after --, recover takes only -var, -var-file and -chdir");
+    /* Without an engine it can still free a lock. */
+    if (!(session->engine_path = engine_find(options->engine, error)) && options->engine)
+        return false;
+    if (args.chdir && chdir(args.chdir) < 0)
+        return FAIL(error, ERROR_USAGE, "cannot enter %s", args.chdir);
+    if (!places_open_here(&session->places, &session->recovery.state, error))
+        return error->kind == ERROR_NOT_FOUND &&
+               FAIL(error, ERROR_USAGE,
+                    "%s. Run this where 'terraform plan' works, or on an instance with --state KEY",
+                    error->text);
+    preview_remove_leftover();
+    checkout_open(".", &session->checkout);
+    session->engine = (Engine){session->engine_path, .commit = session->checkout.commit};
+    engine_environment(environment, &session->engine.environment);
+    list_extend(&session->engine.variables, args.variables.items);
+    session->recovery.engine = session->engine_path ? &session->engine : NULL;
+    session->recovery.errored = rescue_describe(".", environment, 0);
+    return true;
+}
+
+static bool open_session(const Options *options, Session *session, Error *error) {
+    if (!places_open(options, options->state != NULL, &session->places, error))
+        return false;
+    session->recovery = (Recovery){.witness = places_witness(&session->places), .release = options->release};
+    return options->state
+               ? places_open_named(&session->places, options->state, &session->recovery.state, error)
+               : open_checkout(options, session, error);
+}
+
+static bool check_release(const Recovery *recovery, Error *error) {
+    const StateLock *lock = &recovery->lock;
+    if (recovery_is_named(recovery) && recovery->holder.is == HOLDER_ALIVE)
+        return FAIL(error, ERROR_REFUSED, "that lock is not released, since %s. End that first",
+                    recovery->holder.evidence);
+    if (!recovery->release || !lock->held || recovery_is_named(recovery) ||
+        ledger_entry(&recovery->state, "claims", recovery->release))
+        return true;
+    return FAIL(error, ERROR_REFUSED,
+                "the lock is %s, of %s, and not the one that you named. Nothing was released. See: "
+                "launchpadctl locks",
+                text_or(lock->id, "anonymous"), text_or(lock->who, "an unknown holder"));
+}
+
+/* A whole run can be dismissed even when its journal cannot be read. */
+static bool names_only_runs(const Options *options, const Recovery *recovery) {
+    for (size_t i = 0; i < options->dismiss.count; i++)
+        if (!ledger_entry(&recovery->state, "claims", options->dismiss.items[i]))
+            return false;
+    return options->dismiss.count > 0;
+}
+
+static bool examine(const Options *options, Recovery *recovery, Error *error) {
+    if (!recovery_look(recovery, error) || !check_release(recovery, error))
+        return false;
+    if (!recovery_weigh(recovery, error) ||
+        (recovery_may_release(recovery) && !recovery_read_state(recovery, error)))
+        return error->kind == ERROR_REFUSED &&
+               (recovery_is_named(recovery) || names_only_runs(options, recovery));
+    if (options->yes || options->dismiss.count || !recovery->engine || rescue_to_push(recovery) ||
+        (recovery->lock.held && !recovery_may_release(recovery)))
+        return true;
+    Preview preview = {.plan = -1};
+    AUTO_JSON json_t *candidates = preview_batch(recovery);
+    bool ok = !json_array_size(candidates) || preview_imports(recovery, candidates, &preview, error);
+    close_descriptor(&preview.plan);
+    if (!ok && error->kind == ERROR_REFUSED)
+        list_add(&recovery->notes, error->text);
+    return ok || error->kind == ERROR_REFUSED;
+}
+
+static bool is_confirmed(void) {
+    char answer[16] = "";
+    if (!isatty(STDIN_FILENO)) {
+        say("nothing was changed, since there is no terminal to ask on. To go ahead, add --yes");
+        return false;
+    }
+    fflush(stdout);
+    fputs("\nGo ahead? [y/N] ", stderr);
+    if (fgets(answer, sizeof(answer), stdin) &&
+        text_in(text_lower(text_trim(answer)), (const char *const[]){"y", "yes", NULL}))
+        return true;
+    say("nothing was changed");
+    return false;
+}
+
+static void print_rest(const Recovery *recovery, bool acted) {
+    AUTO_JSON json_t *left = json_array();
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
+        json_t *finding = json_array_get(recovery->findings, i);
+        if (acted || !recovery->engine || !finding_is(finding, "lost"))
+            json_array_append(left, finding);
+    }
+    findings_print(left, stdout);
+}
+
+static int conclude(const Recovery *recovery) {
+    const StateLock *lock = &recovery->lock;
+    bool lost = false;
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
+        lost |= finding_is(json_array_get(recovery->findings, i), "lost");
+    if (lock->held && recovery->holder.is == HOLDER_ALIVE) {
+        say("the lock stays, since its holder is alive. Wait for it, or end it");
+        return EXIT_IN_PROGRESS;
+    }
+    if (lock->held && !recovery_may_release(recovery))
+        say("the lock stays, since nothing proves its holder dead. Once you are sure, run this with: "
+            "--release %s",
+            text_or(lock->id, "anonymous"));
+    else if (lost && !recovery->engine)
+        say("the state is not recovered yet. To import what it lacks, run this in its checkout, with "
+            "Terraform on PATH");
+    return lock->held || json_array_size(recovery->findings) ? EXIT_REFUSED : EXIT_DONE;
+}
+
+static bool act(Recovery *recovery, Error *error) {
+    bool blind = recovery_is_named(recovery) && !*recovery->holder.claim;
+    engine_catch_interrupts();
+    bool ok = recovery_mend(recovery, error) && recovery_adopt(recovery, error);
+    recovery_end(recovery);
+    if (ok && blind && !json_array_size(recovery->findings))
+        say("no journal tells what that lock's holder did. If it was applying, check that the next plan "
+            "creates nothing twice");
+    return ok;
+}
+
+static int run_recovery(const Options *options, Recovery *recovery) {
+    Error error;
+    if (!examine(options, recovery, &error) ||
+        (options->dismiss.count && (!recovery_dismiss(recovery, &options->dismiss, options->reason, &error) ||
+                                    !recovery_weigh(recovery, &error))))
+        return say_error(&error);
+    AUTO_LIST List intentions = {0};
+    recovery_intentions(recovery, &intentions);
+    if (!options->json || !(options->yes || options->dry_run))
+        recovery_print_case(recovery, options->json ? stderr : stdout);
+    bool asks = intentions.count && !options->yes && !options->dry_run;
+    if (asks && !options->json)
+        print_rest(recovery, false);
+    bool acts = !options->dry_run && (!asks || is_confirmed());
+    bool ok = !acts || act(recovery, &error);
+    if (options->json) {
+        AUTO_JSON json_t *report = recovery_to_json(recovery);
+        print_json(report);
+    } else if (acts || !asks) {
+        recovery_print_outcome(recovery, stdout);
+        if (ok)
+            print_rest(recovery, acts);
+    }
+    if (!ok)
+        return say_error(&error) == EXIT_FAILED && strstr(error.text, "is recovering this state")
+                   ? EXIT_IN_PROGRESS
+                   : error_exit_code(&error);
+    int code = conclude(recovery);
+    if (code == EXIT_DONE && !options->json && !intentions.count && !recovery->done.count)
+        puts("Nothing needs recovery.");
+    return code == EXIT_DONE && !acts && intentions.count ? EXIT_REFUSED : code;
+}
+
+/* One whose backend Launchpad cannot reach would otherwise keep its instance busy for ever. */
+static bool dismiss_spooled(const Options *options) {
+    AUTO_JSON json_t *spooled = rescues_spooled();
+    const json_t *rescue =
+        options->dismiss.count == 1 ? json_object_get(spooled, options->dismiss.items[0]) : NULL;
+    if (!rescue)
+        return false;
+    rescue_unspool(rescue, true);
+    say("dismissed the rescued state %s. Its copy is now %s.dismissed", options->dismiss.items[0],
+        json_text(rescue, "path"));
+    return true;
+}
+
+static int recover(const Options *options) {
+    const char *problem = NULL;
+    if ((options->dismiss.count > 0) != (options->reason != NULL))
+        problem = "--dismiss and --reason go together";
+    if (options->dry_run && (options->yes || options->dismiss.count))
+        problem = "--dry-run changes nothing, so it goes with neither --yes nor --dismiss";
+    if (options->state && (options->operands.count || options->engine))
+        problem = "--state uses no checkout, so it takes no engine and none of its options";
+    if (problem) {
+        say("%s", problem);
+        return EXIT_USAGE;
+    }
+    AUTO(session_clear) Session session = {0};
+    Error error;
+    bool opened = open_session(options, &session, &error);
+    int code = EXIT_DONE;
+    if (opened)
+        code = run_recovery(options, &session.recovery);
+    else if (!dismiss_spooled(options))
+        code = say_error(&error);
+    AUTO_JSON json_t *request = message_new("states-changed");
+    if (!options->dry_run)
+        json_decref(supervisor_ask(request, 5 * SECOND, &error));
+    return code;
+}
+
+const Command command_recover = {
+    "recover",
+    recover,
+    "engine state dry-run yes release dismiss reason config json ",
+    0,
+    MANY,
+    "[OPTIONS] [-- -var-file=FILE ...]",
+    "Free a dead lock, push rescued state and import lost resources",
+    "Run it where 'terraform plan' works, or on an instance with --state. It shows its evidence, asks, "
+    "backs\n"
+    "the state up and changes no infrastructure. It exits with 0 when nothing is left, 3 when something "
+    "needs\n"
+    "a person, and 4 while the lock's holder is alive.",
+};

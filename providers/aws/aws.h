@@ -1,0 +1,59 @@
+/* A session with AWS, or with a service that speaks its protocols. */
+#pragma once
+
+#include "base/http.h"
+#include "providers/state.h"
+
+typedef struct {
+    char *id, *secret, *token;
+    Millis renew_at; /* 0 for keys that do not expire */
+} AwsKeys;
+
+typedef struct {
+    json_t *config; /* named as in Terraform's s3 backend block */
+    const List *environment;
+    NetworkConfig network;
+    Http *http;
+    const char *region;
+    AwsKeys keys;
+} Aws;
+
+typedef struct {
+    const char *service, *method;
+    const char *url; /* encoded, with its query sorted by name */
+    List headers;    /* the call takes these */
+    const char *body;
+    bool bulk;
+} AwsCall;
+
+/* `endpoints.SERVICE` and its older spellings, else AWS's own. Without a trailing slash. */
+char *aws_endpoint(const Aws *aws, const char *service);
+MUST_USE bool aws_sign_in(Aws *aws, Error *error);
+void aws_keys_clear(AwsKeys *keys);
+
+/* Signature Version 4: adds the date, the body's hash, the token and the signature to the headers. */
+void aws_sign(const AwsKeys *keys, const char *region, Millis now, AwsCall *call);
+/* `keys` is NULL for an unsigned call. Any status but 2xx is an error; `reply` still holds it. */
+MUST_USE bool aws_send_as(Aws *aws, const AwsKeys *keys, AwsCall *call, HttpReply *reply, Error *error);
+MUST_USE bool aws_send(Aws *aws, AwsCall *call, HttpReply *reply, Error *error);
+/* The text of the first XML element with that name, or NULL. */
+char *aws_xml_text(const Buf *document, const char *name);
+
+/* s3.c. `bucket` is its URL. `version` is as Store takes it. */
+MUST_USE bool s3_get(Aws *aws, const char *bucket, const char *key, bool bulk, Stored *stored, Error *error);
+MUST_USE bool s3_put(Aws *aws, const char *bucket, const char *key, const char *body, const char *version,
+                     Error *error);
+MUST_USE bool s3_delete(Aws *aws, const char *bucket, const char *key, const char *version, Error *error);
+MUST_USE bool s3_list(Aws *aws, const char *bucket, const char *suffix, List *keys, Error *error);
+/* Takes `folder`. */
+Store *s3_store_new(Aws *aws, const char *bucket, char *folder);
+
+/* dynamodb.c: the table of Terraform's locks. `path` is BUCKET/KEY. */
+MUST_USE bool table_look(Aws *aws, const char *path, StateLock *lock, Error *error);
+MUST_USE bool table_locks(Aws *aws, const char *bucket_name, StateLocks *locks, Error *error);
+/* `seen` is the lock that must be there, held or not. `ours` NULL removes it. */
+MUST_USE bool table_swap(Aws *aws, const char *path, const StateLock *seen, const StateLock *ours,
+                         Error *error);
+/* Empty if there is none. */
+char *table_digest(Aws *aws, const char *path, Error *error);
+MUST_USE bool table_set_digest(Aws *aws, const char *path, const char *old, const char *digest, Error *error);

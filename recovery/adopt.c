@@ -1,0 +1,199 @@
+/* Imports the lost resources that come back whole. Every write goes through the engine, which takes the lock,
+ * refuses a state that has moved on, and encrypts. No step changes any infrastructure. */
+#include "recovery/recovery.h"
+
+#include "base/encoding.h"
+#include "terraform/engine.h"
+
+#include <unistd.h>
+
+static void preview_clear(Preview *preview) {
+    close_descriptor(&preview->plan);
+}
+
+static bool has_lost(const Recovery *recovery) {
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
+        if (finding_is(json_array_get(recovery->findings, i), "lost"))
+            return true;
+    return false;
+}
+
+bool recovery_may_adopt(const Recovery *recovery) {
+    return recovery->engine && (has_lost(recovery) || json_flag(recovery->state.ledger, "parked"));
+}
+
+static bool stamp_claim(Recovery *recovery, const char *id, bool present, Error *error) {
+    json_t *patch = json_object();
+    if (present)
+        json_object_set_new(
+            json_child(patch, "claims"), id,
+            claim_new(&recovery->witness, "recover", getuid(), process_id(getpid()), 0, wall_now()));
+    else
+        patch_remove(patch, "claims", id);
+    return ledger_merge(&recovery->state, patch, error);
+}
+
+/* The claim lets the next recovery free the engine's lock, should both be killed. */
+static bool write_through_engine(Recovery *recovery, const List *words, Error *error) {
+    AUTO_FREE char *random = random_hex(4);
+    AUTO_FREE char *id = xasprintf("recover-%s", random);
+    if (!recovery_begin(recovery, error) || !stamp_claim(recovery, id, true, error))
+        return false;
+    recovery->read = false;
+    if (!engine_call(recovery->engine, words, NULL, error))
+        return false;
+    recovery->changed = true;
+    return stamp_claim(recovery, id, false, error);
+}
+
+/* Takes `text`. */
+static bool push_edit(Recovery *recovery, char *text, Error *error) {
+    AUTO_FREE char *edited = text;
+    if (!edited)
+        return FAIL(error, ERROR_REFUSED, "the engine's copy of the state cannot be read");
+    char path[64];
+    AUTO_CLOSE int file = engine_file(edited, path);
+    AUTO_LIST List words = {0};
+    list_extend(&words, (char *[]){"state", "push", NULL});
+    list_extend(&words, engine_is_tofu(recovery->engine->path) ? recovery->engine->variables.items : NULL);
+    list_add(&words, path);
+    return file >= 0 ? write_through_engine(recovery, &words, error)
+                     : FAIL_ERRNO(error, "cannot hand the state to the engine");
+}
+
+static bool back_up(Recovery *recovery, Error *error) {
+    return recovery_begin(recovery, error) && recovery_read_state(recovery, error) &&
+           recovery_back_up(recovery, error);
+}
+
+static bool make_room(Recovery *recovery, Error *error) {
+    AUTO_LIST List forget = {0};
+    AUTO_LIST List park = {0};
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
+        const json_t *finding = json_array_get(recovery->findings, i);
+        if (finding_is(finding, "lost") && json_at(finding, "room"))
+            list_add(text_equal(json_text(finding, "room"), "forget") ? &forget : &park,
+                     json_text(finding, "address"));
+    }
+    if (!forget.count && !park.count)
+        return true;
+    AUTO_BUF Buf plain = {0};
+    AUTO(state_file_clear) StateFile pulled = {0};
+    if (!back_up(recovery, error) || !engine_pull(recovery->engine, &plain, error) ||
+        !state_file_parse(&plain, "the engine's copy of the state", &pulled, error))
+        return false;
+    if (pulled.serial != recovery->file.serial)
+        return FAIL(error, ERROR_UNAVAILABLE,
+                    "the state changed while it was being looked at. Run this again");
+    if (!ledger_merge(&recovery->state, json_pack("{sb}", "parked", true), error) ||
+        !push_edit(recovery, state_make_room(&plain, &forget, &park), error))
+        return false;
+    for (size_t i = 0; i < forget.count; i++)
+        list_addf(&recovery->done, "removed the old %s from the state, since the run destroyed it",
+                  forget.items[i]);
+    return recovery_weigh(recovery, error);
+}
+
+static bool unpark(Recovery *recovery, Error *error) {
+    AUTO_BUF Buf plain = {0};
+    AUTO(state_file_clear) StateFile pulled = {0};
+    if (!json_flag(recovery->state.ledger, "parked"))
+        return true;
+    if (!engine_pull(recovery->engine, &plain, error) ||
+        !state_file_parse(&plain, "the engine's copy of the state", &pulled, error))
+        return false;
+    AUTO_JSON json_t *index = state_file_index(&pulled);
+    AUTO_JSON json_t *patch = json_object();
+    /* Remembered, or every later recovery would set the old object aside again to learn the same. */
+    for (size_t i = 0; json_flag(index, "parked") && i < json_array_size(recovery->findings); i++) {
+        const json_t *finding = json_array_get(recovery->findings, i);
+        if (json_flag(finding, "candidate") && !finding_is(finding, "lost"))
+            json_put_text(json_child(patch_entry(patch, "claims", json_text(finding, "run")), "rejected"),
+                          json_text(finding, "address"), json_text(finding, "reason"));
+    }
+    return ledger_merge(&recovery->state, TAKE(patch), error) &&
+           (!json_flag(index, "parked") ||
+            (back_up(recovery, error) && push_edit(recovery, state_unpark(&plain), error))) &&
+           ledger_merge(&recovery->state, json_pack("{sn}", "parked"), error);
+}
+
+static void note_adopted(Recovery *recovery, json_t *finding) {
+    json_put_flag(finding, "adopted", true);
+    list_add(&recovery->adopted, json_text(finding, "address"));
+    list_addf(&recovery->done, "imported %s%s", json_text(finding, "address"),
+              json_flag(finding, "clean") ? "" : ", which the next apply updates in place");
+}
+
+/* Slow, but it applies nothing, whatever else a plan would do. */
+static bool import_each(Recovery *recovery, json_t *candidates, bool clean_too, Error *error) {
+    for (size_t i = 0; i < json_array_size(candidates);) {
+        json_t *finding = json_array_get(candidates, i);
+        if (json_flag(finding, "clean") && !clean_too) {
+            i++;
+            continue;
+        }
+        AUTO_LIST List words = {0};
+        list_extend(&words, (char *[]){"import", "-no-color", "-input=false", NULL});
+        list_extend(&words, recovery->engine->variables.items);
+        list_add(&words, json_text(finding, "address"));
+        list_add(&words, json_text(finding, "id"));
+        if (write_through_engine(recovery, &words, error))
+            note_adopted(recovery, finding);
+        else if (error->kind == ERROR_FAILED && !strstr(error->text, "state"))
+            finding_set(finding, "not-importable", "the run created it, but %s", error->text);
+        else
+            return false;
+        json_array_remove(candidates, i);
+    }
+    return true;
+}
+
+static bool adopt_batch(Recovery *recovery, json_t *candidates, Error *error) {
+    AUTO(preview_clear) Preview preview = {.plan = -1};
+    for (size_t i = 0; i < json_array_size(candidates); i++)
+        json_put_flag(json_array_get(candidates, i), "candidate", true);
+    if (!preview_imports(recovery, candidates, &preview, error))
+        return false;
+    if (!json_array_size(candidates))
+        return true;
+    if (!back_up(recovery, error) || (!preview.pure && !import_each(recovery, candidates, false, error)) ||
+        (!preview.pure && json_array_size(candidates) > 2 &&
+         !preview_imports(recovery, candidates, &preview, error)))
+        return false;
+    if (!preview.pure)
+        return import_each(recovery, candidates, true, error);
+    AUTO_LIST List words = {0};
+    list_extend(&words, (char *[]){"apply", "-no-color", "-input=false", NULL});
+    list_extend(&words, engine_is_tofu(recovery->engine->path) ? recovery->engine->variables.items : NULL);
+    list_addf(&words, "/proc/%d/fd/%d", getpid(), preview.plan);
+    if (!write_through_engine(recovery, &words, error))
+        return false;
+    for (size_t i = 0; i < json_array_size(candidates); i++)
+        note_adopted(recovery, json_array_get(candidates, i));
+    return true;
+}
+
+static void drop_adopted(Recovery *recovery) {
+    json_t *left = json_array();
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
+        if (!json_flag(json_array_get(recovery->findings, i), "adopted"))
+            json_array_append(left, json_array_get(recovery->findings, i));
+    json_decref(recovery->findings);
+    recovery->findings = left;
+}
+
+bool recovery_adopt(Recovery *recovery, Error *error) {
+    if (!recovery_may_adopt(recovery) || recovery->lock.held)
+        return true;
+    bool ok = make_room(recovery, error);
+    while (ok) {
+        AUTO_JSON json_t *candidates = preview_batch(recovery);
+        if (!json_array_size(candidates))
+            break;
+        ok = adopt_batch(recovery, candidates, error);
+    }
+    Error second;
+    ok = unpark(recovery, ok ? error : &second) && ok;
+    drop_adopted(recovery);
+    return ok && recovery_close_claims(recovery, error);
+}

@@ -1,0 +1,252 @@
+/* Finds out what was left behind. */
+#include "recovery/recovery.h"
+
+#include "recovery/rescue.h"
+
+#include <unistd.h>
+
+/* A healthy Terraform is without its lock's description, or its scribe without its last write, for less. */
+#define SETTLING_TIME (3 * SECOND)
+#define FORGOTTEN_AFTER (7 * DAY)
+
+static bool holds_lock(const Recovery *recovery, const char *id, const json_t *claim) {
+    const char *claimed = json_text(claim, "lock_id");
+    return recovery->lock.held &&
+           (text_equal(id, recovery->holder.claim) || text_equal(claimed, recovery->lock.id) ||
+            (claimed && text_equal(state_lock_successor(claimed).id, recovery->lock.id)));
+}
+
+/* Trying for the lock can fail someone's plan, so it takes a reason. */
+static bool has_reason_to_look(Recovery *recovery) {
+    const json_t *ledger = recovery->state.ledger;
+    const char *id = NULL;
+    json_t *claim = NULL, *claims = json_at(ledger, "claims");
+    AUTO_JSON json_t *spooled = rescues_spooled();
+    json_object_foreach (claims, id, claim)
+        if (!json_flag(claim, "lock_gone") && claim_judge(&recovery->witness, claim).is == HOLDER_DEAD)
+            return true;
+    json_object_foreach (spooled, id, claim)
+        if (text_equal(json_text(claim, "state"), recovery->state.name) &&
+            !ledger_entry(&recovery->state, "rescues", id))
+            return true;
+    claims = json_at(ledger, "rescues");
+    json_object_foreach (claims, id, claim)
+        if (!json_flag(claim, "stays"))
+            return true;
+    return json_at(ledger, "mender") != NULL;
+}
+
+static bool is_settling(Recovery *recovery) {
+    const char *id = NULL;
+    json_t *claim = NULL, *claims = json_at(recovery->state.ledger, "claims");
+    json_object_foreach (claims, id, claim) {
+        if (!json_at(claim, "scribe") || json_at(claim, "ended_at") || json_flag(claim, "lock_gone"))
+            continue;
+        Liveness is = claim_judge(&recovery->witness, claim).is;
+        ProcessId scribe = json_process(claim, "scribe");
+        bool here =
+            text_equal(json_text(claim, "machine.boot_id"), json_text(recovery->witness.machine, "boot_id"));
+        if (here ? is == HOLDER_DEAD && scribe.pid != getpid() && process_alive(scribe)
+                 : is == HOLDER_UNKNOWN && recovery->looked && json_at(claim, "lock_id") &&
+                       !holds_lock(recovery, id, claim))
+            return true;
+    }
+    return recovery->lock.held && !*recovery->lock.id && recovery->holder.is != HOLDER_DEAD;
+}
+
+bool recovery_look(Recovery *recovery, Error *error) {
+    State *state = &recovery->state;
+    StateBackend *backend = state->backend;
+    recovery->read = false;
+    for (Millis end = monotonic_now() + SETTLING_TIME, pause = 50;; sleep_for(pause), pause *= 2) {
+        /* The ledger first: a lock that a claim names, and that is then not there, is gone for good. */
+        if (!ledger_load(state, error))
+            return false;
+        const char *table = json_text(state->ledger, "table");
+        if (!state->owns_backend && !text_empty(table) && !text_equal(table, backend->table))
+            return FAIL(error, ERROR_REFUSED,
+                        "%s is locked through DynamoDB. Set 'dynamodb_table = %s' in its [state] section",
+                        state->name, table);
+        recovery->looked =
+            !backend->looks_by_locking || !recovery->unattended || has_reason_to_look(recovery);
+        state_lock_begin(backend, state->key, &recovery->lock);
+        if (recovery->looked && !backend->can->look(backend, state->key, &recovery->lock, error))
+            return false;
+        recovery->holder =
+            recovery->lock.held ? lock_judge(&recovery->witness, state->ledger, &recovery->lock) : (Proof){0};
+        if (recovery->lock.held && text_after(backend->name, "local:"))
+            recovery->holder = (Proof){HOLDER_ALIVE, "the kernel holds it for a running process"};
+        if (monotonic_now() >= end || !is_settling(recovery))
+            return true;
+    }
+}
+
+bool recovery_is_named(const Recovery *recovery) {
+    const StateLock *lock = &recovery->lock;
+    return lock->held && recovery->release &&
+           (text_equal(recovery->release, text_or(lock->id, "anonymous")) ||
+            text_equal(recovery->release, recovery->holder.claim) ||
+            text_equal(state_lock_successor(recovery->release).id, lock->id));
+}
+
+bool recovery_may_release(const Recovery *recovery) {
+    return recovery->lock.held && recovery->holder.is != HOLDER_ALIVE &&
+           (recovery->holder.is == HOLDER_DEAD || recovery_is_named(recovery));
+}
+
+bool recovery_read_state(Recovery *recovery, Error *error) {
+    State *state = &recovery->state;
+    if (recovery->read)
+        return true;
+    state_file_clear(&recovery->file);
+    if (!state->backend->can->read(state->backend, state->key, &recovery->stored, error))
+        return FAIL_WITHIN(error, "cannot read %s", state->name);
+    recovery->read = state_file_parse(&recovery->stored.body, state->name, &recovery->file, error);
+    return recovery->read ||
+           FAIL(error, ERROR_REFUSED,
+                "%s. Nothing was written. Restore it from a backup or an earlier version", error->text);
+}
+
+/* What the state holds, or will hold once the rescued one is pushed. Stays NULL if that cannot be read here.
+ */
+static bool index_state(Recovery *recovery, json_t **index, Error *error) {
+    const json_t *rescue = rescue_to_push(recovery);
+    AUTO_BUF Buf text = {0};
+    AUTO(state_file_clear) StateFile other = {0};
+    if (*index)
+        return true;
+    if (!recovery_read_state(recovery, error))
+        return false;
+    bool pull = !rescue && recovery->file.encrypted && recovery->engine;
+    if ((rescue && !rescue_body(recovery, rescue, &text, error)) ||
+        (pull && !engine_pull(recovery->engine, &text, error)) ||
+        !state_file_parse(&text, "the state", &other, error))
+        return false;
+    const StateFile *file = rescue || pull ? &other : &recovery->file;
+    *index = file->encrypted ? NULL : state_file_index(file);
+    return true;
+}
+
+static bool has_journalled_twin(const Recovery *recovery, const json_t *step) {
+    const char *id = NULL;
+    json_t *claim = NULL, *claims = json_at(recovery->state.ledger, "claims");
+    json_object_foreach (claims, id, claim)
+        if (json_flag(claim, "journal") && claim_same_process(claim, step))
+            return true;
+    return false;
+}
+
+static void weigh_unjournalled(Recovery *recovery, const char *id, const json_t *claim) {
+    bool left_its_lock =
+        json_flag(claim, "unlocked") || (holds_lock(recovery, id, claim) && !rescue_to_push(recovery));
+    if (json_flag(claim, "changes") && left_its_lock && !json_flag(claim, "orderly") &&
+        !has_journalled_twin(recovery, claim))
+        json_array_append_new(
+            recovery->findings,
+            finding_new(
+                id, id, "no-journal",
+                "an apply that kept no journal died holding the lock, so the state may lack what it created. "
+                "Compare the next plan's creates with its log%s%s",
+                json_text(claim, "job_url") ? ": " : "", text_or(json_text(claim, "job_url"), "")));
+}
+
+static void note_checkout(Recovery *recovery, const char *id, const json_t *claim) {
+    const char *commit = json_text(claim, "commit");
+    if (!recovery->engine || !commit)
+        return;
+    if (!text_equal(commit, recovery->engine->commit))
+        list_addf(&recovery->notes, "run %s was at commit %.12s, and this checkout is at %.12s", id, commit,
+                  text_or(recovery->engine->commit, "none"));
+    else if (json_is_false(json_at(claim, "clean")))
+        list_addf(&recovery->notes, "run %s had uncommitted changes, which this checkout may lack", id);
+}
+
+static bool weigh_journal(Recovery *recovery, const char *id, const json_t *claim, const Journal *journal,
+                          json_t **index, Error *error) {
+    size_t before = json_array_size(recovery->findings);
+    if (!journal->events && (journal->sealed || !json_at(claim, "lock_id")))
+        return true;
+    if (!index_state(recovery, index, error))
+        return false;
+    if (*index)
+        losses_find(id, claim, journal, *index, recovery->findings, &recovery->notes);
+    else
+        json_array_append_new(recovery->findings,
+                              finding_new(id, id, "unchecked",
+                                          "the state is encrypted, so only OpenTofu can tell what it lacks. "
+                                          "Run 'launchpadctl recover' in its checkout"));
+    if (json_array_size(recovery->findings) > before)
+        note_checkout(recovery, id, claim);
+    return true;
+}
+
+static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim, json_t **index,
+                        Error *error) {
+    Liveness is = claim_judge(&recovery->witness, claim).is;
+    bool holds = holds_lock(recovery, id, claim), dismissed = json_flag(claim, "dismissed_whole");
+    bool named = text_equal(recovery->release, id) || (holds && recovery_may_release(recovery));
+    if (is == HOLDER_ALIVE || (is == HOLDER_UNKNOWN && !named && (holds || !recovery->looked)))
+        return true;
+    AUTO(journal_clear) Journal journal = {0};
+    if (json_flag(claim, "journal") && !dismissed && !journal_load(&recovery->state, id, &journal, error))
+        return false;
+    /* One that never had the lock may be waiting for it, or be running without. */
+    if (is == HOLDER_UNKNOWN && !named && !dismissed && !json_at(claim, "lock_id")) {
+        if (journal.events && !recovery->lock.held)
+            json_array_append_new(recovery->findings,
+                                  finding_new(id, id, "unfinished",
+                                              "it holds no lock, and nothing shows that it has ended. Once "
+                                              "you are sure, run: launchpadctl recover --release %s",
+                                              id));
+        if (journal.events || wall_now() - json_time(claim, "at") < FORGOTTEN_AFTER)
+            return true;
+    }
+    bool may_hold = holds || (recovery->lock.held && !json_at(claim, "lock_id") &&
+                              !json_flag(claim, "orderly") && claim_fits(claim, &recovery->lock));
+    json_object_set_new(recovery->over, id,
+                        json_pack("{sI sb sb}", "segments", (json_int_t)journal.segments, "holds", may_hold,
+                                  "touched", journal.events > 0));
+    if (dismissed)
+        return true;
+    if (json_flag(claim, "journal"))
+        return weigh_journal(recovery, id, claim, &journal, index, error);
+    weigh_unjournalled(recovery, id, claim);
+    return true;
+}
+
+static void forget_weighing(Recovery *recovery) {
+    json_decref(TAKE(recovery->rescues));
+    json_decref(TAKE(recovery->over));
+    json_decref(TAKE(recovery->findings));
+    list_clear(&recovery->notes);
+}
+
+bool recovery_weigh(Recovery *recovery, Error *error) {
+    forget_weighing(recovery);
+    recovery->over = json_object();
+    recovery->findings = json_array();
+    if (!rescues_weigh(recovery, error))
+        return false;
+    AUTO_JSON json_t *index = NULL;
+    AUTO_JSON json_t *claims = json_incref(json_at(recovery->state.ledger, "claims"));
+    const char *id = NULL;
+    json_t *claim = NULL;
+    json_object_foreach (claims, id, claim)
+        if (!weigh_claim(recovery, id, claim, &index, error))
+            return false;
+    return true;
+}
+
+void recovery_clear(Recovery *recovery) {
+    recovery_end(recovery);
+    forget_weighing(recovery);
+    json_decref(recovery->errored);
+    stored_clear(&recovery->stored);
+    state_file_clear(&recovery->file);
+    list_clear(&recovery->done);
+    list_clear(&recovery->adopted);
+    free(recovery->backup);
+    witness_clear(&recovery->witness);
+    state_close(&recovery->state);
+    *recovery = (Recovery){0};
+}

@@ -1,0 +1,134 @@
+/* Proof of death. No verdict here compares two machines' clocks. */
+#include "recovery/claim.h"
+
+#include <unistd.h>
+
+/* Terraform stamps its lock within this of its start. */
+#define LOCKING_TIME (20 * SECOND)
+/* Every step of a mend is conditional, so this only keeps two from getting in each other's way. */
+#define MENDING_TIME (10 * MINUTE)
+
+const char *liveness_name(Liveness liveness) {
+    return (const char *const[]){"unknown", "alive", "dead"}[liveness];
+}
+
+json_t *claim_new(const Witness *witness, const char *kind, uid_t uid, ProcessId process, pid_t group,
+                  Millis at) {
+    json_t *claim =
+        json_pack("{ss so si}", "kind", kind, "machine", json_deep_copy(witness->machine), "group", group);
+    AUTO_FREE char *who = user_at_host(uid);
+    json_put_text(claim, "who", who);
+    json_put_process(claim, "process", process);
+    json_put_time(claim, "at", at);
+    return claim;
+}
+
+bool claim_fits(const json_t *claim, const StateLock *lock) {
+    /* GitLab puts its own user name and time in their place. */
+    return *lock->id && !state_lock_is_takeover(lock->id) &&
+           (!strchr(lock->who, '@') ||
+            (text_equal(lock->who, json_text(claim, "who")) && lock->created >= json_time(claim, "at") - 20));
+}
+
+bool claim_same_process(const json_t *run, const json_t *step) {
+    return text_equal(json_text(run, "machine.boot_id"), json_text(step, "machine.boot_id")) &&
+           json_int(run, "group") > 0 && json_int(run, "group") == json_int(step, "member_of");
+}
+
+static bool same(const Witness *witness, const json_t *claim, const char *field) {
+    return text_equal(json_text(witness->machine, field), json_text(json_at(claim, "machine"), field));
+}
+
+static Proof verdict(Liveness is, const char *format, ...) PRINTF(2, 3);
+static Proof verdict(Liveness is, const char *format, ...) {
+    Proof proof = {is};
+    va_list args;
+    va_start(args, format);
+    text_vset(proof.evidence, sizeof(proof.evidence), format, args);
+    va_end(args);
+    text_defuse(proof.evidence);
+    return proof;
+}
+
+Proof claim_judge(Witness *witness, const json_t *claim) {
+    const char *host = text_or(json_text(claim, "machine.host"), "?"),
+               *instance = json_text(claim, "machine.instance");
+    int pid = json_process(claim, "process").pid;
+    if (same(witness, claim, "boot_id") && same(witness, claim, "pid_space")) {
+        Liveness is = witness->process(claim);
+        return verdict(is, "process %d on this machine %s", pid,
+                       is == HOLDER_DEAD ? "has ended" : "is still running");
+    }
+    if (json_text(claim, "declared_dead"))
+        return verdict(HOLDER_DEAD, "%s declared it dead", json_text(claim, "declared_dead"));
+    if (json_at(claim, "ended_at"))
+        return verdict(HOLDER_DEAD, "process %d on %s was seen to end", pid, host);
+    Proof proof = verdict(HOLDER_UNKNOWN, "nothing shows that process %d on %s has ended", pid, host);
+    if (!same(witness, claim, "fleet") || !instance || !json_text(claim, "machine.boot_id") ||
+        same(witness, claim, "boot_id"))
+        return proof;
+    if (same(witness, claim, "instance"))
+        return verdict(HOLDER_DEAD, "this instance has %s since",
+                       same(witness, claim, "install_id") ? "restarted" : "been reimaged");
+    if (witness->boot_ended && witness->boot_ended(witness, json_at(claim, "machine"), &proof))
+        proof.is = HOLDER_DEAD;
+    return proof;
+}
+
+bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof) {
+    const json_t *mender = json_at(ledger, "mender");
+    if (!mender || (same(witness, mender, "boot_id") &&
+                    process_same(json_process(mender, "process"), process_id(getpid()))))
+        return false;
+    *proof = claim_judge(witness, mender);
+    bool recent = llabs(wall_now() - json_time(mender, "at")) < MENDING_TIME;
+    *proof = verdict(proof->is, "%s is recovering this state", text_or(json_text(mender, "who"), "someone"));
+    return proof->is == HOLDER_ALIVE || (proof->is == HOLDER_UNKNOWN && recent);
+}
+
+/* For a process that was killed before its lock was seen. Only its own machine can rule out the others there.
+ */
+static bool took_it_unseen(const Witness *witness, const json_t *claim, const StateLock *lock) {
+    Millis end = json_time(claim, "at") + LOCKING_TIME;
+    end = json_at(claim, "ended_at") ? MIN(end, json_time(claim, "ended_at")) : end;
+    return !json_at(claim, "lock_id") && !json_flag(claim, "waits") && !json_flag(claim, "orderly") &&
+           !json_flag(claim, "lockless") && !json_flag(claim, "lock_gone") && strchr(lock->who, '@') &&
+           claim_fits(claim, lock) && lock->created <= end && same(witness, claim, "boot_id") &&
+           same(witness, claim, "pid_space") && !witness->other_engine(lock->state, lock->created);
+}
+
+Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock) {
+    Proof result =
+        verdict(HOLDER_UNKNOWN, "%s",
+                *lock->id ? "no claim ties it to a process" : "the lock does not say who holds it");
+    if (state_lock_is_takeover(lock->id))
+        return mender_at_work(witness, ledger, &result)
+                   ? result
+                   : verdict(HOLDER_DEAD, "a recovery was cut short while it held the lock");
+    const char *id = NULL;
+    json_t *claim = NULL, *claims = json_at(ledger, "claims");
+    bool claimed = false;
+    /* Every claim on it must be dead. */
+    json_object_foreach (claims, id, claim) {
+        if (!text_equal(json_text(claim, "lock_id"), lock->id) || (claimed && result.is != HOLDER_DEAD))
+            continue;
+        claimed = true;
+        result = claim_judge(witness, claim);
+        SET_TEXT(result.claim, "%s", id);
+    }
+    json_object_foreach (claims, id, claim) {
+        /* Terraform clears the description before it frees the lease, and only the lease's own id can move
+         * it. */
+        bool unlocking = !*lock->id && text_after(lock->state, "azurerm:") && json_text(claim, "lock_id") &&
+                         !json_flag(claim, "lock_gone");
+        if (claimed || !(unlocking || took_it_unseen(witness, claim, lock)))
+            continue;
+        Proof proof = claim_judge(witness, claim);
+        if (proof.is != HOLDER_DEAD)
+            continue;
+        SET_TEXT(proof.claim, "%s", id);
+        SET_TEXT(proof.lock_id, "%s", unlocking ? json_text(claim, "lock_id") : "");
+        return proof;
+    }
+    return result;
+}

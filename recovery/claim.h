@@ -1,0 +1,48 @@
+/* A claim ties a process, on one boot of one machine, to a state and, once that is certain, to a lock's id.
+ * A lock's own "user@host" proves nothing: host names repeat. */
+#pragma once
+
+#include "base/process.h"
+#include "providers/state.h"
+
+typedef enum {
+    HOLDER_UNKNOWN,
+    HOLDER_ALIVE,
+    HOLDER_DEAD,
+} Liveness;
+
+typedef struct {
+    Liveness is;
+    char evidence[400];
+    char claim[64];   /* the id of the claim on a lock, if there is one */
+    char lock_id[64]; /* for a lease that does not show its id: the one to try */
+} Proof;
+
+/* What the one who judges can find out. The functions may be NULL. */
+typedef struct Witness {
+    json_t *machine; /* this one */
+    Liveness (*process)(const json_t *claim);
+    /* Whether an engine that runs here, and began by `began`, may be working on the state. */
+    bool (*other_engine)(const char *state, Millis began);
+    /* Words the evidence if that boot of another instance of this fleet has ended. */
+    bool (*boot_ended)(struct Witness *witness, const json_t *machine, Proof *proof);
+    void *context;
+} Witness;
+
+/* This machine, with the supervisor to ask about the others. */
+Witness witness_here(void);
+void witness_clear(Witness *witness);
+char *user_at_host(uid_t uid);
+
+/* `group` is 0, or the process group in which any engine counts as the process. */
+json_t *claim_new(const Witness *witness, const char *kind, uid_t uid, ProcessId process, pid_t group,
+                  Millis at);
+/* Whether that process could have made this lock. */
+bool claim_fits(const json_t *claim, const StateLock *lock);
+/* Whether a step's claim is for the engine of that run. */
+bool claim_same_process(const json_t *run, const json_t *step);
+Proof claim_judge(Witness *witness, const json_t *claim);
+/* Whether whoever is mending the state, by the ledger, may still be at it. */
+bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof);
+Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock);
+const char *liveness_name(Liveness liveness);

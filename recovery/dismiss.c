@@ -1,0 +1,56 @@
+/* A person's word that a finding needs nothing more. */
+#include "recovery/recovery.h"
+
+#include <unistd.h>
+
+static void dismiss_finding(const json_t *finding, const char *reason, json_t *patch) {
+    json_t *entry = patch_entry(patch_entry(patch, "claims", json_text(finding, "run")), "dismissed",
+                                json_text(finding, "address"));
+    json_put_text(entry, "reason", reason);
+}
+
+static bool dismiss_one(Recovery *recovery, const char *name, const char *reason, json_t *patch,
+                        Error *error) {
+    const json_t *rescue = json_object_get(recovery->rescues, name),
+                 *claim = ledger_entry(&recovery->state, "claims", name);
+    bool found = false;
+    if (rescue)
+        return rescue_settle(recovery, rescue, true, error);
+    if (claim && claim_judge(&recovery->witness, claim).is == HOLDER_ALIVE)
+        return FAIL(error, ERROR_REFUSED, "run %s is still going", name);
+    if (claim) {
+        json_put_flag(patch_entry(patch, "claims", name), "dismissed_whole", true);
+        return true;
+    }
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
+        const json_t *finding = json_array_get(recovery->findings, i);
+        if (!text_equal(json_text(finding, "address"), name))
+            continue;
+        dismiss_finding(finding, reason, patch);
+        found = true;
+    }
+    return found || ledger_entry(&recovery->state, "dismissals", name) ||
+           FAIL(error, ERROR_USAGE,
+                "nothing is open for '%s'. Give --dismiss a name that 'launchpadctl recover' lists, in "
+                "single quotes",
+                name);
+}
+
+bool recovery_dismiss(Recovery *recovery, const List *names, const char *reason, Error *error) {
+    AUTO_JSON json_t *patch = json_object();
+    AUTO_FREE char *who = user_at_host(getuid());
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (!dismiss_one(recovery, name, reason, patch, error))
+            return false;
+        const json_t *earlier = ledger_entry(&recovery->state, "dismissals", name);
+        if (text_equal(json_text(earlier, "reason"), reason) && !json_at(patch, "claims"))
+            continue;
+        json_t *entry = patch_entry(patch, "dismissals", name);
+        json_put_time(entry, "at", wall_now());
+        json_put_text(entry, "by", who);
+        json_put_text(entry, "reason", reason);
+        list_addf(&recovery->done, "dismissed %s", name);
+    }
+    return ledger_merge(&recovery->state, TAKE(patch), error);
+}

@@ -1,0 +1,79 @@
+#include "recovery/recovery.h"
+
+#include "base/file.h"
+#include "terraform/engine.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static volatile sig_atomic_t running, interrupted;
+
+static void on_interrupt(int number) {
+    if (!interrupted && running)
+        kill(-running, SIGINT);
+    interrupted = 1;
+}
+
+void engine_catch_interrupts(void) {
+    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+int engine_file(const char *text, char path[static 64]) {
+    int fd = memfd_create("launchpad-recovery", MFD_CLOEXEC);
+    text_set(path, 64, "/proc/%d/fd/%d", getpid(), fd);
+    if (fd >= 0 && !write_all(fd, text, strlen(text)))
+        close_descriptor(&fd);
+    return fd;
+}
+
+static bool complain(const List *words, int err, int code, Error *error) {
+    char said[4 * KIB] = "";
+    const char *first = pread(err, said, sizeof(said) - 1, 0) > 0 ? strstr(said, "Error") : NULL;
+    first = text_or(first, said);
+    return FAIL(error, ERROR_FAILED, "the engine's '%s' exited with %d: %.*s", words->items[0], code,
+                (int)MIN(strcspn(first, "\n"), 400), first);
+}
+
+bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error) {
+    AUTO_LIST List argv = {0};
+    list_add(&argv, engine->path);
+    list_extend(&argv, words->items);
+    AUTO_CLOSE int output = memfd_create("launchpad-engine-out", MFD_CLOEXEC);
+    AUTO_CLOSE int err = memfd_create("launchpad-engine-err", MFD_CLOEXEC);
+    if (interrupted)
+        return FAIL(error, ERROR_UNKNOWN, "interrupted. The next 'launchpadctl recover' goes on from here");
+    pid_t child = launch(&(Launch){engine->path, -1, &argv, &engine->environment, output, err, -1}, error);
+    if (child < 0)
+        return false;
+    running = child;
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    running = 0;
+    if (out && (lseek(output, 0, SEEK_SET) < 0 ||
+                !file_read_fd(output, "the engine's output", STATE_LIMIT, out, error)))
+        return false;
+    if (status != 0 && (interrupted || WIFSIGNALED(status)))
+        return FAIL(error, ERROR_UNKNOWN,
+                    "the engine was interrupted. The next 'launchpadctl recover' goes on from here");
+    return status == 0 || complain(words, err, wait_status_code(status), error);
+}
+
+bool engine_pull(const Engine *engine, Buf *plain, Error *error) {
+    AUTO_LIST List words = {0};
+    AUTO_BUF Buf said = {0};
+    list_extend(&words, (char *[]){"state", "pull", NULL});
+    /* OpenTofu may need variables to decrypt. */
+    list_extend(&words, engine_is_tofu(engine->path) ? engine->variables.items : NULL);
+    if (!engine_call(engine, &words, &said, error))
+        return false;
+    /* Warnings about its own configuration come first. */
+    const char *start = *said.data == '{' ? said.data : text_or(strstr(said.data, "\n{"), "");
+    buf_add(plain, start, strlen(start));
+    return true;
+}

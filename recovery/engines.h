@@ -1,0 +1,31 @@
+/* The Terraform and OpenTofu processes on this machine, whoever started them. */
+#pragma once
+
+#include "base/process.h"
+#include "terraform/apply_args.h"
+
+typedef struct {
+    ProcessId id;
+    uid_t uid;
+    gid_t gid;
+    int folder; /* its working directory, which stays open after its end */
+    List environment;
+    EngineOptions options;
+} LocalEngine;
+
+/* Adds those that are running. */
+MUST_USE bool engines_list(ProcessId **engines, size_t *count, Error *error);
+bool local_engine_open(ProcessId id, LocalEngine *engine);
+void local_engine_clear(LocalEngine *engine);
+
+typedef json_t *EngineErrand(const LocalEngine *engine, const void *context);
+/* Runs `errand` in a child, in the engine's directory and with its user's rights. NULL if that fails or
+ * hangs. */
+json_t *local_engine_visit(const LocalEngine *engine, EngineErrand *errand, const void *context);
+/* {"state", "table", "job_url"}, or NULL if its state is not known. */
+json_t *local_engine_state(const LocalEngine *engine);
+
+/* Terraform starts providers only once it has the lock, and stops them before it lets go. */
+bool engine_has_child(ProcessId engine, bool provider);
+/* Witness's other_engine. */
+bool engines_may_hold(const char *state, Millis began);

@@ -1,0 +1,98 @@
+#include "recovery/journal.h"
+
+#include "terraform/address.h"
+
+#define SEGMENT_LIMIT 100000
+
+static void copy(json_t *resource, const char *to, const json_t *line, const char *from) {
+    if (json_at(line, from))
+        json_object_set(resource, to, json_at(line, from));
+}
+
+static void read_delete(json_t *resource, const json_t *line, bool done) {
+    /* Terraform does not always say that a finished delete was of a deposed object. */
+    if (!done && !json_flag(line, "deposed") && !json_at(resource, "started")) {
+        json_put_flag(resource, "deleting", true);
+        json_put_flag(resource, "replaces", true);
+        copy(resource, "was", line, "id");
+    } else if (!done) {
+        json_put_flag(resource, "deposing", true);
+        if (json_at(resource, "started") && !json_at(resource, "was"))
+            copy(resource, "was", line, "id");
+    } else if (json_flag(resource, "deleting") && !json_flag(resource, "deposing")) {
+        json_put_flag(resource, "destroyed", true);
+    }
+}
+
+static bool read_line(Journal *journal, const json_t *line) {
+    const char *event = json_text(line, "event"), *address = json_text(line, "address");
+    AUTO(address_clear) Address parsed = {0};
+    journal->quiet = text_equal(event, "quiet");
+    journal->sealed |= text_equal(event, "end");
+    if (!event || !address)
+        return event != NULL;
+    if (!address_parse(address, &parsed))
+        return false;
+    json_t *resource = json_child(journal->resources, address);
+    journal->events += !text_equal(event, "planned");
+    if (text_equal(event, "planned")) {
+        json_put_flag(resource, "planned", true);
+        copy(resource, "replaces", line, "replaces");
+        copy(resource, "was", line, "was");
+        copy(resource, "secrets", line, "secrets");
+    } else if (text_equal(json_text(line, "action"), "delete")) {
+        read_delete(resource, line, text_equal(event, "done"));
+    } else if (text_equal(json_text(line, "action"), "create") &&
+               text_in(event, (const char *const[]){"started", "provisioning", "done", "exists", NULL})) {
+        json_put_flag(resource, event, true);
+        copy(resource, "id", line, "id");
+        copy(resource, "withheld", line, "withheld");
+    }
+    return true;
+}
+
+bool journal_add_segment(Journal *journal, const char *run, const Buf *text, const char *name, Error *error) {
+    journal->resources = journal->resources ? journal->resources : json_object();
+    journal->segments++;
+    bool whole = text_ends(text->data, "\n") && strlen(text->data) == text->length;
+    for (const char *at = buf_text(text), *end; whole && (end = strchr(at, '\n')); at = end + 1) {
+        AUTO_JSON json_t *line = json_loadb(at, (size_t)(end - at), 0, NULL);
+        if (at == text->data && json_int(line, "format") > JOURNAL_FORMAT)
+            return json_check_format(line, JOURNAL_FORMAT, name, error);
+        whole = at == text->data ? json_int(line, "format") > 0 && text_equal(json_text(line, "run"), run)
+                                 : read_line(journal, line);
+    }
+    return whole ||
+           FAIL(error, ERROR_REFUSED,
+                "%s is cut short, or is not this run's journal. Restore it, or review the next plan and run: "
+                "launchpadctl recover --dismiss %s --reason TEXT",
+                name, run);
+}
+
+bool journal_load(State *state, const char *run, Journal *journal, Error *error) {
+    while (journal->segments < SEGMENT_LIMIT && !journal->sealed) {
+        AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", run, journal->segments);
+        AUTO_FREE char *name = xasprintf("%s%s", state->shelf->where, key);
+        AUTO(stored_clear) Stored stored = {0};
+        if (!state->shelf->get(state->shelf, key, &stored, error))
+            return false;
+        if (!*stored.version)
+            break;
+        if (!journal_add_segment(journal, run, &stored.body, name, error))
+            return false;
+    }
+    return true;
+}
+
+void journal_remove(State *state, const char *run, size_t segments) {
+    Error ignored;
+    for (bool ok = true; ok && segments-- > 0;) {
+        AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", run, segments);
+        ok = state->shelf->remove(state->shelf, key, &ignored);
+    }
+}
+
+void journal_clear(Journal *journal) {
+    json_decref(journal->resources);
+    *journal = (Journal){0};
+}

@@ -1,0 +1,130 @@
+#include "recovery/ledger.h"
+
+#define LEDGER_KEY "ledger.json"
+#define CONFLICT_TRIES 20
+
+static const struct {
+    const char *list;
+    size_t limit;
+} bounded[] = {{"plans", 50}, {"commits", 100}, {"pushed", 20}};
+
+/* Ids go into the names of documents. */
+static bool is_sound(json_t *ledger) {
+    static const char *const lists[] = {"claims", "rescues"};
+    for (size_t i = 0; i < COUNT(lists); i++) {
+        const char *id = NULL;
+        json_t *entry = NULL, *entries = json_at(ledger, lists[i]);
+        if (entries && !json_is_object(entries))
+            return false;
+        json_object_foreach (entries, id, entry)
+            if (!text_is_word(id, "-") || strlen(id) > 60 || !json_time(entry, "at"))
+                return false;
+    }
+    return true;
+}
+
+bool ledger_load(State *state, Error *error) {
+    AUTO(stored_clear) Stored stored = {0};
+    state->current = false;
+    if (!state->shelf->get(state->shelf, LEDGER_KEY, &stored, error))
+        return false;
+    AUTO_FREE char *name = xasprintf("%s" LEDGER_KEY, state->shelf->where);
+    AUTO_JSON json_t *ledger =
+        *stored.version ? json_parse(&stored.body, name, error) : json_pack("{si}", "format", LEDGER_FORMAT);
+    if (!ledger || !json_check_format(ledger, LEDGER_FORMAT, name, error) ||
+        (!is_sound(ledger) && !FAIL(error, ERROR_FAILED, "%s is damaged", name))) {
+        if (error->kind != ERROR_REFUSED)
+            error_set(error, ERROR_REFUSED,
+                      "%s. Restore an earlier version of it, or delete it and review the next plan with care",
+                      error->text);
+        return false;
+    }
+    json_decref(state->ledger);
+    state->ledger = TAKE(ledger);
+    SET_TEXT(state->version, "%s", stored.version);
+    return state->current = true;
+}
+
+static void merge(json_t *target, json_t *patch) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (patch, key, value) {
+        if (json_is_null(value))
+            json_object_del(target, key);
+        else if (json_is_object(value))
+            merge(json_child(target, key), value);
+        else
+            json_object_set(target, key, value);
+    }
+}
+
+const char *ledger_extreme(json_t *entries, bool latest) {
+    const char *id = NULL, *found = NULL;
+    json_t *entry = NULL;
+    Millis best = 0;
+    json_object_foreach (entries, id, entry) {
+        if (!found || (json_time(entry, "at") > best) == latest) {
+            found = id;
+            best = json_time(entry, "at");
+        }
+    }
+    return found;
+}
+
+static void tidy(json_t *ledger) {
+    const char *name = NULL, *id = NULL;
+    json_t *entries = NULL, *entry = NULL;
+    void *next = NULL, *next_list = NULL;
+    /* A change to an entry that someone has closed meanwhile must not bring half of it back. */
+    json_object_foreach_safe (ledger, next_list, name, entries) {
+        if (!text_in(name, (const char *const[]){"claims", "rescues", "plans", NULL}))
+            continue;
+        json_object_foreach_safe (entries, next, id, entry)
+            if (!json_at(entry, "at"))
+                json_object_del(entries, id);
+        if (!json_object_size(entries))
+            json_object_del(ledger, name);
+    }
+    for (size_t i = 0; i < COUNT(bounded); i++)
+        for (entries = json_at(ledger, bounded[i].list); json_object_size(entries) > bounded[i].limit;)
+            json_object_del(entries, ledger_extreme(entries, false));
+}
+
+bool ledger_merge_if(State *state, json_t *taken, LedgerCheck *check, void *context, Error *error) {
+    AUTO_JSON json_t *patch = taken;
+    for (int attempt = 1;; attempt++) {
+        if ((!state->current && !ledger_load(state, error)) ||
+            (check && !check(state->ledger, context, error)))
+            return false;
+        AUTO_JSON json_t *next = json_deep_copy(state->ledger);
+        merge(next, patch);
+        tidy(next);
+        if (json_equal(next, state->ledger))
+            return true;
+        AUTO_FREE char *text = json_line(next);
+        state->current = false;
+        if (state->shelf->put(state->shelf, LEDGER_KEY, text, state->version, error)) {
+            json_decref(state->ledger);
+            state->ledger = TAKE(next);
+            return true;
+        }
+        if (error->kind != ERROR_CONFLICT || attempt == CONFLICT_TRIES)
+            return false;
+    }
+}
+
+bool ledger_merge(State *state, json_t *patch, Error *error) {
+    return ledger_merge_if(state, patch, NULL, NULL, error);
+}
+
+json_t *patch_entry(json_t *patch, const char *list, const char *id) {
+    return json_child(json_child(patch, list), id);
+}
+
+void patch_remove(json_t *patch, const char *list, const char *id) {
+    json_object_set_new(json_child(patch, list), id, json_null());
+}
+
+json_t *ledger_entry(const State *state, const char *list, const char *id) {
+    return json_object_get(json_at(state->ledger, list), text_or(id, ""));
+}

@@ -1,0 +1,47 @@
+/* One state, and its ledger: a JSON document beside it, changed only by compare-and-swap. It is untrusted.
+ * Each of claims, rescues, backups, plans, commits and pushed is an object of entries by id, each with "at".
+ */
+#pragma once
+
+#include "providers/site.h"
+
+#define LEDGER_FORMAT 1
+
+typedef struct {
+    StateBackend *backend;
+    char *key, *name;
+    Store *shelf;      /* the ledger and the journals */
+    Store *vault;      /* copies of the state. Never the fleet's store. */
+    bool beside;       /* both are beside the state */
+    bool shared;       /* the shelf is in the fleet's store */
+    bool owns_backend; /* it was opened from a working directory, so it locks as Terraform does */
+
+    json_t *ledger; /* as last loaded or saved */
+    char version[STORE_VERSION_SIZE];
+    bool current; /* `version` is worth a try */
+
+    Config config; /* these two only for the fleet's store */
+    Site *site;
+} State;
+
+/* Needs the network only to sign in. */
+MUST_USE bool state_open(const StateSpot *spot, const List *environment, State *state, Error *error);
+/* The state with this name, if a [state] section covers it. */
+bool state_open_configured(Site *site, const char *name, State *state);
+void state_close(State *state);
+
+MUST_USE bool ledger_load(State *state, Error *error);
+/* Returns false, with the error set, to write nothing. */
+typedef bool LedgerCheck(const json_t *ledger, void *context, Error *error);
+/* Merges `patch` in, where null removes, and takes it. Writes nothing if that changes nothing. */
+MUST_USE bool ledger_merge_if(State *state, json_t *patch, LedgerCheck *check, void *context, Error *error);
+MUST_USE bool ledger_merge(State *state, json_t *patch, Error *error);
+/* The part of `patch` for one entry. */
+json_t *patch_entry(json_t *patch, const char *list, const char *id);
+void patch_remove(json_t *patch, const char *list, const char *id);
+json_t *ledger_entry(const State *state, const char *list, const char *id);
+/* The id of the entry with the latest or earliest "at", or NULL. */
+const char *ledger_extreme(json_t *entries, bool latest);
+
+/* Copies the state's bytes to the vault, and returns where to. */
+char *state_back_up(State *state, const Buf *body, int64_t serial, Error *error);

@@ -1,0 +1,231 @@
+/* The steps that need only the state's storage. The ledger learns of each one before it is taken. */
+#include "recovery/recovery.h"
+
+#include "base/encoding.h"
+#include "base/hash.h"
+
+#include <unistd.h>
+
+#define MENDER_WAIT MINUTE
+#define TRIES 3
+
+static bool is_free_to_mend(const json_t *ledger, void *context, Error *error) {
+    Recovery *recovery = context;
+    Proof proof;
+    return !mender_at_work(&recovery->witness, ledger, &proof) ||
+           (proof.is == HOLDER_UNKNOWN && recovery_is_named(recovery)) ||
+           FAIL(error, ERROR_UNAVAILABLE, "%s. Try again when it has finished", proof.evidence);
+}
+
+bool recovery_begin(Recovery *recovery, Error *error) {
+    json_t *mender = claim_new(&recovery->witness, "recover", getuid(), process_id(getpid()), 0, wall_now());
+    /* A merge would keep what an earlier mender's machine has and this one lacks. */
+    static const char *const optional[] = {"fleet", "instance", "install_id"};
+    for (size_t i = 0; i < COUNT(optional); i++)
+        if (!json_at(json_at(mender, "machine"), optional[i]))
+            json_put_text(json_at(mender, "machine"), optional[i], NULL);
+    bool ok = ledger_merge_if(&recovery->state, json_pack("{so}", "mender", mender), is_free_to_mend,
+                              recovery, error);
+    recovery->mending |= ok;
+    return ok;
+}
+
+static bool is_ours(const json_t *ledger, void *context, Error *error) {
+    return process_same(json_process(ledger, "mender.process"), process_id(getpid())) ||
+           FAIL(error, ERROR_CONFLICT, "another mender has begun");
+}
+
+void recovery_end(Recovery *recovery) {
+    Error ignored;
+    if (recovery->mending &&
+        ledger_merge_if(&recovery->state, json_pack("{sn}", "mender"), is_ours, NULL, &ignored))
+        recovery->mending = false;
+}
+
+bool recovery_back_up(Recovery *recovery, Error *error) {
+    const Buf *body = &recovery->stored.body;
+    if (!body->length)
+        return true;
+    char *place = state_back_up(&recovery->state, body, recovery->file.serial, error);
+    if (place && !text_equal(place, recovery->backup))
+        list_addf(&recovery->done, "backed the state up to %s", place);
+    if (recovery->backup) /* the first is the one that undoes everything */
+        free(place);
+    else
+        recovery->backup = place;
+    return place != NULL;
+}
+
+/* Before the lock goes: it is the last sign that an apply died. */
+static bool mark_claims(Recovery *recovery, Error *error) {
+    const StateLock *lock = &recovery->lock;
+    AUTO_FREE char *who = user_at_host(getuid());
+    json_t *patch = json_object(), *claim = NULL, *claims = json_at(recovery->state.ledger, "claims");
+    const char *id = NULL;
+    json_object_foreach (claims, id, claim) {
+        bool holder =
+            text_equal(id, recovery->holder.claim) || text_equal(json_text(claim, "lock_id"), lock->id);
+        bool named = recovery_is_named(recovery) &&
+                     claim_judge(&recovery->witness, claim).is == HOLDER_UNKNOWN &&
+                     (holder || (!*recovery->holder.claim && !json_at(claim, "lock_id") &&
+                                 strchr(lock->who, '@') && claim_fits(claim, lock)));
+        if (!holder && !named)
+            continue;
+        json_t *entry = patch_entry(patch, "claims", id);
+        json_put_flag(entry, "unlocked", true);
+        if (*lock->id)
+            json_put_text(entry, "lock_id", lock->id);
+        if (named)
+            json_put_text(entry, "declared_dead", who);
+    }
+    return ledger_merge(&recovery->state, patch, error);
+}
+
+static bool push(Recovery *recovery, const json_t *rescue, const StateLock *ours, Error *error) {
+    State *state = &recovery->state;
+    AUTO_BUF Buf body = {0};
+    recovery->read = false;
+    if (!rescue_body(recovery, rescue, &body, error) || !recovery_read_state(recovery, error))
+        return false;
+    const Stored *stored = &recovery->stored;
+    if (!text_equal(sha256(stored->body.data, stored->body.length).hex, json_text(rescue, "base")))
+        return true; /* the next weighing says why not */
+    if (!state->backend->can->write(state->backend, state->key, ours, body.data, stored->version, error))
+        return FAIL_WITHIN(error, "cannot push the rescued state, so the lock is kept");
+    recovery->changed = true;
+    list_addf(&recovery->done, "pushed the rescued state %s, serial %lld", json_text(rescue, "id"),
+              (long long)json_int(rescue, "serial"));
+    /* Terraform wrote it as its last act, so its run lost nothing. */
+    json_t *patch = json_object(), *claim = NULL, *claims = json_at(state->ledger, "claims");
+    const char *id = NULL;
+    json_object_foreach (claims, id, claim)
+        if (json_text(claim, "lock_id") &&
+            text_equal(state_lock_successor(json_text(claim, "lock_id")).id, ours->id))
+            json_put_flag(patch_entry(patch, "claims", id), "orderly", true);
+    return ledger_merge(state, patch, error) && rescue_settle(recovery, rescue, false, error);
+}
+
+/* An operator must be able to unlock a state that is damaged, if only to restore it. */
+static bool prepare(Recovery *recovery, Error *error) {
+    if (!recovery_read_state(recovery, error) &&
+        !(recovery_is_named(recovery) && error->kind == ERROR_REFUSED))
+        return false;
+    return recovery_back_up(recovery, error) && mark_claims(recovery, error);
+}
+
+static bool take_over(Recovery *recovery, Error *error) {
+    StateBackend *backend = recovery->state.backend;
+    const char *key = recovery->state.key;
+    const json_t *rescue = rescue_to_push(recovery);
+    StateLock seen = recovery->lock;
+    bool guessed = *recovery->holder.lock_id && !recovery_is_named(recovery);
+    if (guessed)
+        SET_TEXT(seen.id, "%s", recovery->holder.lock_id);
+    AUTO_FREE char *random = random_hex(16);
+    StateLock ours = state_lock_successor(text_or(seen.id, random));
+    if (!prepare(recovery, error))
+        return false;
+    if (!backend->can->take(backend, key, &seen, &ours, error)) {
+        json_t *patch = json_object();
+        if (guessed && error->kind == ERROR_CONFLICT)
+            json_put_flag(patch_entry(patch, "claims", recovery->holder.claim), "lock_gone", true);
+        Error second;
+        if (!ledger_merge(&recovery->state, patch, &second))
+            *error = second;
+        return FAIL_WITHIN(error, "cannot take the lock");
+    }
+    if ((rescue && !push(recovery, rescue, &ours, error)) ||
+        !backend->can->release(backend, key, &ours, error))
+        return false;
+    recovery->released |= seen.held;
+    if (seen.held)
+        list_addf(&recovery->done, "released lock %s of %s: %s", text_or(seen.id, "(anonymous)"),
+                  text_or(seen.who, "an unknown holder"),
+                  recovery->holder.is == HOLDER_DEAD ? recovery->holder.evidence : "an operator named it");
+    return true;
+}
+
+static bool has_work(const Recovery *recovery) {
+    return recovery->lock.held ? recovery_may_release(recovery) : rescue_to_push(recovery) != NULL;
+}
+
+/* A damaged journal is no reason to keep a dead lock, so only the rescued states are weighed before it goes.
+ */
+static bool look_for_work(Recovery *recovery, Error *error) {
+    json_decref(TAKE(recovery->rescues));
+    json_decref(recovery->findings);
+    recovery->findings = json_array();
+    return recovery_look(recovery, error) && rescues_weigh(recovery, error) && rescues_save(recovery, error);
+}
+
+static bool mend_storage(Recovery *recovery, Error *error) {
+    Millis end = monotonic_now() + (recovery->unattended ? 0 : MENDER_WAIT);
+    for (int conflicts = 0; look_for_work(recovery, error);) {
+        Proof proof;
+        bool waits = !recovery_is_named(recovery) &&
+                     mender_at_work(&recovery->witness, recovery->state.ledger, &proof);
+        if (waits && monotonic_now() < end) {
+            sleep_for(200);
+            continue;
+        }
+        if (waits)
+            return FAIL(error, ERROR_UNAVAILABLE, "%s. Try again when it has finished", proof.evidence);
+        if (!has_work(recovery))
+            return true;
+        /* What was seen before we had the state to ourselves is looked at again. */
+        bool ok = recovery->mending ? take_over(recovery, error) : recovery_begin(recovery, error);
+        bool raced = !ok && (error->kind == ERROR_CONFLICT ||
+                             (!recovery->mending && error->kind == ERROR_UNAVAILABLE));
+        if ((!ok && !raced) || ++conflicts > 2 * TRIES)
+            return ok;
+    }
+    return false;
+}
+
+bool recovery_close_claims(Recovery *recovery, Error *error) {
+    State *state = &recovery->state;
+    json_t *patch = json_object(), *facts = NULL;
+    const char *id = NULL;
+    json_object_foreach (recovery->over, id, facts) {
+        const json_t *claim = ledger_entry(state, "claims", id);
+        if (json_flag(facts, "holds") || !claim || rescue_to_push(recovery))
+            continue;
+        AUTO_JSON json_t *open = json_array();
+        bool unchecked = false;
+        for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
+            const json_t *finding = json_array_get(recovery->findings, i);
+            if (!text_equal(json_text(finding, "run"), id))
+                continue;
+            json_array_append(open, json_at(finding, "address"));
+            unchecked |= finding_is(finding, "unchecked");
+        }
+        if (!json_array_size(open)) {
+            patch_remove(patch, "claims", id);
+            continue;
+        }
+        /* What the state holds today is settled, whatever later applies do to it. */
+        json_t *entry = patch_entry(patch, "claims", id);
+        json_put_flag(entry, "lock_gone", true);
+        if (!unchecked && json_flag(claim, "journal"))
+            json_object_set(entry, "open", open);
+        if (text_equal(recovery->release, id) && !json_at(claim, "declared_dead"))
+            json_put_text(entry, "declared_dead", "an operator");
+    }
+    Proof proof;
+    if (!recovery->mending && !mender_at_work(&recovery->witness, state->ledger, &proof) &&
+        json_at(state->ledger, "mender")) {
+        json_decref(patch); /* one that was cut short: taking its place is the safe way to remove it */
+        return recovery_begin(recovery, error) && recovery_close_claims(recovery, error);
+    }
+    if (!ledger_merge(state, patch, error))
+        return false;
+    json_object_foreach (recovery->over, id, facts)
+        if (!ledger_entry(state, "claims", id))
+            journal_remove(state, id, (size_t)json_int(facts, "segments"));
+    return true;
+}
+
+bool recovery_mend(Recovery *recovery, Error *error) {
+    return mend_storage(recovery, error) && recovery_weigh(recovery, error) &&
+           recovery_close_claims(recovery, error);
+}

@@ -1,0 +1,105 @@
+/* The recovery of one state. The coordinator, `recover` and the check before `apply` all go through these
+ * steps, and each step can be cut short anywhere and begun again by anyone. */
+#pragma once
+
+#include "recovery/claim.h"
+#include "recovery/losses.h"
+#include "terraform/state_file.h"
+
+#include <stdio.h>
+
+/* Terraform in the caller's checkout, which is the working directory. */
+typedef struct {
+    const char *path;
+    List environment;
+    List variables;     /* -var and -var-file */
+    const char *commit; /* of the checkout, or "" */
+} Engine;
+
+typedef struct {
+    State state;
+    Witness witness;
+    Engine *engine;      /* NULL without a checkout */
+    const char *release; /* the lock or run that an operator names, or "anonymous" */
+    json_t *errored;     /* an errored state in the working directory */
+    bool unattended; /* then a backend that shows its lock only to a contender is left alone if possible */
+
+    /* recovery_look */
+    bool looked;
+    StateLock lock;
+    Proof holder;
+
+    /* recovery_weigh */
+    bool read;
+    Stored stored;
+    StateFile file;
+    json_t *rescues; /* by id, each with a "verdict": push, settled or stays */
+    json_t *over;    /* the claims whose process no longer counts, by id */
+    json_t *findings;
+    List notes;
+
+    /* What has been done. */
+    bool mending, released, changed;
+    List done, adopted;
+    char *backup;
+} Recovery;
+
+/* case.c. Neither of the first two writes anything. */
+MUST_USE bool recovery_look(Recovery *recovery, Error *error);
+MUST_USE bool recovery_weigh(Recovery *recovery, Error *error);
+MUST_USE bool recovery_read_state(Recovery *recovery, Error *error);
+bool recovery_may_release(const Recovery *recovery);
+bool recovery_is_named(const Recovery *recovery);
+void recovery_clear(Recovery *recovery);
+
+/* rescued.c */
+MUST_USE bool rescues_weigh(Recovery *recovery, Error *error);
+/* Gets them off this disk, and drops those that are settled. */
+MUST_USE bool rescues_save(Recovery *recovery, Error *error);
+const json_t *rescue_to_push(const Recovery *recovery);
+MUST_USE bool rescue_body(Recovery *recovery, const json_t *rescue, Buf *body, Error *error);
+MUST_USE bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *error);
+/* For an errored state of this very moment: the hash of the stored state that it follows. */
+char *rescue_base(State *state, const json_t *rescue);
+
+/* mend.c. Looks, saves and pushes rescued state, frees a dead lock, weighs, and closes what is settled. */
+MUST_USE bool recovery_mend(Recovery *recovery, Error *error);
+/* Keeps other menders away until recovery_clear. ERROR_UNAVAILABLE if one is at work. */
+MUST_USE bool recovery_begin(Recovery *recovery, Error *error);
+void recovery_end(Recovery *recovery);
+MUST_USE bool recovery_back_up(Recovery *recovery, Error *error);
+MUST_USE bool recovery_close_claims(Recovery *recovery, Error *error);
+/* `name` is an address, a run or a rescued state. */
+MUST_USE bool recovery_dismiss(Recovery *recovery, const List *names, const char *reason, Error *error);
+
+/* preview.c */
+#define PREVIEW_FILE "launchpad_preview.tf"
+typedef struct {
+    int plan;
+    bool pure; /* applying the plan would import, and do nothing else */
+} Preview;
+/* Plans the import of `candidates`, and rejects or marks "clean" each of them. Changes no state. */
+MUST_USE bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, Error *error);
+/* The next lost resources whose addresses are free, in the order in which they were made. */
+json_t *preview_batch(const Recovery *recovery);
+void preview_remove_leftover(void);
+
+/* adopt.c */
+MUST_USE bool recovery_adopt(Recovery *recovery, Error *error);
+bool recovery_may_adopt(const Recovery *recovery);
+
+/* engine_call.c. `out` may be NULL. The error holds the engine's first complaint. */
+MUST_USE bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error);
+MUST_USE bool engine_pull(const Engine *engine, Buf *plain, Error *error);
+/* An anonymous file, and a path under which an engine can open it. */
+int engine_file(const char *text, char path[static 64]);
+/* SIGINT and SIGTERM then reach the engine once, and no further call is made. */
+void engine_catch_interrupts(void);
+
+/* report.c */
+json_t *lock_to_json(const StateLock *lock, const Proof *holder);
+json_t *recovery_to_json(const Recovery *recovery);
+void recovery_intentions(const Recovery *recovery, List *intentions);
+void recovery_print_case(const Recovery *recovery, FILE *out);
+void recovery_print_outcome(const Recovery *recovery, FILE *out);
+void findings_print(const json_t *findings, FILE *out);

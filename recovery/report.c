@@ -1,0 +1,146 @@
+/* A recovery, for people and as JSON. */
+#include "recovery/recovery.h"
+
+#define LISTED_LIMIT 50
+
+static void line(FILE *out, const char *label, const char *format, ...) PRINTF(3, 4);
+static void line(FILE *out, const char *label, const char *format, ...) {
+    char text[8 * KIB];
+    va_list args;
+    va_start(args, format);
+    text_vset(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(out, "%-9s%s\n", label, text_defuse(text));
+}
+
+static void lines(FILE *out, const char *label, const List *texts) {
+    for (size_t i = 0; i < MIN(texts->count, LISTED_LIMIT); i++)
+        line(out, i ? "" : label, "%s", texts->items[i]);
+    if (texts->count > LISTED_LIMIT)
+        line(out, "", "and %zu more, which --json lists", texts->count - LISTED_LIMIT);
+}
+
+json_t *lock_to_json(const StateLock *lock, const Proof *holder) {
+    if (!lock->held)
+        return json_null();
+    json_t *object = json_object();
+    json_put_text(object, "state", lock->state);
+    json_put_text(object, "id", text_or(lock->id, NULL));
+    json_put_text(object, "who", text_or(lock->who, NULL));
+    json_put_text(object, "operation", text_or(lock->operation, NULL));
+    json_put_time(object, "created", lock->created);
+    json_put_text(object, "holder", liveness_name(holder->is));
+    json_put_text(object, "evidence", holder->evidence);
+    json_put_text(object, "claim", text_or(holder->claim, NULL));
+    return object;
+}
+
+void recovery_intentions(const Recovery *recovery, List *intentions) {
+    const json_t *rescue = rescue_to_push(recovery);
+    bool releases = recovery_may_release(recovery);
+    if (recovery->lock.held && !releases)
+        return;
+    if (releases || rescue || recovery_may_adopt(recovery))
+        list_add(intentions, "back the state up");
+    if (rescue)
+        list_addf(intentions, "push the rescued state %s, serial %lld", json_text(rescue, "id"),
+                  (long long)json_int(rescue, "serial"));
+    if (releases)
+        list_addf(intentions, "release lock %s", text_or(recovery->lock.id, "(anonymous)"));
+    for (size_t i = 0; recovery->engine && i < json_array_size(recovery->findings); i++) {
+        const json_t *finding = json_array_get(recovery->findings, i);
+        if (finding_is(finding, "lost"))
+            list_addf(intentions, "import %s%s%s", json_text(finding, "address"),
+                      json_at(finding, "room") ? " in place of the object that it replaced" : "",
+                      json_at(finding, "clean") ? "" : ", if a preview shows nothing replaced or lost");
+    }
+    if (recovery->engine && json_flag(recovery->state.ledger, "parked"))
+        list_add(intentions, "put back the objects that an earlier recovery set aside");
+}
+
+static void undo_steps(const Recovery *recovery, List *steps) {
+    if (!recovery->changed)
+        return;
+    if (recovery->backup && recovery->file.encrypted)
+        list_addf(steps, "copy %s over the stored state", recovery->backup);
+    else if (recovery->backup)
+        list_addf(steps, "fetch %s, then run: terraform state push -force FILE", recovery->backup);
+    else
+        list_add(steps, "there was no state before. Remove what it holds with: terraform state rm ADDRESS");
+}
+
+json_t *recovery_to_json(const Recovery *recovery) {
+    static const char *const shown[] = {"run", "address", "kind", "reason", "id", "import_block"};
+    AUTO_LIST List intentions = {0};
+    AUTO_LIST List undo = {0};
+    recovery_intentions(recovery, &intentions);
+    undo_steps(recovery, &undo);
+    json_t *findings = json_array();
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
+        json_t *object = json_object();
+        for (size_t j = 0; j < COUNT(shown); j++)
+            json_put_text(object, shown[j], json_text(json_array_get(recovery->findings, i), shown[j]));
+        json_array_append_new(findings, object);
+    }
+    json_t *report = json_pack(
+        "{si so so so so so so sb sb}", "format", 1, "lock", lock_to_json(&recovery->lock, &recovery->holder),
+        "will", json_from_list(&intentions), "done", json_from_list(&recovery->done), "imported",
+        json_from_list(&recovery->adopted), "findings", findings, "notes", json_from_list(&recovery->notes),
+        "released", recovery->released, "changed", recovery->changed);
+    json_put_text(report, "state", recovery->state.name);
+    json_put_text(report, "caution", recovery->state.backend->caution);
+    json_put_text(report, "backup", recovery->backup);
+    json_put_text(report, "undo", undo.count ? undo.items[0] : NULL);
+    return report;
+}
+
+void recovery_print_case(const Recovery *recovery, FILE *out) {
+    const StateLock *lock = &recovery->lock;
+    line(out, "State", "%s", recovery->state.name);
+    if (!lock->held)
+        line(out, "Lock", "free");
+    else if (!*lock->id)
+        line(out, "Lock", "held, with no id and no named holder");
+    else
+        line(out, "Lock", "%s, taken by %s at %.19sZ%s%s", lock->id, lock->who, time_text(lock->created).text,
+             *lock->operation ? " for " : "", lock->operation);
+    if (lock->held)
+        line(out, "Holder", "%s: %s", liveness_name(recovery->holder.is), recovery->holder.evidence);
+    if (lock->held && recovery->state.backend->caution)
+        line(out, "Caution", "%s", recovery->state.backend->caution);
+    lines(out, "Note", &recovery->notes);
+    AUTO_LIST List intentions = {0};
+    recovery_intentions(recovery, &intentions);
+    lines(out, "Will", &intentions);
+}
+
+void findings_print(const json_t *findings, FILE *out) {
+    size_t count = json_array_size(findings);
+    if (count)
+        fprintf(out, "\n%zu thing%s a person:\n", count, count == 1 ? " needs" : "s need");
+    for (size_t i = 0; i < MIN(count, LISTED_LIMIT); i++) {
+        const json_t *finding = json_array_get(findings, i);
+        AUTO_FREE char *name = text_defuse(xstrdup(json_text(finding, "address")));
+        fprintf(out, "\n  %s: %s.\n", name, json_text(finding, "reason"));
+        for (const char *rest = text_or(json_text(finding, "import_block"), ""); *rest;
+             rest += strcspn(rest, "\n") + 1) {
+            AUTO_FREE char *text = text_defuse(xstrndup(rest, strcspn(rest, "\n")));
+            fprintf(out, "    %s\n", text);
+        }
+    }
+    if (count > LISTED_LIMIT)
+        fprintf(out, "\n  And %zu more, which 'launchpadctl recover --json' lists.\n", count - LISTED_LIMIT);
+    if (count)
+        fprintf(out,
+                "\nTo keep a resource, add its import block and apply. To let something go:\n"
+                "  launchpadctl recover --dismiss 'NAME' --reason 'WHY'\n"
+                "NAME is what stands before the colon, or %s for all of that run.\n",
+                json_text(json_array_get(findings, 0), "run"));
+}
+
+void recovery_print_outcome(const Recovery *recovery, FILE *out) {
+    AUTO_LIST List undo = {0};
+    undo_steps(recovery, &undo);
+    lines(out, "Done", &recovery->done);
+    lines(out, "To undo", &undo);
+}

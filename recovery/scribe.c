@@ -1,0 +1,103 @@
+#include "recovery/scribe.h"
+
+#include "base/encoding.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "terraform/plan.h"
+#include "terraform/scribe_link.h"
+#include "terraform/workspace.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool open_state(Scribe *scribe, Error *error) {
+    AUTO(apply_args_clear) ApplyArgs args = {0};
+    AUTO(state_spot_clear) StateSpot spot = {0};
+    AUTO_LIST List words = {0};
+    scribe->options = engine_options(&scribe->command, &scribe->environment);
+    for (size_t i = 1; i < scribe->command.count; i++)
+        if (!text_equal(scribe->command.items[i], scribe->options.subcommand))
+            list_add(&words, scribe->command.items[i]);
+    if (!apply_args_sort("apply", &words, &scribe->environment, &args, error))
+        return false;
+    if (args.chdir && chdir(args.chdir) < 0)
+        return FAIL_ERRNO(error, "cannot enter %s", args.chdir);
+    if (scribe->options.elsewhere)
+        return FAIL(error, ERROR_NOT_FOUND, "-state names a file of its own");
+    preview_remove_leftover();
+    scribe->engine = (Engine){scribe->command.items[0], .commit = scribe->checkout.commit};
+    engine_environment(&scribe->environment, &scribe->engine.environment);
+    list_extend(&scribe->engine.variables, args.variables.items);
+    scribe->recovery = (Recovery){.witness = witness_here(), .engine = &scribe->engine};
+    scribe->loaded_at = monotonic_now();
+    State *state = &scribe->recovery.state;
+    scribe->journal = (JournalWriter){state, scribe->run};
+    return workspace_locate(".", &scribe->environment, &spot, error) &&
+           state_open(&spot, &scribe->environment, state, error) && ledger_load(state, error);
+}
+
+static json_t *read_plan(Scribe *scribe) {
+    struct stat file;
+    void *bytes = fstat(SCRIBE_PLAN_FD, &file) == 0
+                      ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, SCRIBE_PLAN_FD, 0)
+                      : MAP_FAILED;
+    if (bytes != MAP_FAILED) {
+        SET_TEXT(scribe->plan_hash, "%s", sha256(bytes, (size_t)file.st_size).hex);
+        munmap(bytes, (size_t)file.st_size);
+    }
+    Error ignored;
+    return plan_read(SCRIBE_JSON_FD, "the plan's JSON", &ignored);
+}
+
+static int answer(Scribe *scribe, const char *op) {
+    if (text_equal(op, "known"))
+        return 0;
+    /* Storage that cannot be reached is Terraform's to report. A ledger that cannot be trusted is ours. */
+    if (!scribe->opened)
+        return scribe->trouble.kind == ERROR_REFUSED ? say_error(&scribe->trouble) : 0;
+    AUTO_JSON json_t *plan = text_equal(op, "plan") ? read_plan(scribe) : NULL;
+    int code = scribe_check(scribe, plan);
+    recovery_end(&scribe->recovery);
+    if (code == 0 && plan)
+        journal_plan(&scribe->journal, plan);
+    return code;
+}
+
+static void converse(Scribe *scribe) {
+    for (;;) {
+        AUTO_JSON json_t *message = scribe_receive(STDIN_FILENO);
+        const char *op = json_text(message, "op");
+        if (text_equal(op, "started"))
+            scribe_watch(scribe, message);
+        if (!op || text_equal(op, "started"))
+            return;
+        AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(scribe, op));
+        json_put_text(reply, "state", scribe->recovery.state.name);
+        message_send(STDIN_FILENO, reply, MINUTE);
+    }
+}
+
+int scribe_main(void) {
+    static Scribe scribe;
+    signal(SIGPIPE, SIG_IGN);
+    engine_catch_interrupts();
+    fcntl(SCRIBE_PLAN_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(SCRIBE_JSON_FD, F_SETFD, FD_CLOEXEC);
+    scribe.order = scribe_receive(STDIN_FILENO);
+    scribe.run = json_text(scribe.order, "id");
+    if (!text_is_word(scribe.run, "-") || !list_unpack(json_text(scribe.order, "command"), &scribe.command) ||
+        !scribe.command.count)
+        return EXIT_USAGE;
+    list_extend(&scribe.environment, environ);
+    scribe.opened = open_state(&scribe, &scribe.trouble);
+    if (scribe.opened)
+        checkout_open(".", &scribe.checkout);
+    converse(&scribe);
+    recovery_end(&scribe.recovery);
+    return EXIT_DONE;
+}

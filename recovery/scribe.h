@@ -1,0 +1,28 @@
+/* The scribe, which a keeper starts as the run's user. See terraform/scribe_link.h. */
+#pragma once
+
+#include "recovery/recovery.h"
+#include "terraform/apply_args.h"
+#include "terraform/checkout.h"
+
+typedef struct {
+    json_t *order;
+    const char *run;
+    List command, environment;
+    EngineOptions options;
+    Engine engine;
+    Checkout checkout;
+    bool opened;
+    Error trouble; /* why not */
+    Recovery recovery;
+    Millis loaded_at;
+    bool mended;
+    char plan_hash[65];
+    JournalWriter journal;
+} Scribe;
+
+int scribe_main(void);
+/* scribe_check.c. Returns the exit code that ends the run, or 0. `plan` is NULL before there is one. */
+int scribe_check(Scribe *scribe, json_t *plan);
+/* scribe_watch.c. From "started" to the end. */
+void scribe_watch(Scribe *scribe, const json_t *started);

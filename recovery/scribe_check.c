@@ -1,0 +1,105 @@
+/* What `apply` checks first. With nothing left behind, that takes one read of the ledger. */
+#include "recovery/scribe.h"
+
+#include "base/log.h"
+#include "recovery/commits.h"
+#include "recovery/rescue.h"
+#include "terraform/guard.h"
+
+#define FRESH_FOR (2 * SECOND)
+
+static bool is_left_behind(const Scribe *scribe) {
+    const json_t *ledger = scribe->recovery.state.ledger;
+    AUTO_JSON json_t *spooled = rescues_spooled();
+    return json_at(ledger, "claims") || json_at(ledger, "rescues") || json_at(ledger, "mender") ||
+           json_at(ledger, "parked") || json_object_size(spooled);
+}
+
+/* A saved plan comes without its -var options, so a preview takes the values from the plan. */
+static int pass_variables(Scribe *scribe, json_t *plan) {
+    AUTO_BUF Buf text = {0};
+    const char *name = NULL;
+    json_t *variable = NULL, *variables = json_at(plan, "variables");
+    json_object_foreach (variables, name, variable) {
+        const json_t *declared = json_object_get(json_at(plan, "configuration.root_module.variables"), name);
+        AUTO_FREE char *value =
+            declared && json_at(variable, "value") ? hcl_from_json(json_at(variable, "value")) : NULL;
+        if (value)
+            buf_printf(&text, "%s = %s\n", name, value);
+    }
+    char path[64];
+    int fd = text.length ? engine_file(text.data, path) : -1;
+    if (fd >= 0)
+        list_addf(&scribe->engine.variables, "-var-file=%s", path);
+    return fd;
+}
+
+static bool recover(Scribe *scribe, json_t *plan, Error *error) {
+    Recovery *recovery = &scribe->recovery;
+    AUTO_CLOSE int variables = pass_variables(scribe, plan);
+    bool ok = recovery_mend(recovery, error) && recovery_adopt(recovery, error);
+    if (recovery->done.count)
+        say("an earlier run left %s in need of recovery", recovery->state.name);
+    recovery_print_outcome(recovery, stderr);
+    list_clear(&recovery->done);
+    for (size_t i = 0; i < recovery->notes.count; i++)
+        say("note: %s", recovery->notes.items[i]);
+    if (ok && recovery->lock.held)
+        say("the state is locked by %s, who is %s: %s", text_or(recovery->lock.who, "someone"),
+            liveness_name(recovery->holder.is), recovery->holder.evidence);
+    scribe->mended = true;
+    return ok;
+}
+
+static json_t *obstacles(const Scribe *scribe, const json_t *plan) {
+    AUTO_JSON json_t *imported = json_object();
+    const json_t *changes = json_at(plan, "resource_changes"), *findings = scribe->recovery.findings;
+    for (size_t i = 0; json_array_size(findings) && i < json_array_size(changes); i++)
+        if (json_at(json_array_get(changes, i), "change.importing"))
+            json_put_flag(imported, text_or(json_text(json_array_get(changes, i), "address"), ""), true);
+    json_t *left = json_array();
+    for (size_t i = 0; i < json_array_size(findings); i++) {
+        json_t *finding = json_array_get(findings, i);
+        /* Terraform refuses to create what exists, with no help from us. */
+        if (!finding_is(finding, "exists") && !json_object_get(imported, json_text(finding, "address")))
+            json_array_append(left, finding);
+    }
+    return left;
+}
+
+static bool judge_plan(Scribe *scribe, const json_t *plan, bool stale, Error *error) {
+    AUTO_JSON json_t *left = obstacles(scribe, plan);
+    findings_print(left, stderr);
+    if (json_array_size(left))
+        return FAIL(error, ERROR_REFUSED, "nothing was applied, since that could create duplicates");
+    if (stale)
+        return FAIL(error, ERROR_REFUSED,
+                    "the state is recovered, so the saved plan is stale and nothing was applied. Plan again");
+    const json_t *spent = ledger_entry(&scribe->recovery.state, "plans", scribe->plan_hash);
+    return !spent || FAIL(error, ERROR_REFUSED,
+                          "run %s has applied this very plan in part, and Terraform would create those "
+                          "resources twice. Plan again",
+                          text_or(json_text(spent, "run"), "?"));
+}
+
+int scribe_check(Scribe *scribe, json_t *plan) {
+    Recovery *recovery = &scribe->recovery;
+    AUTO_LIST List allowed = {0};
+    json_to_list(json_at(scribe->order, "allow"), &allowed);
+    AUTO_JSON json_t *claims = json_incref(json_at(recovery->state.ledger, "claims"));
+    Error error;
+    if (monotonic_now() - scribe->loaded_at > FRESH_FOR && !ledger_load(&recovery->state, &error))
+        return say_error(&error);
+    if (!list_has(&allowed, RULE_OLDER_COMMIT) && !commit_check(&recovery->state, &scribe->checkout, &error))
+        return say_error(&error);
+    bool news = !scribe->mended || !json_equal(claims, json_at(recovery->state.ledger, "claims"));
+    recovery->changed = false;
+    if (news && is_left_behind(scribe) && !recover(scribe, plan, &error)) {
+        say("%s", error.text);
+        say("nothing was applied, since the state could not be checked");
+        return error.kind == ERROR_REFUSED ? EXIT_REFUSED : EXIT_FAILED;
+    }
+    if (!is_left_behind(scribe))
+        json_array_clear(recovery->findings);
+    return !plan || judge_plan(scribe, plan, recovery->changed, &error) ? 0 : say_error(&error);
+}

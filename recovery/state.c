@@ -1,0 +1,139 @@
+/* Opens a state, and chooses where its documents go. */
+#include "recovery/ledger.h"
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/paths.h"
+#include "terraform/run.h"
+
+#include <unistd.h>
+
+#define KEPT_BACKUPS 10
+
+/* A folder of the fleet's store. */
+typedef struct {
+    Store store;
+    Store *whole;
+    char folder[64];
+} Corner;
+
+static bool corner_get(Store *store, const char *key, Stored *stored, Error *error) {
+    Corner *self = (Corner *)store;
+    AUTO_FREE char *name = xasprintf("%s%s", self->folder, key);
+    return self->whole->get(self->whole, name, stored, error);
+}
+
+static bool corner_put(Store *store, const char *key, const char *body, const char *version, Error *error) {
+    Corner *self = (Corner *)store;
+    AUTO_FREE char *name = xasprintf("%s%s", self->folder, key);
+    return self->whole->put(self->whole, name, body, version, error);
+}
+
+static bool corner_remove(Store *store, const char *key, Error *error) {
+    Corner *self = (Corner *)store;
+    AUTO_FREE char *name = xasprintf("%s%s", self->folder, key);
+    return self->whole->remove(self->whole, name, error);
+}
+
+static void corner_destroy(Store *store) {
+    free(store->where);
+    free(store);
+}
+
+static Store *corner_new(Store *whole, const char *name) {
+    Corner *self = xcalloc(1, sizeof(*self));
+    *self = (Corner){{corner_get, corner_put, corner_remove, corner_destroy}, whole};
+    SET_TEXT(self->folder, "states/%.16s/", sha256_text(name).hex);
+    self->store.where = xasprintf("%s%s", whole->where, self->folder);
+    return &self->store;
+}
+
+static Store *on_this_disk(const char *name) {
+    AUTO_FREE char *own = geteuid() == 0 && file_exists(STATE_FOLDER) ? NULL : own_folder("states");
+    AUTO_FREE char *folder =
+        xasprintf("%s/%.16s", text_or(own, STATE_FOLDER "/states"), sha256_text(name).hex);
+    return folder_store_new(folder);
+}
+
+static StateBackend *covering(const Site *site, const char *name) {
+    for (size_t i = 0; site && i < site->config->state_count; i++)
+        if (state_key(site->states[i], name))
+            return site->states[i];
+    return NULL;
+}
+
+static void find_room(State *state, const Site *site) {
+    state->name = state_name(state->backend->name, state->key);
+    state->shelf = state->backend->can->shelf(state->backend, state->key);
+    state->beside = state->shelf != NULL;
+    state->shared = !state->beside && covering(site, state->name);
+    state->vault =
+        state->beside ? state->backend->can->shelf(state->backend, state->key) : on_this_disk(state->name);
+    if (!state->beside)
+        state->shelf = state->shared ? corner_new(site->store, state->name) : on_this_disk(state->name);
+}
+
+/* A [state] section is the operator's leave to keep that state's journals in the fleet's store. */
+static bool open_fleet_store(State *state, Error *error) {
+    Error ignored;
+    bool wanted = false;
+    if (!file_exists(CONFIG_PATH) || !config_load(&state->config, CONFIG_PATH, &ignored))
+        return true;
+    for (size_t i = 0; i < state->config.state_count; i++)
+        wanted |= text_equal(state->config.states[i].url, text_after(state->backend->name, "http:"));
+    if (wanted)
+        state->site =
+            site_open(&state->config, NULL, clock_system(), http_new(&state->config.network), error);
+    return !wanted || state->site;
+}
+
+bool state_open(const StateSpot *spot, const List *environment, State *state, Error *error) {
+    *state = (State){state_backend_open(spot, environment, error), xstrdup(spot->key), .owns_backend = true};
+    if (!state->backend || (state->backend->looks_by_locking && !open_fleet_store(state, error)))
+        return false;
+    find_room(state, state->site);
+    return true;
+}
+
+bool state_open_configured(Site *site, const char *name, State *state) {
+    *state = (State){covering(site, name)};
+    if (!state->backend)
+        return false;
+    state->key = xstrdup(state_key(state->backend, name));
+    find_room(state, site);
+    return true;
+}
+
+void state_close(State *state) {
+    if (state->shelf) {
+        state->shelf->destroy(state->shelf);
+        state->vault->destroy(state->vault);
+    }
+    if (state->backend && state->owns_backend)
+        state->backend->can->destroy(state->backend);
+    site_close(&state->site);
+    config_clear(&state->config);
+    json_decref(state->ledger);
+    free(state->key);
+    free(state->name);
+    *state = (State){0};
+}
+
+char *state_back_up(State *state, const Buf *body, int64_t serial, Error *error) {
+    AUTO_FREE char *id = xasprintf("%lld-%.12s", (long long)serial, sha256(body->data, body->length).hex);
+    AUTO_FREE char *key = xasprintf("backups/%s.tfstate", id);
+    if (!state->vault->put(state->vault, key, buf_text(body), NULL, error)) {
+        error_prefix(error, "cannot back the state up");
+        return NULL;
+    }
+    json_t *patch = json_object(), *backups = json_at(state->ledger, "backups");
+    AUTO_FREE char *oldest =
+        json_object_size(backups) >= KEPT_BACKUPS ? xstrdup(ledger_extreme(backups, false)) : NULL;
+    AUTO_FREE char *old_key = xasprintf("backups/%s.tfstate", text_or(oldest, ""));
+    Error ignored;
+    if (text_is_word(oldest, "-") && !text_equal(oldest, id) &&
+        state->vault->remove(state->vault, old_key, &ignored))
+        patch_remove(patch, "backups", oldest);
+    json_put_time(patch_entry(patch, "backups", id), "at", wall_now());
+    return ledger_merge(state, patch, error) ? xasprintf("%s%s", state->vault->where, key) : NULL;
+}

@@ -1,0 +1,100 @@
+#include "recovery/step.h"
+
+#include "base/log.h"
+#include "recovery/recovery.h"
+#include "recovery/rescue.h"
+
+/* An engine that does not wait for a lock gives up well within twice this. */
+#define LOOK_GAP 2500
+
+static bool is_claimed_by_its_run(const State *state, const json_t *own) {
+    const char *id = NULL;
+    json_t *claim = NULL, *claims = json_at(state->ledger, "claims");
+    json_object_foreach (claims, id, claim)
+        if (json_at(claim, "lock_id") && claim_same_process(claim, own))
+            return true;
+    return false;
+}
+
+static json_t *make_claim(const StepWatch *step, const Witness *witness) {
+    const LocalEngine *engine = &step->engine;
+    Process process = {0};
+    process_read(engine->id.pid, &process);
+    json_t *claim = claim_new(witness, "step", engine->uid, engine->id, 0, process_start_time(engine->id));
+    json_put_int(claim, "member_of", process.group);
+    json_put_flag(claim, "changes",
+                  text_in(engine->options.subcommand, (const char *const[]){"apply", "destroy", NULL}));
+    json_put_text(claim, "job_url", json_text(step->where, "job_url"));
+    return claim;
+}
+
+bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *error) {
+    const LocalEngine *engine = &step->engine;
+    Millis now = monotonic_now();
+    if (step->claimed || !engine->options.locks || now < step->next_look)
+        return true;
+    bool aged = !engine->options.waits && wall_now() - process_start_time(engine->id) >= LOOK_GAP;
+    bool past_the_lock = engine_has_child(engine->id, true);
+    if (!past_the_lock && !aged)
+        return true;
+    step->next_look = now + LOOK_GAP;
+    StateLock lock;
+    AUTO_JSON json_t *claim = make_claim(step, witness);
+    if (!state->backend->can->look(state->backend, state->key, &lock, error))
+        return false;
+    bool fits = lock.held && claim_fits(claim, &lock);
+    bool sure = fits && ((past_the_lock && engine_has_child(engine->id, true)) ||
+                         (aged && text_equal(step->candidate, lock.id) && process_alive(engine->id)));
+    SET_TEXT(step->candidate, "%s", fits ? lock.id : "");
+    if (!sure)
+        return true;
+    if (!ledger_load(state, error))
+        return false;
+    json_put_text(claim, "lock_id", lock.id);
+    AUTO_FREE char *id = xasprintf("step-%.8s-%d-%lld", text_or(json_text(witness->machine, "boot_id"), "0"),
+                                   engine->id.pid, (long long)engine->id.started);
+    json_t *patch = json_object();
+    if (!is_claimed_by_its_run(state, claim)) {
+        json_object_set(json_child(patch, "claims"), id, claim);
+        json_put_text(patch, "table", state->backend->table);
+    }
+    return step->claimed = ledger_merge(state, patch, error);
+}
+
+static json_t *spool(const LocalEngine *engine, const void *context) {
+    json_t *known = (json_t *)context;
+    json_t *rescue = json_at(known, "id")
+                         ? known
+                         : rescue_describe(".", &engine->environment, process_start_time(engine->id));
+    Error error;
+    if (!rescue || (rescue == known && !rescue_is_spooled(rescue)))
+        return NULL;
+    json_object_update(rescue, known);
+    if (!rescue_spool(rescue, &error))
+        json_put_text(rescue, "error", error.text);
+    return rescue;
+}
+
+void step_rescue(const StepWatch *step, State *state) {
+    AUTO_JSON json_t *known = json_pack("{sb}", "watched", true);
+    if (step->claimed)
+        json_put_text(known, "lock_id", step->candidate);
+    AUTO_JSON json_t *rescue = local_engine_visit(&step->engine, spool, known);
+    if (!rescue)
+        return;
+    if (json_text(rescue, "error"))
+        log_event(LOG_ERR, "rescue-failed", NULL, "cannot keep a copy of an errored state: %s",
+                  json_text(rescue, "error"));
+    else
+        log_event(LOG_WARNING, "state-rescued", NULL, "kept a copy of an errored state of %s",
+                  text_or(json_text(rescue, "state"), "an unknown backend"));
+    AUTO_FREE char *base = state ? rescue_base(state, rescue) : NULL;
+    json_put_text(rescue, "base", base);
+    if (base)
+        json_decref(local_engine_visit(&step->engine, spool, rescue));
+}
+
+void step_clear(StepWatch *step) {
+    local_engine_clear(&step->engine);
+    json_decref(step->where);
+}

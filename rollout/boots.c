@@ -1,0 +1,42 @@
+#include "rollout/presence.h"
+#include "rollout/warden.h"
+
+bool fleet_boot_ended(Site *site, const json_t *machine, Proof *proof) {
+    const char *id = json_text(machine, "instance"), *boot = json_text(machine, "boot_id");
+    if (!text_equal_nocase(json_text(machine, "fleet"), site->identity.fleet) || !text_is_word(id, "-_") ||
+        !text_is_word(boot, "-") || strlen(boot) < 32)
+        return false;
+    Instance named = {0};
+    Presence presence = {0};
+    Error ignored;
+    SET_TEXT(named.id, "%s", id);
+    /* Another boot id alone shows nothing: the presence may be the older of the two. */
+    if (presence_load(site, &named, &presence, &ignored) && strstr(presence.ended_boots, boot)) {
+        SET_TEXT(proof->evidence, "instance %s has %s since", id,
+                 text_equal(presence.install_id, json_text(machine, "install_id")) ? "restarted"
+                                                                                   : "been reimaged");
+        return true;
+    }
+    AUTO(fleet_view_clear) FleetView view = {0};
+    if (!site->fleet->view(site->fleet, &view, &ignored))
+        return false;
+    const Instance *instance = fleet_view_find(&view, id);
+    /* A list that is read in pages can skip an instance. */
+    bool gone = !instance && !site->fleet->instance(site->fleet, id, &named, &ignored) &&
+                ignored.kind == ERROR_NOT_FOUND;
+    if (gone || (instance && instance->stopped))
+        SET_TEXT(proof->evidence, "the cloud says that instance %s %s", id,
+                 gone ? "no longer exists" : "is stopped");
+    return gone || (instance && instance->stopped);
+}
+
+static bool boot_ended(Witness *witness, const json_t *machine, Proof *proof) {
+    return fleet_boot_ended(witness->context, machine, proof);
+}
+
+Witness fleet_witness(Site *site) {
+    Witness witness = witness_here();
+    witness.boot_ended = boot_ended;
+    witness.context = site;
+    return witness;
+}

@@ -1,0 +1,27 @@
+/* The keeper's side of the scribe: the process that checks a state before an apply, and journals the apply.
+ * It is apart so that no wait on storage holds up the keeper, and the journal goes on if the keeper dies.
+ *
+ * They talk in lines of JSON on the scribe's standard input. After "open", which describes the run:
+ *   "known"    is this a state that Launchpad can reach?
+ *   "mend"     recover the state, before a plan is made
+ *   "plan"     may this plan be applied? The plan and its JSON are the two descriptors below
+ *   "started"  no reply
+ *   "ended"
+ * A reply has "code", which is 0 to go on, and "state" if there is one. */
+#pragma once
+
+#include "terraform/keeper.h"
+
+#define SCRIBE_PLAN_FD 3
+#define SCRIBE_JSON_FD 4
+
+/* Takes `order`. Without a scribe, every question below is answered with NULL. */
+void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json);
+json_t *scribe_ask(Keeper *keeper, const char *op);
+/* keeper_step, journalled. `touched` is cleared if the output shows that no resource was. */
+int scribe_step(Keeper *keeper, Launch *step, bool *touched);
+/* The "open" message for a command with these words after the program's name. */
+json_t *scribe_order(const Keeper *keeper, const List *words);
+
+/* One line, or NULL once the other side is gone. */
+json_t *scribe_receive(int socket);

@@ -1,0 +1,197 @@
+#include "terraform/state_file.h"
+
+#include "base/encoding.h"
+
+#define PARKED "__launchpad_parked"
+
+bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error *error) {
+    state_file_clear(file);
+    if ((file->empty = text->length == 0))
+        return true;
+    const json_t *document = file->document = json_parse(text, name, error);
+    if (!document)
+        return FAIL(error, ERROR_REFUSED, "%s, so it may be cut short", error->text);
+    file->encrypted = json_at(document, "encrypted_data") != NULL;
+    file->serial = (int64_t)MIN(MAX(json_number_value(json_at(document, "serial")), 0), 1e15);
+    READ_TEXT(file->lineage, document, "lineage");
+    bool known = file->encrypted || json_number_value(json_at(document, "version")) == 4;
+    return (known && *file->lineage && json_is_number(json_at(document, "serial"))) ||
+           FAIL(error, ERROR_REFUSED, "%s is not a Terraform state of version 4", name);
+}
+
+void state_file_clear(StateFile *file) {
+    json_decref(file->document);
+    *file = (StateFile){0};
+}
+
+static char *id_key(const char *type, const char *id) {
+    return text_lower(xasprintf("%s %s", type, id)); /* Azure changes the case of ids */
+}
+
+static char *identity_of(const json_t *resource, const json_t *instance) {
+    return address_identity(json_text(resource, "module"), json_text(resource, "type"),
+                            json_text(resource, "name"), json_at(instance, "index_key"));
+}
+
+static json_t *managed_instances(const json_t *resource) {
+    return text_equal(json_text(resource, "mode"), "managed") ? json_at(resource, "instances") : NULL;
+}
+
+json_t *state_file_index(const StateFile *file) {
+    json_t *objects = json_object(), *ids = json_object(),
+           *index = json_pack("{so so}", "objects", objects, "ids", ids);
+    const json_t *resources = json_at(file->document, "resources");
+    for (size_t i = 0; i < json_array_size(resources); i++) {
+        const json_t *resource = json_array_get(resources, i), *instances = managed_instances(resource);
+        for (size_t j = 0; j < json_array_size(instances); j++) {
+            const json_t *instance = json_array_get(instances, j);
+            const char *id = text_or(json_text(instance, "attributes.id"),
+                                     text_or(json_text(instance, "attributes.name"), ""));
+            AUTO_FREE char *identity = identity_of(resource, instance);
+            AUTO_FREE char *key = id_key(text_or(json_text(resource, "type"), ""), id);
+            json_t *object = json_child(objects, identity);
+            if (json_at(instance, "deposed"))
+                json_put_flag(object, "deposed", true);
+            else
+                json_put_text(object, "current", id);
+            json_put_flag(ids, key, true);
+            if (text_ends(json_text(resource, "name"), PARKED))
+                json_put_flag(index, "parked", true);
+        }
+    }
+    return index;
+}
+
+const json_t *state_index_object(const json_t *index, const Address *address) {
+    AUTO_FREE char *identity = address_identity(address->module, address->type, address->name, address->key);
+    return json_object_get(json_at(index, "objects"), identity);
+}
+
+bool state_index_has_id(const json_t *index, const char *type, const char *id) {
+    AUTO_FREE char *key = id_key(type, id);
+    return json_object_get(json_at(index, "ids"), key) != NULL;
+}
+
+/* Terraform's numbers have any precision, and jansson's do not. So they pass through an edit as tagged
+ * strings. */
+static json_t *load_exactly(const Buf *plain, const char *tag) {
+    AUTO_BUF Buf text = {0};
+    for (const char *c = buf_text(plain); *c;) {
+        size_t length = strspn(c, "-0123456789") ? strspn(c, "-+.eE0123456789") : 0;
+        if (length > 15 || (length && strspn(c, "0123456789") < length)) {
+            buf_printf(&text, "\"%s%.*s\"", tag, (int)length, c);
+            c += length;
+            continue;
+        }
+        if (*c == '"')
+            for (length = 1; c[length] && c[length] != '"'; length++)
+                length += c[length] == '\\' && c[length + 1];
+        length += *c == '"' ? c[length] != '\0' : length == 0;
+        buf_add(&text, c, length);
+        c += length;
+    }
+    json_t *document = json_loadb(buf_text(&text), text.length, JSON_ALLOW_NUL, NULL);
+    if (json_is_array(json_at(document, "resources")))
+        return document;
+    json_decref(document);
+    return NULL;
+}
+
+static char *dump_next(json_t *document, const char *tag) {
+    json_put_int(document, "serial", json_int(document, "serial") + 1);
+    AUTO_FREE char *text = json_line(document);
+    Buf out = {0};
+    const char *rest = text;
+    for (const char *found; (found = strstr(rest, tag));) {
+        const char *number = found + strlen(tag);
+        buf_add(&out, rest, (size_t)(found - 1 - rest));
+        buf_add(&out, number, strcspn(number, "\""));
+        rest = number + strcspn(number, "\"") + 1;
+    }
+    buf_add(&out, rest, strlen(rest));
+    return buf_take(&out);
+}
+
+/* The instances of the resource that is like `resource` but for its name. It is added if need be. */
+static json_t *instances_named(json_t *resources, json_t *resource, const char *name) {
+    for (size_t i = 0; i < json_array_size(resources); i++) {
+        const json_t *each = json_array_get(resources, i);
+        if (managed_instances(each) && text_equal(json_text(each, "name"), name) &&
+            text_equal(json_text(each, "type"), json_text(resource, "type")) &&
+            text_equal(text_or(json_text(each, "module"), ""), text_or(json_text(resource, "module"), "")))
+            return managed_instances(each);
+    }
+    json_t *added = json_copy(resource);
+    json_put_text(added, "name", name);
+    json_object_set_new(added, "instances", json_array());
+    json_array_append_new(resources, added);
+    return json_at(added, "instances");
+}
+
+static void add_identities(json_t *wanted, const List *addresses, bool forget) {
+    for (size_t i = 0; i < addresses->count; i++) {
+        AUTO(address_clear) Address address = {0};
+        AUTO_FREE char *identity =
+            address_parse(addresses->items[i], &address)
+                ? address_identity(address.module, address.type, address.name, address.key)
+                : NULL;
+        if (identity)
+            json_put_flag(wanted, identity, forget);
+    }
+}
+
+char *state_make_room(const Buf *plain, const List *forget, const List *park) {
+    AUTO_FREE char *tag = random_hex(16);
+    AUTO_JSON json_t *document = load_exactly(plain, tag);
+    AUTO_JSON json_t *wanted = json_object();
+    add_identities(wanted, forget, true);
+    add_identities(wanted, park, false);
+    json_t *resources = json_at(document, "resources");
+    for (size_t i = json_array_size(resources); i-- > 0;) {
+        json_t *resource = json_array_get(resources, i), *instances = managed_instances(resource);
+        for (size_t j = json_array_size(instances); j-- > 0;) {
+            json_t *instance = json_array_get(instances, j);
+            AUTO_FREE char *identity = identity_of(resource, instance);
+            const json_t *drop = json_object_get(wanted, identity);
+            if (!drop)
+                continue;
+            AUTO_FREE char *name = xasprintf("%s" PARKED, json_text(resource, "name"));
+            if (json_is_false(drop) || json_at(instance, "deposed"))
+                json_array_append(instances_named(resources, resource, name), instance);
+            json_array_remove(instances, j);
+        }
+    }
+    return document ? dump_next(document, tag) : NULL;
+}
+
+static bool has_current(const json_t *instances, const json_t *key) {
+    for (size_t i = 0; i < json_array_size(instances); i++) {
+        const json_t *each = json_array_get(instances, i), *other = json_at(each, "index_key");
+        if (!json_at(each, "deposed") && (other == key || json_equal(other, key)))
+            return true;
+    }
+    return false;
+}
+
+char *state_unpark(const Buf *plain) {
+    AUTO_FREE char *tag = random_hex(16);
+    AUTO_JSON json_t *document = load_exactly(plain, tag);
+    json_t *resources = json_at(document, "resources");
+    for (size_t i = json_array_size(resources); i-- > 0;) {
+        json_t *resource = json_array_get(resources, i), *instances = managed_instances(resource);
+        const char *parked = json_text(resource, "name");
+        if (!instances || !text_ends(parked, PARKED))
+            continue;
+        AUTO_FREE char *name = xstrndup(parked, strlen(parked) - strlen(PARKED));
+        json_t *home = instances_named(resources, resource, name);
+        for (size_t j = 0; j < json_array_size(instances); j++) {
+            json_t *instance = json_array_get(instances, j);
+            AUTO_FREE char *key = random_hex(4);
+            if (!json_at(instance, "deposed") && has_current(home, json_at(instance, "index_key")))
+                json_put_text(instance, "deposed", key);
+            json_array_append(home, instance);
+        }
+        json_array_remove(resources, i);
+    }
+    return document ? dump_next(document, tag) : NULL;
+}

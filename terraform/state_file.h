@@ -1,0 +1,29 @@
+/* The contents of a state. */
+#pragma once
+
+#include "terraform/address.h"
+
+typedef struct {
+    bool empty;     /* never written */
+    bool encrypted; /* by OpenTofu: only the serial and the lineage can be read */
+    int64_t serial;
+    char lineage[64];
+    json_t *document;
+} StateFile;
+
+/* ERROR_REFUSED for anything but a whole state or an empty file. */
+MUST_USE bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error *error);
+void state_file_clear(StateFile *file);
+
+/* {"objects": {IDENTITY: {"current": ID or "", "deposed": true}}, "ids": {"TYPE id": true}, "parked": true}
+ */
+json_t *state_file_index(const StateFile *file);
+const json_t *state_index_object(const json_t *index, const Address *address);
+bool state_index_has_id(const json_t *index, const char *type, const char *id);
+
+/* Terraform imports only to an address that holds nothing. These edits make room, and each returns the next
+ * state, or NULL if `plain` is not one. `forget` drops what the addresses hold now, and `park` sets it aside.
+ */
+char *state_make_room(const Buf *plain, const List *forget, const List *park);
+/* Puts parked objects back: as deposed where a new object has been imported, else as they were. */
+char *state_unpark(const Buf *plain);
