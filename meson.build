@@ -57,6 +57,6 @@ core = declare_dependency(
 foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}
   executable(name, main, dependencies: core, install: true, install_dir: libexec)
 endforeach
-foreach folder : ['supervisor', 'cli', 'units', 'tests/unit']
+foreach folder : ['supervisor', 'cli', 'units', 'tests/unit', 'tests/driver']
   subdir(folder)
 endforeach

@@ -34,7 +34,7 @@ bool commit_check(const State *state, const Checkout *checkout, Error *error) {
     return list_has(&own, last) || !is_ancestor(state, checkout, last) ||
            FAIL(error, ERROR_REFUSED,
                 "refused by rule " RULE_OLDER_COMMIT ": this checkout is at %.12s, and the newer commit "
-                                                     "%.12s has been applied to this state since. "
+                "%.12s has been applied to this state since. "
                 "Is this a re-run of an old job? Apply the newer commit, or to go back on purpose: "
                 "--allow " RULE_OLDER_COMMIT,
                 checkout->commit, last);

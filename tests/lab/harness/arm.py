@@ -18,6 +18,10 @@ from .web import Json, Request, Response, arm_error, json_response
 _OPERATIONS = (
     f"/subscriptions/{names.SUBSCRIPTION}/providers/Microsoft.Compute/locations/{names.LOCATION}/operations"
 )
+_KEYS = (
+    f"/subscriptions/{names.SUBSCRIPTION}/resourceGroups/{names.GROUP}"
+    f"/providers/Microsoft.Storage/storageAccounts/{names.ACCOUNT}/listKeys"
+)
 _FLAGS = ("protectFromScaleIn", "protectFromScaleSetActions")
 _NOT_FOUND = (404, "NotFound", "The entity was not found in this Azure location.")
 
@@ -70,8 +74,11 @@ class Arm:
     def serve(self, request: Request) -> Response:
         path = "/" + request.path.lower().strip("/")
         if path == "/metadata/endpoints":
-            return json_response(200, documents.CLOUD)
+            listed = request.query.get("api-version") == "2020-06-01"
+            return json_response(200, [documents.CLOUD] if listed else documents.CLOUD)
         self._admit(request)
+        if (request.method, path) == ("POST", _KEYS.lower()):
+            return json_response(200, {"keys": [{"keyName": "key1", "value": names.ACCOUNT_KEY}]})
         if path.startswith(_OPERATIONS.lower() + "/"):
             policy, resource = "GetOperationResource", path.rpartition("/")[2]
             left = self._throttle.take(policy, resource)

@@ -1,9 +1,7 @@
 """The Azurite process that holds every lab's blobs."""
 
-import base64
 import functools
 import http.client
-import os
 import re
 import subprocess
 import threading
@@ -35,7 +33,7 @@ class Azurite:
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 cgroup.wrap([str(word) for word in command]),
-                env={"AZURITE_ACCOUNTS": f"{names.ACCOUNT}:{base64.b64encode(os.urandom(32)).decode()}"},
+                env={"AZURITE_ACCOUNTS": f"{names.ACCOUNT}:{names.ACCOUNT_KEY}"},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -52,10 +50,12 @@ class Azurite:
 
         return int(wait_until(announcement, 120, "Azurite to listen")[1])
 
-    def send(self, request: Request) -> Response:
+    def send(self, request: Request, own_signature: bool = False) -> Response:
         """One request at a time, which makes conditional writes as atomic as Azure's."""
         headers = {name: value for name, value in request.headers.items() if name not in _HOP_HEADERS}
-        headers |= {"host": names.BLOB_HOST, "authorization": f"Bearer {self._token}"}
+        headers["host"] = names.BLOB_HOST
+        if not own_signature:
+            headers["authorization"] = f"Bearer {self._token}"
         with self._lock:
             connection, self._connection = self._connection, None
             # Node closes idle connections after five seconds, and a write must never be sent twice.

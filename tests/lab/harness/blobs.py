@@ -68,18 +68,25 @@ class Blobs:
 
     def lock(self, name: str, who: str | None, operation: str = "OperationTypeApply") -> str:
         """Lock as Terraform does, and return the lock's id. With no `who`, the lease has no metadata."""
-        lock_id = str(uuid.uuid4())
+        created = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        info = {"ID": str(uuid.uuid4()), "Operation": operation, "Who": who, "Created": created}
+        return self.lock_as(name, info if who else {})
+
+    def lock_as(self, name: str, info: Json) -> str:
+        lock_id = str(info.get("ID", uuid.uuid4()))
         if self.head(name) is None:
             self.put(name, b"")
         lease = {"x-ms-lease-action": "acquire", "x-ms-lease-duration": "-1"}
         self._send("PUT", name, "comp=lease", lease | {"x-ms-proposed-lease-id": lock_id})
-        if who is not None:
-            info = {"ID": lock_id, "Operation": operation, "Info": "", "Who": who, "Version": "1.15.5"}
-            info["Created"] = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-            info["Path"] = f"{self.container}/{name}"
-            encoded = base64.b64encode(json.dumps(info).encode()).decode()
-            self._send("PUT", name, "comp=metadata", {"x-ms-lease-id": lock_id, _LOCK_HEADER: encoded})
+        metadata = {_LOCK_HEADER: base64.b64encode(json.dumps(info).encode()).decode()} if info else {}
+        self._send("PUT", name, "comp=metadata", {"x-ms-lease-id": lock_id} | metadata)
         return lock_id
+
+    def break_lease(self, name: str) -> None:
+        if self.locked(name):
+            self._send(
+                "PUT", name, "comp=lease", {"x-ms-lease-action": "break", "x-ms-lease-break-period": "0"}
+            )
 
     def unlock(self, name: str, lock_id: str) -> None:
         self._send("PUT", name, "comp=metadata", {"x-ms-lease-id": lock_id})

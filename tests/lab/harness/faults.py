@@ -1,4 +1,4 @@
-"""Fault injection for the simulated services: "arm", "blob", "imds" and "login"."""
+"""Fault injection for the simulated services: "arm", "blob", "imds", "login", "aws" and "state"."""
 
 import re
 import threading
@@ -25,6 +25,7 @@ class Fault:
     code: str
     seconds: float
     retry_after: int | None
+    when: Callable[[Request], bool] | None
     hits: int = 0
     released: threading.Event = field(default_factory=threading.Event)
 
@@ -48,6 +49,7 @@ class Fault:
             and self.method in (None, request.method)
             and self.instance in (None, event.instance)
             and self.service in (None, event.service)
+            and (self.when is None or self.when(request))
             and any(re.search(self.path, text, re.I) for text in (request.path, request.target))
         )
 
@@ -80,10 +82,11 @@ class Faults:
         code: str = "",
         seconds: float = 1,
         retry_after: int | None = None,
+        when: Callable[[Request], bool] | None = None,
     ) -> Fault:
         """Hit `count` requests (None: all) after letting `skip` pass. `path` is a regular expression."""
         fault = Fault(
-            action, method, path, count, skip, instance, service, status, code, seconds, retry_after
+            action, method, path, count, skip, instance, service, status, code, seconds, retry_after, when
         )
         with self._lock:
             self._faults.append(fault)

@@ -17,6 +17,8 @@ from .web import Refusal, Request, Response, arm_error, blob_error
 
 
 def _logged_body(request: Request) -> Any:
+    if len(request.body) > 1 << 20:
+        return None
     try:
         return json.loads(request.body) if request.body else None
     except ValueError:
@@ -33,6 +35,7 @@ class Gateway:
         imds: Imds,
         github: GitHub,
         azurite: Azurite,
+        others: dict[str, tuple[str, Callable[[Request], Response]]],
     ) -> None:
         self._events, self._faults, self._identity = events, faults, identity
         self._imds, self._github, self._azurite = imds, github, azurite
@@ -41,6 +44,7 @@ class Gateway:
             names.LOGIN_HOST: ("login", identity.login),
             names.BLOB_HOST: ("blob", self._blob),
             names.ID_TOKEN_HOST: ("oidc", github.id_token),
+            **others,
         }
 
     def serve(self, request: Request) -> Response | None:
@@ -85,6 +89,8 @@ class Gateway:
             return arm_error(500, "LabError", repr(error)).response
 
     def _blob(self, request: Request) -> Response:
+        if request.headers.get("authorization", "").startswith("SharedKey") or "sig" in request.query:
+            return self._azurite.send(request, own_signature=True)
         if not request.bearer:
             raise blob_error(401, "NoAuthenticationInformation", "The request has no bearer token.")
         if problem := self._identity.problem(request.bearer, self._identity.storage_audiences):

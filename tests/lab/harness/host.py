@@ -10,8 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from . import names
 from .azurite import Azurite
 from .cgroups import Cgroup
+from .moto import Moto
 from .tls import Certificates
 
 HERE = Path(__file__).resolve().parent
@@ -71,6 +73,11 @@ class Host:
         (self.shared / "empty").mkdir(parents=True)
         self.certificates = Certificates(self.folder, self.shared / "ca.pem")
         self.azurite = Azurite(self.cgroup.child("azurite"), node, azurite, self.certificates, self.folder)
+        self.aws_credentials, self.state_password = self.shared / "aws-credentials", self.shared / "password"
+        self.aws_credentials.write_text(
+            f"[default]\naws_access_key_id = {names.AWS_KEY_ID}\naws_secret_access_key = {names.AWS_SECRET}\n"
+        )
+        self.state_password.write_text(names.STATE_PASSWORD + "\n")
         self.terraformrc = self.shared / "terraformrc"
         self.terraformrc.write_text(
             f'provider_installation {{\n  filesystem_mirror {{\n    path = "{PROVIDERS}"\n  }}\n}}\n'
@@ -78,6 +85,10 @@ class Host:
         self.interpreter = Path(shutil.copy(PYTHON, self.folder / "python"))
         shutil.copytree(HERE / "runner", self.shared / "runner", ignore=shutil.ignore_patterns("__pycache__"))
         subprocess.run([PYTHON, "-Im", "compileall", "-q", str(self.shared / "runner")], check=True)
+
+    @functools.cached_property
+    def moto(self) -> Moto:
+        return Moto(self.cgroup.child("moto"), tool("moto_server"), self.folder)
 
     def _close(self) -> None:
         self._janitor.communicate()

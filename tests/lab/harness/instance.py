@@ -117,7 +117,9 @@ class Instance:
         if not local.is_dir():
             raise LabError(f"{local} is missing: stage Launchpad with `meson install --destdir`")
         read_only = ["/usr", f"{local}:/usr/local", "/etc/alternatives", str(shared), str(PROVIDERS)]
-        read_only += [f"{tool(engine)}:/opt/lab/bin/{engine}" for engine in ("terraform", "tofu")]
+        read_only += [
+            f"{tool(engine)}:/opt/lab/bin/{engine}" for engine in ("terraform", "terraform-1.5", "tofu")
+        ]
         return [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._site.gates}"]
 
     def power_on(self) -> None:

@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 from . import disk, names, terraform
 from .arm import Arm
+from .backends import BACKENDS, Storage
 from .blobs import Blobs
 from .commands import SPAWN_DEFAULTS, Command, CommandFailed, argv, finish
 from .container import SYSTEM_PATH
@@ -24,10 +25,11 @@ from .imds import Imds
 from .instance import Instance, Site
 from .job import Hold, Job
 from .scaleset import ScaleSet, default_definition
+from .state_server import StateServer
 from .terraform import Auth, Config, Features, Variables
 from .throttle import Throttle
 from .waiting import Gate, wait_until
-from .web import Json, Server
+from .web import Json, Request, Response, Server
 
 STATE_KEY = "launchpad.tfstate"
 
@@ -58,6 +60,7 @@ class Lab:
         engine: str = "terraform",
         vars: Variables | None = None,
         image: disk.Image | None = None,
+        backend: str = "azurerm",
     ) -> None:
         self.engine = engine
         self.vars: dict[str, object] = {"instances": instances, **(vars or {})}
@@ -69,6 +72,9 @@ class Lab:
         self._cleanup = ExitStack()
         try:
             self._assemble()
+            self.backend = BACKENDS[backend](Storage(self.states, self.state_server, self.folder), engine)
+            if backend != "azurerm":
+                self.image.conf = {"state main": self.backend.section(), **self.image.conf}
             for name, value in (switches or {}).items():
                 getattr(self.switches, name)  # a misspelt switch must not pass silently
                 setattr(self.switches, name, value)
@@ -110,8 +116,13 @@ class Lab:
         )
         self._cleanup.callback(self.github.close)
         arm = Arm(self.fleet, self.identity, self.throttle, self.events)
+        self.state_server = StateServer()
+        others: dict[str, tuple[str, Callable[[Request], Response]]] = {
+            names.AWS_HOST: ("aws", lambda request: host.moto.serve(request)),
+            names.STATE_HOST: ("state", self.state_server.serve),
+        }
         self._gateway: Gateway = Gateway(
-            self.events, self.faults, self.identity, arm, self.imds, self.github, host.azurite
+            self.events, self.faults, self.identity, arm, self.imds, self.github, host.azurite, others
         )
 
     def _create(self, instances: int, managed: bool) -> None:

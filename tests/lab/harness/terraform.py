@@ -57,6 +57,12 @@ def environment(site: Site, auth: str, instance_id: str | None) -> dict[str, str
         "ARM_TENANT_ID": names.TENANT,
         "ARM_USE_AZUREAD": "true",
         "ARM_USE_CLI": "false",
+        "AWS_ACCESS_KEY_ID": names.AWS_KEY_ID,
+        "AWS_SECRET_ACCESS_KEY": names.AWS_SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": f"https://{names.AWS_HOST}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": metadata,
     }
     credentials = {
         "msi": {"ARM_USE_MSI": "true"},

@@ -4,7 +4,7 @@ import ssl
 import subprocess
 from pathlib import Path
 
-_NAMES = "DNS:*.azure.test,DNS:*.blob.azure.test,DNS:*.github.test,IP:127.0.0.1"
+_NAMES = "DNS:*.azure.test,DNS:*.blob.azure.test,DNS:*.github.test,DNS:*.lab.test,IP:127.0.0.1"
 
 
 def _issue(name: str, key: Path, certificate: Path, *options: str) -> None:

@@ -97,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self) -> None:
         host, _, port = self.path.rpartition(":")
-        if port != "443" or not host.endswith((".azure.test", ".github.test")):
+        if port != "443" or not host.endswith((".azure.test", ".github.test", ".lab.test")):
             self.server.application(Request("CONNECT", self.path, "/", {}))  # so that it is logged
             return self._send(Response(403))
         self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -137,7 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = b"" if self.command == "HEAD" else response.body
         self.wfile.write("\r\n".join([*lines, "", ""]).encode("latin-1") + body)
 
-    do_GET = do_HEAD = do_PUT = do_PATCH = do_POST = do_DELETE = _serve
+    do_GET = do_HEAD = do_PUT = do_PATCH = do_POST = do_DELETE = do_LOCK = do_UNLOCK = _serve
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -1,0 +1,1 @@
+executable('state_driver', 'state_driver.c', dependencies: core)
