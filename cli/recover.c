@@ -107,7 +107,7 @@ static bool examine(const Options *options, Recovery *recovery, Error *error) {
 static bool is_confirmed(void) {
     char answer[16] = "";
     if (!isatty(STDIN_FILENO)) {
-        say("nothing was changed, since there is no terminal to ask on. To go ahead, add --yes");
+        say("none of that was done, since there is no terminal to ask on. To go ahead, add --yes");
         return false;
     }
     fflush(stdout);
@@ -115,7 +115,7 @@ static bool is_confirmed(void) {
     if (fgets(answer, sizeof(answer), stdin) &&
         text_in(text_lower(text_trim(answer)), (const char *const[]){"y", "yes", NULL}))
         return true;
-    say("nothing was changed");
+    say("none of that was done");
     return false;
 }
 
@@ -177,9 +177,9 @@ static int run_recovery(const Options *options, Recovery *recovery) {
     if (options->json) {
         AUTO_JSON json_t *report = recovery_to_json(recovery);
         print_json(report);
-    } else if (acts || !asks) {
+    } else {
         recovery_print_outcome(recovery, stdout);
-        if (ok)
+        if (ok && (acts || !asks))
             print_rest(recovery, acts);
     }
     if (!ok)

@@ -85,13 +85,20 @@ static bool make_room(Recovery *recovery, Error *error) {
     if (pulled.serial != recovery->file.serial)
         return FAIL(error, ERROR_UNAVAILABLE,
                     "the state changed while it was being looked at. Run this again");
-    if (!ledger_merge(&recovery->state, json_pack("{sb}", "parked", true), error) ||
+    if ((park.count && !ledger_merge(&recovery->state, json_pack("{sb}", "parked", true), error)) ||
         !push_edit(recovery, state_make_room(&plain, &forget, &park), error))
         return false;
     for (size_t i = 0; i < forget.count; i++)
         list_addf(&recovery->done, "removed the old %s from the state, since the run destroyed it",
                   forget.items[i]);
     return recovery_weigh(recovery, error);
+}
+
+static void remember_rejection(const json_t *finding, json_t *patch) {
+    json_t *entry = patch_entry(patch_entry(patch, "claims", json_text(finding, "run")), "rejected",
+                                json_text(finding, "address"));
+    json_put_text(entry, "kind", json_text(finding, "kind"));
+    json_put_text(entry, "reason", json_text(finding, "reason"));
 }
 
 static bool unpark(Recovery *recovery, Error *error) {
@@ -108,8 +115,7 @@ static bool unpark(Recovery *recovery, Error *error) {
     for (size_t i = 0; json_flag(index, "parked") && i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
         if (json_flag(finding, "candidate") && !finding_is(finding, "lost"))
-            json_put_text(json_child(patch_entry(patch, "claims", json_text(finding, "run")), "rejected"),
-                          json_text(finding, "address"), json_text(finding, "reason"));
+            remember_rejection(finding, patch);
     }
     return ledger_merge(&recovery->state, TAKE(patch), error) &&
            (!json_flag(index, "parked") ||

@@ -72,11 +72,13 @@ static json_t *judge_finished(const Subject *subject) {
                                   "the run created it, and the state does not have it");
     json_object_set(finding, "secrets", json_at(subject->resource, "secrets"));
     if (subject->object)
-        json_put_text(finding, "room", json_flag(subject->resource, "destroyed") ? "forget" : "park");
-    const char *rejection =
-        json_string_value(json_object_get(json_at(subject->claim, "rejected"), subject->name));
-    if (rejection)
-        finding_set(finding, "not-importable", "%s", rejection);
+        json_put_text(finding, "room",
+                      json_flag(subject->resource, "destroyed") && !json_flag(subject->object, "deposed")
+                          ? "forget"
+                          : "park");
+    const json_t *rejection = json_object_get(json_at(subject->claim, "rejected"), subject->name);
+    if (json_text(rejection, "kind") && json_text(rejection, "reason"))
+        finding_set(finding, json_text(rejection, "kind"), "%s", json_text(rejection, "reason"));
     return finding;
 }
 

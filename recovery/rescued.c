@@ -128,6 +128,8 @@ static void gather(Recovery *recovery) {
         json_object_update_missing(json_child(recovery->rescues, id), json_object_get(spooled, id));
     else if (id && !json_object_get(recovery->rescues, id))
         json_object_set(recovery->rescues, id, recovery->errored);
+    else if (id)
+        json_object_update_missing(json_object_get(recovery->rescues, id), recovery->errored);
 }
 
 bool rescues_weigh(Recovery *recovery, Error *error) {

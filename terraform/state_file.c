@@ -156,7 +156,7 @@ char *state_make_room(const Buf *plain, const List *forget, const List *park) {
             if (!drop)
                 continue;
             AUTO_FREE char *name = xasprintf("%s" PARKED, json_text(resource, "name"));
-            if (json_is_false(drop) || json_at(instance, "deposed"))
+            if (json_is_false(drop))
                 json_array_append(instances_named(resources, resource, name), instance);
             json_array_remove(instances, j);
         }

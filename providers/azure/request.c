@@ -29,8 +29,11 @@ static bool check_status(Audience audience, const HttpReply *reply, Error *error
         hint = ". Give the identity that action on the scale set's resource group";
     else if (text_equal(code, "ContainerNotFound"))
         hint = ". Create the container, or correct its URL";
-    return FAIL(error, status_kind(reply->status, code), "Azure answered %ld %s%s%.400s%s", reply->status,
-                code, message ? ": " : "", text_or(message, ""), hint);
+    bool no_such_instance =
+        reply->status == 400 && text_equal(json_text(body, "error.target"), "instanceIds");
+    return FAIL(error, no_such_instance ? ERROR_NOT_FOUND : status_kind(reply->status, code),
+                "Azure answered %ld %s%s%.400s%s", reply->status, code, message ? ": " : "",
+                text_or(message, ""), hint);
 }
 
 /* The slot that remembers this request, or else the one that is least needed. */

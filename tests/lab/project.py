@@ -194,7 +194,8 @@ def await_quiet(lab: Lab, since: float = 0) -> None:
 def await_claim(lab: Lab, lock_id: str) -> None:
     def claimed() -> bool:
         writes = lab.events.requests("PUT", "ledger.json$")
-        return any(lock_id in str(e.body) and e.status in (200, 201) for e in writes)
+        kept = [path.read_text() for path in lab.folder.glob("disk-*/home/*/.local/**/ledger.json")]
+        return lock_id in str(kept + [e.body for e in writes if e.status in (200, 201)])
 
     wait_until(claimed, 30, "a claim on the lock")
 

@@ -1,5 +1,6 @@
 """Which locks are freed unattended, and which never are."""
 
+import base64
 import json
 import os
 import signal
@@ -177,6 +178,10 @@ def test_a_lock_retaken_between_the_look_and_the_release_stays(make_lab, backend
     assert not addresses(lab.backend.state())
 
 
+def is_lock_for_apply(headers):
+    return b"OperationTypeApply" in base64.b64decode(headers.get("x-ms-meta-terraformlockid", ""))
+
+
 @pytest.mark.parametrize("moment", ["locking", "unlocking"])
 def test_a_kill_at_either_end_of_the_lock(make_lab, moment):
     lab = make_lab(instances=0)
@@ -184,15 +189,14 @@ def test_a_kill_at_either_end_of_the_lock(make_lab, moment):
     project = Project(lab, slow_apply(gate))
     project.tf("plan -out=plan")
     if moment == "locking":
-        fault = lab.faults.add("hold_reply", "PUT", "comp=metadata")
-    else:
         fault = lab.faults.add(
-            "hold", "PUT", "comp=lease", when=lambda r: r.headers["x-ms-lease-action"] == "release"
+            "hold_reply", "PUT", "comp=metadata", when=lambda r: is_lock_for_apply(r.headers)
         )
     client = project.spawn(project.apply_command("plan"))
     if moment == "unlocking":
         gate.wait_reached()
         await_claim(lab, lab.backend.holder()["ID"])
+        fault = lab.faults.add("hold", "PUT", "comp=lease")
     gate.open()
     fault.wait_hit()
     project.kill_engine()

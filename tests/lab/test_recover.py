@@ -27,7 +27,7 @@ terraform {
 }
 """
 SHAPES = """
-variable "bytes" {}
+variable "bytes" { type = number }
 module "m" {
   source   = "./m"
   for_each = toset(["x y", "q\\"]: z", "é$${b}"])
@@ -262,7 +262,7 @@ def test_recover_shows_asks_and_tells_how_to_undo(make_lab):
     dry = project.run(project.recover_command("--dry-run"), check=False)
     assert dry.returncode == 3 and "dead: process" in dry.stdout and "import terraform_data.a\n" in dry.stdout
     assert "add --yes" in project.run(project.recover_command(), check=False).stderr
-    assert "nothing was changed" in answer(b"n\n") and writes(lab, since) == []
+    assert "none of that was done" in answer(b"n\n") and writes(lab, since) == []
     done = answer(b"y\n")
     backup = re.search(
         rf"To undo +fetch {lab.states.url}/(\S+), then run: terraform state push -force FILE", done

@@ -102,7 +102,7 @@ def test_killed_at_each_write_of_a_takeover_and_a_push(make_lab, backend):
     # With no engine on PATH, recover stops after the steps that need only storage.
     wreck.project.recover_command = lambda *options: [
         "env",
-        "PATH=",
+        "PATH=/nonexistent",
         f"{stage()}/usr/local/bin/launchpadctl",
         "recover",
         *options,

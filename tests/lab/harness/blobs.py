@@ -87,6 +87,7 @@ class Blobs:
             self._send(
                 "PUT", name, "comp=lease", {"x-ms-lease-action": "break", "x-ms-lease-break-period": "0"}
             )
+            self._send("PUT", name, "comp=metadata")
 
     def unlock(self, name: str, lock_id: str) -> None:
         self._send("PUT", name, "comp=metadata", {"x-ms-lease-id": lock_id})

@@ -52,19 +52,19 @@ class StateServer:
                 Response(200, self.states[name]) if name in self.states else Response(204 if gitlab else 404)
             )
         if action == "POST":
-            if held and checks and request.query.get("ID") != held["ID"]:
+            if held is not None and checks and request.query.get("ID") != held.get("ID"):
                 return Response(409)
             self.states[name] = request.body
             return Response(200)
         asked = json.loads(request.body or "{}")
         if action == "UNLOCK":
-            if held and checks and asked.get("ID") not in (None, held.get("ID")):
+            if held is not None and checks and asked.get("ID") not in (None, held.get("ID")):
                 return json_response(409, held)
             self.locks.pop(name, None)
             return Response(200)
         if action != "LOCK" or (gitlab and set(_FIELDS) - set(asked)):
             return Response(400)
-        if held:
+        if held is not None:
             return json_response(409, asked | held) if gitlab else json_response(423, held)
         now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.000Z")
         self.locks[name] = {"ID": asked["ID"], "Who": names.STATE_USER, "Created": now} if gitlab else asked
