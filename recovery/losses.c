@@ -106,25 +106,28 @@ static bool is_open(const json_t *claim, const json_t *open, const char *name) {
 }
 
 /* A journal whose machine died lacks whatever was still on its way to storage. */
-static void judge_tail(const char *run, const json_t *claim, const Journal *journal, size_t unstarted,
-                       const Buf *names, json_t *findings, List *notes) {
-    bool blind = !journal->segments && json_int(claim, "creates") > 0;
-    if (journal->sealed || (!unstarted && !blind) || (!journal->events && !json_at(claim, "lock_id")))
+static void judge_tail(const char *run, const json_t *claim, const Journal *journal, const List *unstarted,
+                       json_t *findings, List *notes) {
+    size_t count = journal->segments ? unstarted->count : (size_t)MAX(json_int(claim, "creates"), 0);
+    if (journal->sealed || !count || (!journal->events && !json_at(claim, "lock_id")))
         return;
-    size_t count = blind ? (size_t)json_int(claim, "creates") : unstarted;
-    if (journal->quiet)
+    AUTO_BUF Buf names = {0};
+    for (size_t i = 0; i < MIN(unstarted->count, NAMED_LIMIT + 1); i++)
+        buf_printf(&names, "%s%s", i ? ", " : "", i < NAMED_LIMIT ? unstarted->items[i] : "...");
+    if (journal->quiet) {
         list_addf(
             notes,
             "the journal of run %s ends with its machine. By then %zu planned create%s had not begun: %s",
-            run, count, plural(count), buf_text(names));
-    else
-        json_array_append_new(
-            findings,
-            finding_new(
-                run, run, "journal-cut",
-                "its machine died while resources were starting, so the journal may lack its last moment. "
-                "Check whether any of these %zu exist: %s",
-                count, text_or(names->data, "(see the next plan)")));
+            run, count, plural(count), buf_text(&names));
+        return;
+    }
+    json_t *finding = finding_new(
+        run, run, "journal-cut",
+        "its machine died while resources were starting, so the journal may lack its last moment. "
+        "Check whether any of these %zu exist: %s",
+        count, text_or(names.data, "the creates of the next plan"));
+    json_object_set_new(finding, "unstarted", json_from_list(unstarted));
+    json_array_append_new(findings, finding);
 }
 
 void losses_find(const char *run, const json_t *claim, const Journal *journal, const json_t *index,
@@ -132,8 +135,7 @@ void losses_find(const char *run, const json_t *claim, const Journal *journal, c
     AUTO_JSON json_t *open = json_object();
     for (size_t i = 0; i < json_array_size(json_at(claim, "open")); i++)
         json_put_flag(open, text_or(json_string_value(json_array_get(json_at(claim, "open"), i)), ""), true);
-    AUTO_BUF Buf names = {0};
-    size_t unstarted = 0;
+    AUTO_LIST List unstarted = {0};
     const char *name = NULL;
     json_t *resource = NULL;
     json_object_foreach (journal->resources, name, resource) {
@@ -144,8 +146,8 @@ void losses_find(const char *run, const json_t *claim, const Journal *journal, c
         if (json_flag(resource, "started") && is_open(claim, open, name))
             finding = json_flag(resource, "done") ? judge_finished(&subject) : judge_unfinished(&subject);
         else if (!json_flag(resource, "started") && json_flag(resource, "planned") &&
-                 !holds_newcomer(&subject) && unstarted++ <= NAMED_LIMIT)
-            buf_printf(&names, "%s%s", names.length ? ", " : "", unstarted > NAMED_LIMIT ? "..." : name);
+                 !holds_newcomer(&subject))
+            list_add(&unstarted, name);
         address_clear(&subject.address);
         if (!finding)
             continue;
@@ -155,5 +157,5 @@ void losses_find(const char *run, const json_t *claim, const Journal *journal, c
         json_array_append_new(findings, finding);
     }
     if (is_open(claim, open, run))
-        judge_tail(run, claim, journal, unstarted, &names, findings, notes);
+        judge_tail(run, claim, journal, &unstarted, findings, notes);
 }

@@ -80,6 +80,7 @@ json_t *recovery_to_json(const Recovery *recovery) {
         json_t *object = json_object();
         for (size_t j = 0; j < COUNT(shown); j++)
             json_put_text(object, shown[j], json_text(json_array_get(recovery->findings, i), shown[j]));
+        json_object_set(object, "unstarted", json_at(json_array_get(recovery->findings, i), "unstarted"));
         json_array_append_new(findings, object);
     }
     json_t *report = json_pack(

@@ -30,10 +30,10 @@ in_lab_network() {
         unshare --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
 }
 
-# run_in_lab SCRIPT: set up, build, then run a Python script that uses the lab.
+# run_in_lab SCRIPT ARGUMENT...: set up, build, then run a Python script that uses the lab.
 run_in_lab() {
     need_root "install its tools and to boot containers in a network namespace of their own"
     "$ROOT/tools/setup"
     "$ROOT/tools/build"
-    in_lab_network "$PYTHON" "$ROOT/$1"
+    in_lab_network "$PYTHON" "$ROOT/$1" "${@:2}"
 }

@@ -6,29 +6,23 @@ import re
 import statistics
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterable, Iterator
 
 from harness import Lab, wait_until
 from harness.terraform import Config
+from kills import kills
+from result import Result
+from scale import scale
 from support import await_event, await_supervisors, ctl, hold_job, start_rollout
 
 STOPWATCH = (Path(__file__).parent / "stopwatch.py").read_text()
 REACTIONS = 10
-
-
-@dataclass
-class Result:
-    measure: str
-    value: float
-    target: float
-    unit: str
-    baseline: str
+COMMIT = "git init -q && git add . && git -c user.name=ci -c user.email=ci@example.invalid commit -qm bench"
 
 
 def stopwatch(lab: Lab, mode: str, config: Config) -> dict[str, list[float]]:
-    steps = ["terraform init >/dev/null", f"/usr/bin/python3 stopwatch.py {mode}"]
+    steps = [COMMIT, "terraform init >/dev/null", f"/usr/bin/python3 stopwatch.py {mode}"]
     job = lab.submit(steps, config=config, files={"stopwatch.py": STOPWATCH})
     if job.wait(900) != "succeeded":
         raise RuntimeError(job.output)
@@ -89,18 +83,24 @@ def idle_memory() -> Result:
     return Result("idle supervisor, resident", ours, 15, "MiB", f"systemd-journald {journald:.1f} MiB")
 
 
-def measure() -> Iterator[Result]:
-    yield from apply_overhead()
-    yield reaction(draining=False)
-    yield reaction(draining=True)
-    yield idle_memory()
+PARTS: dict[str, Callable[[], Iterable[Result]]] = {
+    "apply": apply_overhead,
+    "reaction": lambda: map(reaction, (False, True)),
+    "memory": lambda: [idle_memory()],
+    "kills": kills,
+    "scale": scale,
+}
 
 
 def main() -> int:
+    chosen = sys.argv[1:] or list(PARTS)
+    if set(chosen) - set(PARTS):
+        print(f"Usage: tools/bench [{' | '.join(PARTS)}]...", file=sys.stderr)
+        return 64
     print(f"{os.cpu_count()} cores, {os.uname().machine}")
     print(f"{'MEASURE':52}{'RESULT':>10}{'TARGET':>9}        BESIDE")
     missed = False
-    for result in measure():
+    for result in (result for part in chosen for result in PARTS[part]()):
         met = result.value <= result.target
         missed |= not met
         value, target = f"{result.value:.1f} {result.unit}", f"{result.target:g} {result.unit}"

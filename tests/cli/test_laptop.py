@@ -9,7 +9,9 @@ import pytest
 
 from harness import wait_until
 
-COMMANDS = "apply run runs attach cancel guard rollout status pause resume history config".split()
+COMMANDS = (
+    "apply run runs attach cancel guard rollout status pause resume history locks recover config".split()
+)
 FORWARDER = """#!/usr/bin/python3
 import signal, subprocess, sys
 engine = subprocess.Popen(["terraform", *sys.argv[1:]])

@@ -1,0 +1,147 @@
+/* The pure parts of recovery: reading output, editing a state, and proof of death. */
+#include "tests/unit/unit.h"
+
+#include "providers/aws/aws.h"
+#include "recovery/claim.h"
+#include "terraform/output.h"
+#include "terraform/state_file.h"
+
+static void collect(void *context, const OutputEvent *event) {
+    buf_printf(context, "%d %s %s %s%s;", event->kind, event->action, event->address, text_or(event->id, "-"),
+               event->deposed ? " deposed" : "");
+}
+
+/* A byte at a time, since a line can arrive in any number of pieces. */
+static void assert_events(const char *output, const char *expected) {
+    AUTO_BUF Buf events = {0};
+    AUTO(output_clear) OutputReader reader = {collect, &events};
+    for (const char *c = output; *c; c++)
+        output_feed(&reader, c, 1);
+    assert_string_equal(buf_text(&events), expected);
+}
+
+static void events_are_read_at_the_start_of_a_line(void **state) {
+    assert_events(
+        "\033[0m\033[1mmodule.m[\"a]: b\"].t.n[0]: Creation complete after 1m2s [id=x [y]]\033[0m\n",
+        "1 create module.m[\"a]: b\"].t.n[0] x [y];");
+    assert_events("t.n (deposed object 0a1b): Destroying... [id=old]\nt.n: Still creating... [10s elapsed]\n",
+                  "0 delete t.n old deposed;");
+    assert_events(
+        "t.n (local-exec): t.m: Creating...\n  t.m: Creating...\ndata.t.n: Creating...\nt.n: Creating", "");
+    assert_events("Apply complete!\nt.n: Creating...\n", "");
+    assert_events("│ Error: provisioner\nt.n: Creating...\n", "");
+    assert_events("│ Error: the ID \"/a/b\" already exists\n│ \n│   with module.m.t.n,\n",
+                  "3 create module.m.t.n /a/b;");
+}
+
+static void an_address_or_an_id_stays_text_in_hcl(void **state) {
+    static const char *const bad[] = {"t.n[\"${x}\"]", "t.n\n}",       "t.n[x]",  "t",
+                                      "t.n[\"a]",      "t.n[\"\\q\"]", "module.m"};
+    AUTO(address_clear) Address address = {0};
+    for (size_t i = 0; i < COUNT(bad); i++)
+        assert_false(address_parse(bad[i], &address));
+    assert_true(address_parse("t.n[\"$${a}\\u00a0\\\"\"]", &address));
+    assert_string_equal(json_string_value(address.key), "${a}\xc2\xa0\"");
+    AUTO_FREE char *block = import_block("t.n", "${file(\"x\")}\n%{");
+    assert_contains(block, "id = \"$${file(\\\"x\\\")}\\n%%{\"\n");
+}
+
+#define NUMBERS "\"n\":[0.1,-3,1e400,123456789012345678901234567890,\"7.5\\\"\"]"
+#define STATE(serial, instances)                                                                             \
+    "{\"version\":4,\"serial\":" serial                                                                      \
+    ",\"resources\":[{\"mode\":\"managed\",\"type\":\"t\",\"name\":\"n\",\"instances\":[" instances "]}]}\n"
+#define OLD "{\"index_key\":1,\"attributes\":{" NUMBERS "}}"
+
+static void an_edit_changes_nothing_else(void **state) {
+    List none = {0}, one = {(char *[]){"t.n[1]", NULL}, 1};
+    AUTO_FREE char *forgotten = state_make_room(BUF(STATE("1", OLD ",{\"index_key\":2}")), &one, &none);
+    assert_string_equal(forgotten, STATE("2", "{\"index_key\":2}"));
+    AUTO_FREE char *parked = state_make_room(BUF(STATE("1", OLD)), &none, &one);
+    assert_contains(parked, "\"name\":\"n\",\"instances\":[]");
+    AUTO_FREE char *restored = state_unpark(BUF(parked));
+    assert_string_equal(restored, STATE("3", OLD));
+    assert_null(state_unpark(BUF("{\"resources\":[\"")));
+}
+
+static Liveness process_is;
+static bool sibling_runs, peer_ended;
+
+static Liveness fake_process(const json_t *claim) {
+    return process_is;
+}
+
+static bool fake_sibling(const char *name, Millis began) {
+    return sibling_runs;
+}
+
+static bool fake_peer(Witness *witness, const json_t *machine, Proof *proof) {
+    return peer_ended;
+}
+
+#define MACHINE(fleet, instance, boot, space)                                                                \
+    "{\"fleet\":\"" fleet "\",\"instance\":\"" instance "\",\"boot_id\":\"" boot "\",\"pid_space\":\"" space \
+    "\"}"
+#define HERE MACHINE("f", "0", "b", "1")
+#define CLAIM(machine, more) "{\"at\":\"2026-01-01T00:00:00Z\",\"who\":\"u@h\",\"machine\":" machine more "}"
+#define ON_IT ",\"lock_id\":\"L\""
+
+static Liveness holder(const char *first, const char *second, Millis lock_delay) {
+    AUTO_FREE char *text = xasprintf("{\"claims\":{\"a\":%s,\"b\":%s}}", first, text_or(second, "{}"));
+    AUTO_JSON json_t *ledger = json_loads(text, 0, NULL);
+    AUTO(witness_clear) Witness witness = {json_loads(HERE, 0, NULL), fake_process, fake_sibling, fake_peer};
+    StateLock lock = {true, "s3:b/k", "L", "u@h", .created = time_parse("2026-01-01T00:00:00Z") + lock_delay};
+    assert_non_null(ledger);
+    return lock_judge(&witness, ledger, &lock).is;
+}
+
+static void only_a_claim_proves_death(void **state) {
+    process_is = HOLDER_DEAD;
+    assert_int_equal(holder(CLAIM(HERE, ON_IT), NULL, 0), HOLDER_DEAD);
+    assert_int_equal(holder(CLAIM(HERE, ",\"lock_id\":\"M\""), NULL, 0), HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(MACHINE("f", "0", "older", "1"), ON_IT), NULL, 0), HOLDER_DEAD);
+    assert_int_equal(holder(CLAIM(MACHINE("f", "0", "b", "container"), ON_IT), NULL, 0), HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(MACHINE("f", "1", "c", "1"), ON_IT), NULL, 0), HOLDER_UNKNOWN);
+    peer_ended = true;
+    assert_int_equal(holder(CLAIM(MACHINE("f", "1", "c", "1"), ON_IT), NULL, 0), HOLDER_DEAD);
+    const char *twin = CLAIM(MACHINE("other", "0", "c", "1"), ON_IT);
+    assert_int_equal(holder(CLAIM(HERE, ON_IT), twin, 0), HOLDER_UNKNOWN);
+    assert_int_equal(holder(twin, CLAIM(HERE, ON_IT), 0), HOLDER_UNKNOWN);
+    process_is = HOLDER_ALIVE;
+    assert_int_equal(holder(CLAIM(HERE, ON_IT), NULL, 0), HOLDER_ALIVE);
+}
+
+static void a_run_killed_before_its_lock_was_seen(void **state) {
+    process_is = HOLDER_DEAD;
+    assert_int_equal(holder(CLAIM(HERE, ""), NULL, SECOND), HOLDER_DEAD);
+    assert_int_equal(holder(CLAIM(HERE, ""), NULL, -SECOND), HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(HERE, ""), NULL, 10 * MINUTE), HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(HERE, ",\"ended_at\":\"2026-01-01T00:00:01Z\""), NULL, 2 * SECOND),
+                     HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(HERE, ",\"waits\":true"), NULL, SECOND), HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(HERE, ",\"orderly\":true"), NULL, SECOND), HOLDER_UNKNOWN);
+    assert_int_equal(holder(CLAIM(MACHINE("f", "0", "older", "1"), ""), NULL, SECOND), HOLDER_UNKNOWN);
+    sibling_runs = true;
+    assert_int_equal(holder(CLAIM(HERE, ""), NULL, SECOND), HOLDER_UNKNOWN);
+}
+
+/* The example in Amazon's "Signature Calculations for the Authorization Header". */
+static void a_signature_matches_amazons(void **state) {
+    AwsKeys keys = {"AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
+    AwsCall call = {"s3", "GET", "https://examplebucket.s3.amazonaws.com/?max-keys=2&prefix=J"};
+    aws_sign(&keys, "us-east-1", time_parse("2013-05-24T00:00:00Z"), &call);
+    assert_contains(header_value(&call.headers, "Authorization"),
+                    "Signature=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7");
+    list_clear(&call.headers);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(events_are_read_at_the_start_of_a_line),
+        cmocka_unit_test(an_address_or_an_id_stays_text_in_hcl),
+        cmocka_unit_test(an_edit_changes_nothing_else),
+        cmocka_unit_test(only_a_claim_proves_death),
+        cmocka_unit_test(a_run_killed_before_its_lock_was_seen),
+        cmocka_unit_test(a_signature_matches_amazons),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
