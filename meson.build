@@ -40,7 +40,6 @@ libexec = get_option('prefix') / get_option('libexecdir') / 'launchpad'
 build_info = configuration_data()
 build_info.set_quoted('LAUNCHPAD_VERSION', meson.project_version())
 build_info.set_quoted('LIBEXEC_FOLDER', libexec)
-build_info.set_quoted('BIN_FOLDER', get_option('prefix') / get_option('bindir'))
 configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
@@ -60,3 +59,4 @@ endforeach
 foreach folder : ['supervisor', 'cli', 'units', 'tests/unit', 'tests/driver']
   subdir(folder)
 endforeach
+executable('launchpadctl', 'cli/front.c', link_with: commands, dependencies: core, install: true)

@@ -27,10 +27,8 @@ extern const Command command_apply, command_run, command_runs, command_attach, c
     command_rollout, command_status, command_pause, command_resume, command_history, command_config,
     command_hook, command_recover, command_locks;
 
-/* options.c. `help` is set if that is all that was asked for. */
-MUST_USE bool options_parse(const Command *command, char **argv, Options *options, bool *help, Error *error);
-void options_help(const Command *command);
-void options_clear(Options *options);
+/* options.c: reads the words after the command's name, and runs it. */
+int command_main(const Command *command, char **argv);
 
 /* start.c: starts `program` with the operands, detached, and follows it unless --detach. */
 int start_and_follow(const Options *options, const char *kind, const char *program);

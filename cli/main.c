@@ -40,18 +40,7 @@ static int run_command(const char *name, char **argv) {
             say("there is no command '%s'. See: launchpadctl --help", name);
         return EXIT_USAGE;
     }
-    AUTO(options_clear) Options options = {0};
-    bool help = false;
-    Error error;
-    if (!options_parse(nearest, argv, &options, &help, &error))
-        return say_error(&error);
-    if (help)
-        options_help(nearest);
-    int code = help ? EXIT_DONE : nearest->run(&options);
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return code;
-    say("cannot write the output");
-    return code ? code : EXIT_FAILED;
+    return command_main(nearest, argv);
 }
 
 int main(int argc, char **argv) {

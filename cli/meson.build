@@ -1,4 +1,5 @@
-cli_sources = files(
+commands = static_library(
+  'commands',
   'apply.c',
   'attach.c',
   'cancel.c',
@@ -9,7 +10,6 @@ cli_sources = files(
   'hook.c',
   'link.c',
   'locks.c',
-  'main.c',
   'options.c',
   'pause.c',
   'progress.c',
@@ -21,5 +21,6 @@ cli_sources = files(
   'states.c',
   'status.c',
   'table.c',
+  dependencies: core,
 )
-executable('launchpadctl', cli_sources, dependencies: core, install: true)
+executable('launchpadctl', 'main.c', link_with: commands, dependencies: core, install: true, install_dir: libexec)

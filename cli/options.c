@@ -83,7 +83,7 @@ static bool read_option(const Command *command, char ***cursor, Options *options
     return true;
 }
 
-bool options_parse(const Command *command, char **argv, Options *options, bool *help, Error *error) {
+static bool options_parse(const Command *command, char **argv, Options *options, bool *help, Error *error) {
     for (bool rest = false; *argv; argv++) {
         if (rest || **argv != '-' || text_equal(*argv, "-")) {
             list_add(&options->operands, *argv);
@@ -102,7 +102,7 @@ bool options_parse(const Command *command, char **argv, Options *options, bool *
                 count < command->least ? "few" : "many", command->name, command->usage);
 }
 
-void options_help(const Command *command) {
+static void options_help(const Command *command) {
     printf("Usage: launchpadctl %s %s\n\n%s.\n", command->name, command->usage, command->summary);
     if (command->details)
         printf("\n%s\n", command->details);
@@ -115,8 +115,23 @@ void options_help(const Command *command) {
     }
 }
 
-void options_clear(Options *options) {
+static void options_clear(Options *options) {
     list_clear(&options->allow);
     list_clear(&options->dismiss);
     list_clear(&options->operands);
+}
+
+int command_main(const Command *command, char **argv) {
+    AUTO(options_clear) Options options = {0};
+    bool help = false;
+    Error error;
+    if (!options_parse(command, argv, &options, &help, &error))
+        return say_error(&error);
+    if (help)
+        options_help(command);
+    int code = help ? EXIT_DONE : command->run(&options);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    say("cannot write the output");
+    return code ? code : EXIT_FAILED;
 }

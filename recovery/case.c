@@ -57,7 +57,9 @@ static bool is_settling(Recovery *recovery) {
 bool recovery_look(Recovery *recovery, Error *error) {
     State *state = &recovery->state;
     StateBackend *backend = state->backend;
-    recovery->read = false;
+    StateLock before = recovery->lock;
+    bool still = recovery->read && recovery->holder.is == HOLDER_DEAD && *before.id &&
+                 !state_lock_is_takeover(before.id);
     for (Millis end = monotonic_now() + SETTLING_TIME, pause = 50;; sleep_for(pause), pause *= 2) {
         /* The ledger first: a lock that a claim names, and that is then not there, is gone for good. */
         if (!ledger_load(state, error))
@@ -76,6 +78,8 @@ bool recovery_look(Recovery *recovery, Error *error) {
             recovery->lock.held ? lock_judge(&recovery->witness, state->ledger, &recovery->lock) : (Proof){0};
         if (recovery->lock.held && text_after(backend->name, "local:"))
             recovery->holder = (Proof){HOLDER_ALIVE, "the kernel holds it for a running process"};
+        /* Nobody writes under a dead lock, and a state can be large. */
+        recovery->read = still &= text_equal(before.id, recovery->lock.id);
         if (monotonic_now() >= end || !is_settling(recovery))
             return true;
     }

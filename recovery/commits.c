@@ -40,7 +40,7 @@ bool commit_check(const State *state, const Checkout *checkout, Error *error) {
                 checkout->commit, last);
 }
 
-void commit_record(const Checkout *checkout, const char *run, json_t *patch) {
+void commit_record(const Checkout *checkout, const char *run, json_t *clean, json_t *patch) {
     AUTO_LIST List ancestors = {0};
     if (!*checkout->commit)
         return;
@@ -48,6 +48,7 @@ void commit_record(const Checkout *checkout, const char *run, json_t *patch) {
     json_t *entry = patch_entry(patch, "commits", checkout->commit);
     json_put_time(entry, "at", wall_now());
     json_put_text(entry, "run", run);
+    json_object_set(entry, "clean", clean);
     json_object_set_new(entry, "ancestors", json_from_list(&ancestors));
     json_put_text(patch, "last_commit", checkout->commit);
 }

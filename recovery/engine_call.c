@@ -23,6 +23,10 @@ void engine_catch_interrupts(void) {
     sigaction(SIGTERM, &action, NULL);
 }
 
+bool engine_was_interrupted(void) {
+    return interrupted;
+}
+
 int engine_file(const char *text, char path[static 64]) {
     int fd = memfd_create("launchpad-recovery", MFD_CLOEXEC);
     text_set(path, 64, "/proc/%d/fd/%d", getpid(), fd);

@@ -12,8 +12,8 @@ typedef struct {
     const char *run;
     json_t *planned; /* by address; NULL if no plan is known */
     json_t *started;
-    List secrets; /* values that the plan marks sensitive, and that an id might hold */
-    size_t creates, segment;
+    List secrets;                     /* values that the plan marks sensitive, and that an id might hold */
+    size_t creates, segment, written; /* `written` counts segments */
     Buf text;
     bool unsent;
 } JournalWriter;

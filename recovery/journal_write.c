@@ -122,6 +122,7 @@ bool journal_flush(JournalWriter *writer, Error *error) {
     AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", writer->run, writer->segment);
     if (writer->unsent && !shelf->put(shelf, key, writer->text.data, NULL, error))
         return false;
+    writer->written = writer->unsent ? writer->segment + 1 : writer->written;
     writer->unsent = false;
     if (writer->text.length > SEGMENT_SIZE) {
         buf_clear(&writer->text);

@@ -95,6 +95,7 @@ MUST_USE bool engine_pull(const Engine *engine, Buf *plain, Error *error);
 int engine_file(const char *text, char path[static 64]);
 /* SIGINT and SIGTERM then reach the engine once, and no further call is made. */
 void engine_catch_interrupts(void);
+bool engine_was_interrupted(void);
 
 /* report.c */
 json_t *lock_to_json(const StateLock *lock, const Proof *holder);

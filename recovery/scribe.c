@@ -15,6 +15,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static void *read_checkout(void *checkout) {
+    checkout_open(".", checkout);
+    return NULL;
+}
+
 static bool open_state(Scribe *scribe, Error *error) {
     AUTO(apply_args_clear) ApplyArgs args = {0};
     AUTO(state_spot_clear) StateSpot spot = {0};
@@ -30,6 +35,8 @@ static bool open_state(Scribe *scribe, Error *error) {
     if (scribe->options.elsewhere)
         return FAIL(error, ERROR_NOT_FOUND, "-state names a file of its own");
     preview_remove_leftover();
+    /* Starting libgit2 takes about as long as reaching the storage. */
+    scribe->reading_checkout = pthread_create(&scribe->reader, NULL, read_checkout, &scribe->checkout) == 0;
     scribe->engine = (Engine){scribe->command.items[0], .commit = scribe->checkout.commit};
     engine_environment(&scribe->environment, &scribe->engine.environment);
     list_extend(&scribe->engine.variables, args.variables.items);
@@ -95,8 +102,10 @@ int scribe_main(void) {
         return EXIT_USAGE;
     list_extend(&scribe.environment, environ);
     scribe.opened = open_state(&scribe, &scribe.trouble);
-    if (scribe.opened)
-        checkout_open(".", &scribe.checkout);
+    if (scribe.reading_checkout)
+        pthread_join(scribe.reader, NULL);
+    else if (scribe.opened)
+        read_checkout(&scribe.checkout);
     converse(&scribe);
     recovery_end(&scribe.recovery);
     return EXIT_DONE;

@@ -5,6 +5,8 @@
 #include "terraform/apply_args.h"
 #include "terraform/checkout.h"
 
+#include <pthread.h>
+
 typedef struct {
     json_t *order;
     const char *run;
@@ -12,6 +14,8 @@ typedef struct {
     EngineOptions options;
     Engine engine;
     Checkout checkout;
+    pthread_t reader;
+    bool reading_checkout;
     bool opened;
     Error trouble; /* why not */
     Recovery recovery;

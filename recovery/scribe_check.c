@@ -6,7 +6,7 @@
 #include "recovery/rescue.h"
 #include "terraform/guard.h"
 
-#define FRESH_FOR (2 * SECOND)
+#define FRESH_FOR (5 * SECOND)
 
 static bool is_left_behind(const Scribe *scribe) {
     const json_t *ledger = scribe->recovery.state.ledger;
@@ -34,10 +34,26 @@ static int pass_variables(Scribe *scribe, json_t *plan) {
     return fd;
 }
 
+/* Terraform would wait too, but if the holder died it would go ahead the moment that the lock was freed. */
+static bool mend_after_holder(Scribe *scribe, Error *error) {
+    Recovery *recovery = &scribe->recovery;
+    Millis end = monotonic_now() + scribe->options.lock_timeout;
+    for (bool first = true; recovery_mend(recovery, error); first = false) {
+        const json_t *holder = ledger_entry(&recovery->state, "claims", recovery->holder.claim);
+        if (!recovery->lock.held || !json_flag(holder, "changes") || monotonic_now() >= end ||
+            engine_was_interrupted())
+            return true;
+        if (first)
+            say("waiting for the apply of %s to end", text_or(json_text(holder, "who"), "someone"));
+        sleep_for(SECOND);
+    }
+    return false;
+}
+
 static bool recover(Scribe *scribe, json_t *plan, Error *error) {
     Recovery *recovery = &scribe->recovery;
     AUTO_CLOSE int variables = pass_variables(scribe, plan);
-    bool ok = recovery_mend(recovery, error) && recovery_adopt(recovery, error);
+    bool ok = mend_after_holder(scribe, error) && recovery_adopt(recovery, error);
     if (recovery->done.count)
         say("an earlier run left %s in need of recovery", recovery->state.name);
     recovery_print_outcome(recovery, stderr);

@@ -14,6 +14,8 @@
 #include <unistd.h>
 
 #define TICK 10
+/* An apply that ends sooner needs no journal, and no provider has created anything by then. */
+#define BRIEF 300
 #define QUIET_AFTER SECOND
 #define RETRY_GAP SECOND
 #define EVIDENCE_GAP 200
@@ -106,7 +108,7 @@ static bool send_claim(Watch *watch, bool succeeded, Error *error) {
         json_object_set_new(json_child(patch, "plans"), scribe->plan_hash,
                             json_pack("{sO ss}", "at", json_at(watch->claim, "at"), "run", scribe->run));
     if (commits)
-        commit_record(&scribe->checkout, scribe->run, patch);
+        commit_record(&scribe->checkout, scribe->run, json_at(watch->claim, "clean"), patch);
     if (!ledger_merge(state, patch, error))
         return false;
     watch->commit_sent |= commits;
@@ -176,13 +178,20 @@ static bool is_running(Watch *watch) {
            watch->scribe->recovery.witness.process(watch->claim) != HOLDER_DEAD;
 }
 
+static void note_cleanliness(Watch *watch) {
+    const Checkout *checkout = &watch->scribe->checkout;
+    if (*checkout->commit && !json_at(watch->claim, "clean"))
+        json_put_flag(watch->claim, "clean", checkout_is_clean(checkout));
+}
+
 static void follow(Watch *watch) {
     Scribe *scribe = watch->scribe;
-    send_all(watch);
-    if (*scribe->checkout.commit) {
-        json_put_flag(watch->claim, "clean", checkout_is_clean(&scribe->checkout));
-        watch->claim_unsent |= !json_flag(watch->claim, "clean");
-    }
+    Error ignored;
+    send_claim(watch, false, &ignored);
+    for (Millis end = monotonic_now() + BRIEF; monotonic_now() < end;)
+        if (!is_running(watch))
+            return;
+    note_cleanliness(watch);
     while (is_running(watch)) {
         read_output(watch);
         if (!watch->quiet && monotonic_now() - watch->last_event > QUIET_AFTER) {
@@ -290,10 +299,10 @@ void scribe_watch(Scribe *scribe, const json_t *started) {
     follow(&watch);
     read_output(&watch);
     Error ignored;
+    note_cleanliness(&watch);
     if (watch.code != 0)
         end_badly(&watch);
     else if (send_claim(&watch, true, &ignored))
-        journal_remove(&scribe->recovery.state, scribe->run,
-                       scribe->journal.segment + (scribe->journal.text.length > 0));
+        journal_remove(&scribe->recovery.state, scribe->run, scribe->journal.written);
     json_decref(watch.claim);
 }

@@ -9,7 +9,7 @@
 
 #define RECOVERY_UNIT "launchpad-recover.service"
 /* One that ends sooner is not worth the start. */
-#define ENGINE_AGE 200
+#define ENGINE_AGE 400
 
 bool states_start_recovery(Systemd *systemd, Error *error) {
     return systemd_start(systemd, RECOVERY_UNIT, error);

@@ -124,6 +124,8 @@ EngineOptions engine_options(const List *argv, const List *environment) {
         const char *timeout = text_after(word, "lock-timeout");
         options.locks &= !text_after(word, "lock=") || text_is_true(text_after(word, "lock="));
         options.waits = timeout ? !text_equal(timeout, "=0s") && !text_equal(timeout, "=0") : options.waits;
+        if (text_after(timeout, "=") && !duration_parse(timeout + 1, &options.lock_timeout, &ignored))
+            options.lock_timeout = 0;
         options.silent |= text_after(word, "concise") != NULL;
         options.elsewhere |= text_after(word, "state") != NULL;
     }

@@ -1,7 +1,7 @@
 /* The arguments of `terraform apply`, sorted so that one command can become a plan and then an apply. */
 #pragma once
 
-#include "base/error.h"
+#include "base/clock.h"
 
 typedef struct {
     char *chdir, *plan_file;
@@ -23,8 +23,9 @@ MUST_USE bool apply_args_sort(const char *subcommand, const List *arguments, con
 typedef struct {
     char subcommand[16];
     bool locks, waits;
-    bool silent;    /* prints no line for each resource */
-    bool elsewhere; /* names a state file of its own */
+    Millis lock_timeout; /* 0 if it cannot be read */
+    bool silent;         /* prints no line for each resource */
+    bool elsewhere;      /* names a state file of its own */
 } EngineOptions;
 
 EngineOptions engine_options(const List *argv, const List *environment);

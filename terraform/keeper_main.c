@@ -6,7 +6,7 @@
 int main(int argc, char **argv) {
     json_setup();
     if (argc == 1)
-        return keeper_main(BIN_FOLDER "/launchpadctl");
+        return keeper_main(LIBEXEC_FOLDER "/launchpadctl");
     say("the supervisor starts this program. To run a command, use: launchpadctl run -- COMMAND");
     return EXIT_USAGE;
 }

@@ -38,7 +38,8 @@ char *shared_key_sign(const char *account, const Buf *key, const HttpRequest *re
     add_sorted(&text, &own);
 
     const char *path = url_path(request->url);
-    buf_printf(&text, "\n/%s%.*s", account, (int)strcspn(path, "?"), path);
+    buf_printf(&text, "\n/%s", account);
+    buf_add(&text, path, strcspn(path, "?"));
     AUTO_LIST List parameters = {0};
     for (const char *rest = strchr(path, '?'); rest; rest = strchr(rest + 1, '&')) {
         AUTO_FREE char *pair = xstrndup(rest + 1, strcspn(rest + 1, "&"));

@@ -104,6 +104,7 @@ def main() -> int:
         met = result.value <= result.target
         missed |= not met
         value, target = f"{result.value:.1f} {result.unit}", f"{result.target:g} {result.unit}"
+        target = "-" if result.target == float("inf") else target
         print(
             f"{result.measure:52}{value:>10}{target:>9}  {'ok  ' if met else 'MISS'}  {result.baseline}",
             flush=True,

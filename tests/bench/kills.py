@@ -1,6 +1,6 @@
 """Stops a real apply at seeded moments, and recovers it three ways: Launchpad, `force-unlock` and a timer.
 
-The two baselines each get a copy of the state and lock that the fault left, under a key of their own.
+The baselines get a copy of the state and lock that the fault left, under a key of their own.
 Verdicts come from moto's own list of objects, from the states, and from whether the holder was alive.
 """
 
@@ -56,7 +56,7 @@ class Score:
 class Wreck:
     fault: str
     state: bytes
-    lock: Json | None
+    lock: Json
     objects: dict[str, str]
     lock_age: float
     ended: float
@@ -140,18 +140,21 @@ def with_launchpad(
     judge(lab, score, wreck, set(wreck.objects), json.dumps(report["findings"]))
 
 
-def with_script(lab: Lab, project: Project, wreck: Wreck, expiry: float, score: Score) -> None:
-    """The timer's wait is added, not slept: the lock would be no different for it."""
+def with_script(lab: Lab, project: Project, wreck: Wreck, forced: Score, timed: Score) -> None:
+    """A timer does what the script does, once the lock is EXPIRY old. So one run scores both."""
     if wreck.state:
         lab.backend.put(wreck.state)
-    lab.backend.lock(wreck.lock or {})
+    lab.backend.lock(wreck.lock)
     earlier, began = set(objects()), time.monotonic()
-    said = project.tf(f"force-unlock -force {(wreck.lock or {})['ID']}").stdout
-    score.wrong_unlocks += wreck.fault == "stall" and lab.backend.holder() is None
+    said = project.tf(f"force-unlock -force {wreck.lock['ID']}").stdout
+    wrong = wreck.fault == "stall" and lab.backend.holder() is None
     said += project.tf("apply -auto-approve").stderr
-    if wreck.fault != "stall":
-        score.seconds.append(max(0, expiry - wreck.lock_age) + time.monotonic() - began)
-    judge(lab, score, wreck, earlier, said)
+    seconds = time.monotonic() - began
+    for score, wait in ((forced, 0), (timed, max(0, EXPIRY - wreck.lock_age))):
+        score.wrong_unlocks += wrong
+        if wreck.fault != "stall":
+            score.seconds.append(wait + seconds)
+        judge(lab, score, wreck, earlier, said)
 
 
 def start_afresh(lab: Lab, project: Project, key: str) -> None:
@@ -171,9 +174,8 @@ def kills() -> Iterator[Result]:
             start_afresh(lab, project, f"{seed}/{KEY}")
             wreck, client = cause(lab, project, FAULTS[seed % len(FAULTS)], random.Random(seed))
             with_launchpad(lab, project, wreck, client, ours, freed)
-            for score, expiry in ((forced, 0), (timed, EXPIRY)):
-                start_afresh(lab, outside, f"{seed}/{expiry}/{KEY}")
-                with_script(lab, outside, wreck, expiry, score)
+            start_afresh(lab, outside, f"{seed}/script/{KEY}")
+            with_script(lab, outside, wreck, forced, timed)
             for id in objects():
                 this_host().moto.query("ec2", "DeleteDhcpOptions", DhcpOptionsId=id)
             print(

@@ -222,3 +222,15 @@ def test_a_section_that_lacks_the_table_is_refused(fleet):
     lab.instance(0).run("sed -i /dynamodb_table/d /etc/launchpad/launchpad.conf")
     refused = ctl(lab.instance(0), "recover", "--state", "app.tfstate", check=False)
     assert refused.returncode == 3 and "dynamodb_table = " in refused.stderr
+
+
+def test_an_apply_that_waited_for_one_that_died_does_not_create_its_resources_again(fleet):
+    lab = fleet(runners=1)
+    first, _, gate = start_applying(lab, lab.instance(0))
+    second = Project(lab, slow_apply(gate), lab.instance(0))
+    second.tf("plan -lock=false -out=plan")
+    waiter = second.spawn(second.apply_command("-lock-timeout=1m plan"))
+    assert "waiting for the apply" in waiter.stdout.readline()
+    first.kill_engine()
+    output = waiter.communicate(timeout=60)[0]
+    assert waiter.returncode == 3 and "Creating" not in output and len(addresses(lab.backend.state())) == 2
