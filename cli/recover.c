@@ -78,11 +78,11 @@ static bool check_release(const Recovery *recovery, Error *error) {
 }
 
 /* A whole run can be dismissed even when its journal cannot be read. */
-static bool names_only_runs(const Options *options, const Recovery *recovery) {
+static bool names_any_run(const Options *options, const Recovery *recovery) {
     for (size_t i = 0; i < options->dismiss.count; i++)
-        if (!ledger_entry(&recovery->state, "claims", options->dismiss.items[i]))
-            return false;
-    return options->dismiss.count > 0;
+        if (ledger_entry(&recovery->state, "claims", options->dismiss.items[i]))
+            return true;
+    return false;
 }
 
 static bool examine(const Options *options, Recovery *recovery, Error *error) {
@@ -91,8 +91,9 @@ static bool examine(const Options *options, Recovery *recovery, Error *error) {
     if (!recovery_weigh(recovery, error) ||
         (recovery_may_release(recovery) && !recovery_read_state(recovery, error)))
         return error->kind == ERROR_REFUSED &&
-               (recovery_is_named(recovery) || names_only_runs(options, recovery));
-    if (options->yes || options->dismiss.count || !recovery->engine || rescue_to_push(recovery) ||
+               (recovery_is_named(recovery) || names_any_run(options, recovery));
+    bool needless = options->dismiss.count ? !names_any_run(options, recovery) : options->yes;
+    if (needless || !recovery->engine || rescue_to_push(recovery) ||
         (recovery->lock.held && !recovery_may_release(recovery)))
         return true;
     Preview preview = {.plan = -1};
@@ -107,7 +108,8 @@ static bool examine(const Options *options, Recovery *recovery, Error *error) {
 static bool is_confirmed(void) {
     char answer[16] = "";
     if (!isatty(STDIN_FILENO)) {
-        say("none of that was done, since there is no terminal to ask on. To go ahead, add --yes");
+        say("the steps under Will were not taken, since there is no terminal to ask on. To go ahead, add "
+            "--yes");
         return false;
     }
     fflush(stdout);
@@ -115,7 +117,7 @@ static bool is_confirmed(void) {
     if (fgets(answer, sizeof(answer), stdin) &&
         text_in(text_lower(text_trim(answer)), (const char *const[]){"y", "yes", NULL}))
         return true;
-    say("none of that was done");
+    say("the steps under Will were not taken");
     return false;
 }
 
@@ -135,7 +137,10 @@ static int conclude(const Recovery *recovery) {
     for (size_t i = 0; i < json_array_size(recovery->findings); i++)
         lost |= finding_is(json_array_get(recovery->findings, i), "lost");
     if (lock->held && recovery->holder.is == HOLDER_ALIVE) {
-        say("the lock stays, since its holder is alive. Wait for it, or end it");
+        bool run = text_equal(
+            json_text(ledger_entry(&recovery->state, "claims", recovery->holder.claim), "kind"), "run");
+        say("the lock stays, since its holder is alive. Wait for it, or end it%s%s",
+            run ? " with: launchpadctl cancel " : "", run ? recovery->holder.claim : "");
         return EXIT_IN_PROGRESS;
     }
     if (lock->held && !recovery_may_release(recovery))

@@ -106,9 +106,14 @@ bool recovery_read_state(Recovery *recovery, Error *error) {
     if (!state->backend->can->read(state->backend, state->key, &recovery->stored, error))
         return FAIL_WITHIN(error, "cannot read %s", state->name);
     recovery->read = state_file_parse(&recovery->stored.body, state->name, &recovery->file, error);
+    if (!recovery->read && recovery->lock.held)
+        return FAIL(error, ERROR_REFUSED,
+                    "%s. It was left as it is. Free its lock with --release %s, then copy a backup or an "
+                    "earlier version over it",
+                    error->text, text_or(recovery->lock.id, "anonymous"));
     return recovery->read ||
-           FAIL(error, ERROR_REFUSED,
-                "%s. Nothing was written. Restore it from a backup or an earlier version", error->text);
+           FAIL(error, ERROR_REFUSED, "%s. It was left as it is. Copy a backup or an earlier version over it",
+                error->text);
 }
 
 /* What the state holds, or will hold once the rescued one is pushed. Stays NULL if that cannot be read here.
@@ -142,7 +147,9 @@ static bool has_journalled_twin(const Recovery *recovery, const json_t *step) {
 
 static void weigh_unjournalled(Recovery *recovery, const char *id, const json_t *claim) {
     bool left_its_lock =
-        json_flag(claim, "unlocked") || (holds_lock(recovery, id, claim) && !rescue_to_push(recovery));
+        json_flag(claim, "unlocked") ||
+        (holds_lock(recovery, id, claim) &&
+         !text_equal(json_text(rescue_to_push(recovery), "lock_id"), json_text(claim, "lock_id")));
     if (json_flag(claim, "changes") && left_its_lock && !json_flag(claim, "orderly") &&
         !has_journalled_twin(recovery, claim))
         json_array_append_new(

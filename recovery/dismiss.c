@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-static void dismiss_finding(const json_t *finding, const char *reason, json_t *patch) {
+void finding_dismiss(const json_t *finding, const char *reason, json_t *patch) {
     json_t *entry = patch_entry(patch_entry(patch, "claims", json_text(finding, "run")), "dismissed",
                                 json_text(finding, "address"));
     json_put_text(entry, "reason", reason);
@@ -18,6 +18,14 @@ static bool dismiss_one(Recovery *recovery, const char *name, const char *reason
         return rescue_settle(recovery, rescue, true, error);
     if (claim && claim_judge(&recovery->witness, claim).is == HOLDER_ALIVE)
         return FAIL(error, ERROR_REFUSED, "run %s is still going", name);
+    for (size_t i = 0; claim && i < json_array_size(recovery->findings); i++) {
+        const json_t *finding = json_array_get(recovery->findings, i);
+        if (finding_is(finding, "lost") && text_equal(json_text(finding, "run"), name))
+            return FAIL(error, ERROR_REFUSED,
+                        "run %s created %s, which can still be imported. Run 'launchpadctl recover' in its "
+                        "checkout first, or dismiss that address",
+                        name, json_text(finding, "address"));
+    }
     if (claim) {
         json_put_flag(patch_entry(patch, "claims", name), "dismissed_whole", true);
         return true;
@@ -26,7 +34,7 @@ static bool dismiss_one(Recovery *recovery, const char *name, const char *reason
         const json_t *finding = json_array_get(recovery->findings, i);
         if (!text_equal(json_text(finding, "address"), name))
             continue;
-        dismiss_finding(finding, reason, patch);
+        finding_dismiss(finding, reason, patch);
         found = true;
     }
     return found || ledger_entry(&recovery->state, "dismissals", name) ||

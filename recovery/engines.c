@@ -103,14 +103,14 @@ bool engine_has_child(ProcessId engine, bool provider) {
     return false;
 }
 
-bool engines_may_hold(const char *state, Millis began) {
+bool other_engine_may_hold(ProcessId except, const char *state, Millis began) {
     AUTO_FREE ProcessId *engines = NULL;
     size_t count = 0;
     Error ignored;
     if (!engines_list(&engines, &count, &ignored))
         return true;
     for (size_t i = 0; i < count; i++) {
-        if (process_start_time(engines[i]) > began + 20)
+        if (process_same(engines[i], except) || process_start_time(engines[i]) > began + 20)
             continue;
         AUTO(local_engine_clear) LocalEngine engine = {.folder = -1};
         AUTO_JSON json_t *where = local_engine_open(engines[i], &engine) ? local_engine_state(&engine) : NULL;
@@ -118,4 +118,8 @@ bool engines_may_hold(const char *state, Millis began) {
             return true;
     }
     return false;
+}
+
+bool engines_may_hold(const char *state, Millis began) {
+    return other_engine_may_hold((ProcessId){0}, state, began);
 }

@@ -27,5 +27,6 @@ json_t *local_engine_state(const LocalEngine *engine);
 
 /* Terraform starts providers only once it has the lock, and stops them before it lets go. */
 bool engine_has_child(ProcessId engine, bool provider);
+bool other_engine_may_hold(ProcessId except, const char *state, Millis began);
 /* Witness's other_engine. */
 bool engines_may_hold(const char *state, Millis began);

@@ -49,25 +49,34 @@ static bool holds_newcomer(const Subject *subject) {
 
 /* An import brings back none of these secrets, whatever a plan says. */
 static bool makes_secret(const char *type) {
-    return text_ends(type, "_password") || text_ends(type, "_access_key") || text_ends(type, "_private_key");
+    return text_ends(type, "_password") || text_ends(type, "_access_key") ||
+           text_ends(type, "_private_key") || text_equal(type, "random_string") ||
+           text_equal(type, "random_bytes");
 }
 
 static json_t *judge_finished(const Subject *subject) {
     const char *id = json_text(subject->resource, "id"), *current = json_text(subject->object, "current");
-    if (id ? state_index_has_id(subject->index, subject->address.type, id)
+    if (id ? text_equal_nocase(current, id)
            : holds_newcomer(subject) || (current && json_flag(subject->claim, "orderly")))
         return NULL;
     if (id && current && !text_equal(current, json_text(subject->resource, "was")))
         return finding_new(subject->run, subject->name, "duplicate",
-                           "the run created it, but the state holds another object at this address. Delete "
-                           "the one that is not wanted");
-    if (json_flag(subject->resource, "withheld") || makes_secret(subject->address.type))
+                           "the run created it as %s, but the state holds another object at this address. "
+                           "Delete the one that is not wanted",
+                           id);
+    if (makes_secret(subject->address.type))
         return finding_new(subject->run, subject->name, "secret",
                            "the run created it, but it holds a secret that an import would not bring back. "
                            "Revoke it and let the next apply make a new one");
     if (!id)
+        return finding_new(
+            subject->run, subject->name, "not-importable", "the run created it, but %s. Look it up",
+            json_flag(subject->resource, "withheld") ? "its id holds a sensitive value and was not recorded"
+                                                     : "Terraform printed no id");
+    if (state_index_has_id(subject->index, subject->address.type, id))
         return finding_new(subject->run, subject->name, "not-importable",
-                           "the run created it, but Terraform printed no id");
+                           "the run created it, and the state has that id at another address. Dismiss it if "
+                           "it was moved there");
     json_t *finding = finding_new(subject->run, subject->name, "lost",
                                   "the run created it, and the state does not have it");
     json_object_set(finding, "secrets", json_at(subject->resource, "secrets"));
@@ -95,9 +104,9 @@ static json_t *judge_unfinished(const Subject *subject) {
         (!json_flag(subject->claim, "interrupted") || json_text(subject->object, "current")))
         return NULL;
     return finding_new(subject->run, subject->name, "in-flight", "%s",
-                       provisioning
-                           ? "it was created, and the run ended in its provisioner, before its id was printed"
-                           : "the run ended while creating it, so it may exist. Look for it");
+                       provisioning ? "it was created, and the run ended in its provisioner, before its id "
+                                      "was printed. Import it with -replace to run that again"
+                                    : "the run ended while creating it, so it may exist. Look for it");
 }
 
 static bool is_open(const json_t *claim, const json_t *open, const char *name) {
@@ -151,9 +160,10 @@ void losses_find(const char *run, const json_t *claim, const Journal *journal, c
         address_clear(&subject.address);
         if (!finding)
             continue;
-        AUTO_FREE char *block = import_block(name, text_or(json_text(resource, "id"), "ITS-ID"));
+        AUTO_FREE char *block = import_block(name, text_or(json_text(resource, "id"), UNKNOWN_ID));
         json_put_text(finding, "id", json_text(resource, "id"));
-        json_put_text(finding, "import_block", block);
+        if (!finding_is(finding, "duplicate") && !finding_is(finding, "secret"))
+            json_put_text(finding, "import_block", block);
         json_array_append_new(findings, finding);
     }
     if (is_open(claim, open, run))

@@ -6,6 +6,10 @@
 
 #include "recovery/journal.h"
 
+#define UNKNOWN_ID "ITS-ID"
+#define NOT_DECLARED                                                                                         \
+    "the run created it, but this checkout does not declare it. Check out the run's commit, or delete it"
+
 /* `index` is state_file_index's. */
 void losses_find(const char *run, const json_t *claim, const Journal *journal, const json_t *index,
                  json_t *findings, List *notes);

@@ -99,8 +99,7 @@ static bool push(Recovery *recovery, const json_t *rescue, const StateLock *ours
     json_t *patch = json_object(), *claim = NULL, *claims = json_at(state->ledger, "claims");
     const char *id = NULL;
     json_object_foreach (claims, id, claim)
-        if (json_text(claim, "lock_id") &&
-            text_equal(state_lock_successor(json_text(claim, "lock_id")).id, ours->id))
+        if (text_equal(json_text(claim, "lock_id"), json_text(rescue, "lock_id")))
             json_put_flag(patch_entry(patch, "claims", id), "orderly", true);
     return ledger_merge(state, patch, error) && rescue_settle(recovery, rescue, false, error);
 }

@@ -76,9 +76,12 @@ static json_t *errors_in(const Buf *events) {
 }
 
 static void reject(json_t *finding, const json_t *diagnostic) {
-    finding_set(finding, "not-importable",
-                "the run created it, but Terraform cannot import it by its id: %.300s",
-                text_or(json_text(diagnostic, "summary"), "no reason given"));
+    if (strstr(text_or(json_text(diagnostic, "summary"), ""), "target does not exist"))
+        finding_set(finding, "not-importable", NOT_DECLARED);
+    else
+        finding_set(finding, "not-importable",
+                    "the run created it, but Terraform cannot import it by its id: %.300s",
+                    text_or(json_text(diagnostic, "summary"), "no reason given"));
 }
 
 static bool is_about(const json_t *diagnostic, const json_t *finding, size_t position) {
@@ -178,9 +181,7 @@ static void list_missing_secrets(const json_t *finding, const json_t *change, Bu
 static void judge(json_t *finding, const json_t *change) {
     AUTO_BUF Buf names = {0};
     if (!json_at(change, "change.importing")) {
-        finding_set(finding, "not-importable",
-                    "the run created it, but this checkout does not declare it. Check out the run's commit, "
-                    "or delete it");
+        finding_set(finding, "not-importable", NOT_DECLARED);
         return;
     }
     const json_t *paths = json_at(change, "change.replace_paths");

@@ -69,8 +69,10 @@ MUST_USE bool recovery_begin(Recovery *recovery, Error *error);
 void recovery_end(Recovery *recovery);
 MUST_USE bool recovery_back_up(Recovery *recovery, Error *error);
 MUST_USE bool recovery_close_claims(Recovery *recovery, Error *error);
-/* `name` is an address, a run or a rescued state. */
+
+/* dismiss.c. Each name is an address, a run or a rescued state. */
 MUST_USE bool recovery_dismiss(Recovery *recovery, const List *names, const char *reason, Error *error);
+void finding_dismiss(const json_t *finding, const char *reason, json_t *patch);
 
 /* preview.c */
 #define PREVIEW_FILE "launchpad_preview.tf"

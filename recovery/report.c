@@ -117,10 +117,12 @@ void recovery_print_case(const Recovery *recovery, FILE *out) {
 
 void findings_print(const json_t *findings, FILE *out) {
     size_t count = json_array_size(findings);
+    bool blocks = false;
     if (count)
         fprintf(out, "\n%zu thing%s a person:\n", count, count == 1 ? " needs" : "s need");
     for (size_t i = 0; i < MIN(count, LISTED_LIMIT); i++) {
         const json_t *finding = json_array_get(findings, i);
+        blocks |= json_at(finding, "import_block") != NULL;
         AUTO_FREE char *name = text_defuse(xstrdup(json_text(finding, "address")));
         fprintf(out, "\n  %s: %s.\n", name, json_text(finding, "reason"));
         for (const char *rest = text_or(json_text(finding, "import_block"), ""); *rest;
@@ -131,17 +133,26 @@ void findings_print(const json_t *findings, FILE *out) {
     }
     if (count > LISTED_LIMIT)
         fprintf(out, "\n  And %zu more, which 'launchpadctl recover --json' lists.\n", count - LISTED_LIMIT);
-    if (count)
-        fprintf(out,
-                "\nTo keep a resource, add its import block and apply. To let something go:\n"
-                "  launchpadctl recover --dismiss 'NAME' --reason 'WHY'\n"
-                "NAME is what stands before the colon, or %s for all of that run.\n",
-                json_text(json_array_get(findings, 0), "run"));
+    if (!count)
+        return;
+    fputc('\n', out);
+    if (blocks)
+        fputs("To keep a resource, add its import block, with its real id in place of any " UNKNOWN_ID
+              ", and apply.\n",
+              out);
+    fprintf(out,
+            "To let something go: launchpadctl recover --dismiss 'NAME' --reason 'WHY'\n"
+            "NAME is what stands before the colon, or %s for all of that run.\n",
+            json_text(json_array_get(findings, 0), "run"));
 }
 
 void recovery_print_outcome(const Recovery *recovery, FILE *out) {
     AUTO_LIST List undo = {0};
     undo_steps(recovery, &undo);
     lines(out, "Done", &recovery->done);
+    if (recovery->adopted.count)
+        list_add(
+            &undo,
+            "Launchpad then knows nothing of the imported resources, and the next apply creates them again");
     lines(out, "To undo", &undo);
 }

@@ -103,6 +103,8 @@ static bool weigh(Recovery *recovery, json_t *rescue, const char *stored_hash, E
                         text_or(json_text(rescue, "who"), "someone"), problem, place));
     else
         json_put_text(rescue, "base", stored_hash);
+    if (!json_at(rescue, "lock_id") && lock_vouches(recovery, rescue))
+        json_put_text(rescue, "lock_id", recovery->lock.id);
     return true;
 }
 

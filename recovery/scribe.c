@@ -20,6 +20,18 @@ static void *read_checkout(void *checkout) {
     return NULL;
 }
 
+static bool reach_state(Scribe *scribe, const StateSpot *spot, Error *error) {
+    State *state = &scribe->recovery.state;
+    for (int tries = 1;; tries++) {
+        if (state_open(spot, &scribe->environment, state, error) && ledger_load(state, error))
+            return true;
+        if (tries == 2 || (error->kind != ERROR_UNKNOWN && error->kind != ERROR_UNAVAILABLE))
+            return false;
+        state_close(state);
+        sleep_for(SECOND);
+    }
+}
+
 static bool open_state(Scribe *scribe, Error *error) {
     AUTO(apply_args_clear) ApplyArgs args = {0};
     AUTO(state_spot_clear) StateSpot spot = {0};
@@ -44,8 +56,7 @@ static bool open_state(Scribe *scribe, Error *error) {
     scribe->loaded_at = monotonic_now();
     State *state = &scribe->recovery.state;
     scribe->journal = (JournalWriter){state, scribe->run};
-    return workspace_locate(".", &scribe->environment, &spot, error) &&
-           state_open(&spot, &scribe->environment, state, error) && ledger_load(state, error);
+    return workspace_locate(".", &scribe->environment, &spot, error) && reach_state(scribe, &spot, error);
 }
 
 static json_t *read_plan(Scribe *scribe) {
@@ -64,9 +75,12 @@ static json_t *read_plan(Scribe *scribe) {
 static int answer(Scribe *scribe, const char *op) {
     if (text_equal(op, "known"))
         return 0;
-    /* Storage that cannot be reached is Terraform's to report. A ledger that cannot be trusted is ours. */
+    /* Storage that only Terraform has a way into must not block every apply. A ledger that is there, and that
+     * cannot be read or trusted, may tell of lost resources. */
     if (!scribe->opened)
-        return scribe->trouble.kind == ERROR_REFUSED ? say_error(&scribe->trouble) : 0;
+        return scribe->trouble.kind == ERROR_REFUSED || scribe->trouble.kind == ERROR_UNKNOWN
+                   ? say_error(&scribe->trouble)
+                   : 0;
     AUTO_JSON json_t *plan = text_equal(op, "plan") ? read_plan(scribe) : NULL;
     int code = scribe_check(scribe, plan);
     recovery_end(&scribe->recovery);

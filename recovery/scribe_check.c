@@ -16,7 +16,7 @@ static bool is_left_behind(const Scribe *scribe) {
 }
 
 /* A saved plan comes without its -var options, so a preview takes the values from the plan. */
-static int pass_variables(Scribe *scribe, json_t *plan) {
+static void pass_variables(Scribe *scribe, json_t *plan) {
     AUTO_BUF Buf text = {0};
     const char *name = NULL;
     json_t *variable = NULL, *variables = json_at(plan, "variables");
@@ -28,10 +28,8 @@ static int pass_variables(Scribe *scribe, json_t *plan) {
             buf_printf(&text, "%s = %s\n", name, value);
     }
     char path[64];
-    int fd = text.length ? engine_file(text.data, path) : -1;
-    if (fd >= 0)
+    if (text.length && engine_file(text.data, path) >= 0) /* it stays open for as long as the scribe runs */
         list_addf(&scribe->engine.variables, "-var-file=%s", path);
-    return fd;
 }
 
 /* Terraform would wait too, but if the holder died it would go ahead the moment that the lock was freed. */
@@ -40,11 +38,12 @@ static bool mend_after_holder(Scribe *scribe, Error *error) {
     Millis end = monotonic_now() + scribe->options.lock_timeout;
     for (bool first = true; recovery_mend(recovery, error); first = false) {
         const json_t *holder = ledger_entry(&recovery->state, "claims", recovery->holder.claim);
-        if (!recovery->lock.held || !json_flag(holder, "changes") || monotonic_now() >= end ||
-            engine_was_interrupted())
+        if (!recovery->lock.held || !(json_flag(holder, "changes") || rescue_to_push(recovery)) ||
+            monotonic_now() >= end || engine_was_interrupted())
             return true;
         if (first)
-            say("waiting for the apply of %s to end", text_or(json_text(holder, "who"), "someone"));
+            say("waiting for the %s of %s to end", json_flag(holder, "changes") ? "apply" : "lock",
+                text_or(recovery->lock.who, "someone"));
         sleep_for(SECOND);
     }
     return false;
@@ -52,7 +51,7 @@ static bool mend_after_holder(Scribe *scribe, Error *error) {
 
 static bool recover(Scribe *scribe, json_t *plan, Error *error) {
     Recovery *recovery = &scribe->recovery;
-    AUTO_CLOSE int variables = pass_variables(scribe, plan);
+    pass_variables(scribe, plan);
     bool ok = mend_after_holder(scribe, error) && recovery_adopt(recovery, error);
     if (recovery->done.count)
         say("an earlier run left %s in need of recovery", recovery->state.name);
@@ -67,17 +66,19 @@ static bool recover(Scribe *scribe, json_t *plan, Error *error) {
     return ok;
 }
 
-static json_t *obstacles(const Scribe *scribe, const json_t *plan) {
+static json_t *obstacles(Scribe *scribe, const json_t *plan) {
     AUTO_JSON json_t *imported = json_object();
     const json_t *changes = json_at(plan, "resource_changes"), *findings = scribe->recovery.findings;
     for (size_t i = 0; json_array_size(findings) && i < json_array_size(changes); i++)
-        if (json_at(json_array_get(changes, i), "change.importing"))
+        if (json_at(json_array_get(changes, i), "change.importing") &&
+            !text_equal(json_text(json_array_get(changes, i), "change.importing.id"), UNKNOWN_ID))
             json_put_flag(imported, text_or(json_text(json_array_get(changes, i), "address"), ""), true);
     json_t *left = json_array();
     for (size_t i = 0; i < json_array_size(findings); i++) {
         json_t *finding = json_array_get(findings, i);
+        json_put_flag(finding, "in_plan", json_object_get(imported, json_text(finding, "address")) != NULL);
         /* Terraform refuses to create what exists, with no help from us. */
-        if (!finding_is(finding, "exists") && !json_object_get(imported, json_text(finding, "address")))
+        if (!finding_is(finding, "exists") && !json_flag(finding, "in_plan"))
             json_array_append(left, finding);
     }
     return left;
@@ -88,6 +89,10 @@ static bool judge_plan(Scribe *scribe, const json_t *plan, bool stale, Error *er
     findings_print(left, stderr);
     if (json_array_size(left))
         return FAIL(error, ERROR_REFUSED, "nothing was applied, since that could create duplicates");
+    if (rescue_to_push(&scribe->recovery))
+        return FAIL(error, ERROR_REFUSED,
+                    "a rescued state must be pushed first, and the state is locked. Once it is free, run: "
+                    "launchpadctl recover");
     if (stale)
         return FAIL(error, ERROR_REFUSED,
                     "the state is recovered, so the saved plan is stale and nothing was applied. Plan again");

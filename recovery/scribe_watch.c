@@ -93,6 +93,12 @@ static void drop_stale_advice(const Recovery *recovery, json_t *patch) {
     }
 }
 
+static void close_imported(const Recovery *recovery, json_t *patch) {
+    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
+        if (json_flag(json_array_get(recovery->findings, i), "in_plan"))
+            finding_dismiss(json_array_get(recovery->findings, i), "an apply imported it", patch);
+}
+
 static bool send_claim(Watch *watch, bool succeeded, Error *error) {
     Scribe *scribe = watch->scribe;
     State *state = &scribe->recovery.state;
@@ -102,6 +108,8 @@ static bool send_claim(Watch *watch, bool succeeded, Error *error) {
     json_object_set(json_child(patch, "claims"), scribe->run, succeeded ? json_null() : watch->claim);
     json_put_text(patch, "table", state->backend->table);
     drop_stale_advice(&scribe->recovery, patch);
+    if (succeeded)
+        close_imported(&scribe->recovery, patch);
     if (*scribe->plan_hash && (succeeded || untouched))
         patch_remove(patch, "plans", scribe->plan_hash);
     else if (*scribe->plan_hash)
@@ -205,7 +213,8 @@ static void follow(Watch *watch) {
     }
 }
 
-static void rescue(Scribe *scribe, Millis since, const char *lock_id) {
+/* Only a run that gave its lock back itself is known to have held it all along. */
+static void rescue(Scribe *scribe, Millis since, const char *lock_id, bool unlocked) {
     AUTO_JSON json_t *found = rescue_describe(".", &scribe->environment, since);
     Error error;
     if (!found)
@@ -218,9 +227,17 @@ static void rescue(Scribe *scribe, Millis since, const char *lock_id) {
     }
     say("kept a copy of " ERRORED_STATE " as %s", json_text(found, "path"));
     supervisor_nudge();
-    AUTO_FREE char *base = scribe->opened ? rescue_base(&scribe->recovery.state, found) : NULL;
+    AUTO_FREE char *base = unlocked ? rescue_base(&scribe->recovery.state, found) : NULL;
     json_put_text(found, "base", base);
-    if (base && rescue_is_spooled(found) && !rescue_spool(found, &error))
+    if (!base)
+        return;
+    bool spooled = rescue_is_spooled(found) && rescue_spool(found, &error);
+    /* The coordinator may be moving it beside the state just now. */
+    json_t *patch = json_object();
+    json_object_set_new(
+        json_child(patch, "rescues"), json_text(found, "id"),
+        json_pack("{sO sO ss}", "at", json_at(found, "at"), "who", json_at(found, "who"), "base", base));
+    if (!ledger_merge(&scribe->recovery.state, patch, &error) && !spooled)
         say("%s", error.text);
 }
 
@@ -262,12 +279,13 @@ static void end_badly(Watch *watch) {
         has_said_how_it_ended(watch) && !out->abandoned && !watch->readers[1].abandoned && watch->code <= 1;
     json_put_time(watch->claim, "ended_at", wall_now());
     json_put_flag(watch->claim, "orderly", saved);
-    json_put_flag(watch->claim, "interrupted", out->interrupted);
+    json_put_flag(watch->claim, "interrupted", out->interrupted || watch->readers[1].interrupted);
     json_put_flag(watch->claim, "waits", scribe->options.waits && out->waited && !watch->events);
     journal_mark(&scribe->journal, "end");
     watch->claim_unsent = true;
     watch->retry_at = 0;
-    rescue(scribe, json_time(watch->claim, "at"), json_text(watch->claim, "lock_id"));
+    rescue(scribe, json_time(watch->claim, "at"), json_text(watch->claim, "lock_id"),
+           saved && scribe->options.locks && !out->unlock_failed && !watch->readers[1].unlock_failed);
     bool done = false;
     for (int tries = 1; !done && tries <= 5; tries++)
         if (!(done = clean_up(watch, tries == 5)))
@@ -282,10 +300,11 @@ static void end_badly(Watch *watch) {
 void scribe_watch(Scribe *scribe, const json_t *started) {
     if (!scribe->opened) {
         if (scribe->trouble.kind != ERROR_NOT_FOUND || scribe->recovery.state.backend)
-            say("warning: this run has no journal, so a crash would need recovery by hand: %s",
+            say("warning: the state was not checked and this run has no journal, so a crash would need "
+                "recovery by hand: %s",
                 scribe->trouble.text);
-        AUTO_JSON json_t *ended = scribe_receive(STDIN_FILENO);
-        rescue(scribe, json_time(started, "at"), NULL);
+        json_decref(scribe_receive(STDIN_FILENO));
+        rescue(scribe, json_time(started, "at"), NULL, false);
         return;
     }
     const State *state = &scribe->recovery.state;

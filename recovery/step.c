@@ -1,7 +1,6 @@
 #include "recovery/step.h"
 
 #include "base/log.h"
-#include "recovery/recovery.h"
 #include "recovery/rescue.h"
 
 /* An engine that does not wait for a lock gives up well within twice this. */
@@ -43,8 +42,10 @@ bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *er
     if (!state->backend->can->look(state->backend, state->key, &lock, error))
         return false;
     bool fits = lock.held && claim_fits(claim, &lock);
-    bool sure = fits && ((past_the_lock && engine_has_child(engine->id, true)) ||
-                         (aged && text_equal(step->candidate, lock.id) && process_alive(engine->id)));
+    bool sure =
+        fits && ((past_the_lock && engine_has_child(engine->id, true)) ||
+                 (aged && text_equal(step->candidate, lock.id) && strchr(lock.who, '@') &&
+                  !other_engine_may_hold(engine->id, lock.state, lock.created) && process_alive(engine->id)));
     SET_TEXT(step->candidate, "%s", fits ? lock.id : "");
     if (!sure)
         return true;
@@ -61,37 +62,28 @@ bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *er
     return step->claimed = ledger_merge(state, patch, error);
 }
 
-static json_t *spool(const LocalEngine *engine, const void *context) {
-    json_t *known = (json_t *)context;
-    json_t *rescue = json_at(known, "id")
-                         ? known
-                         : rescue_describe(".", &engine->environment, process_start_time(engine->id));
+static json_t *spool(const LocalEngine *engine, const void *lock_id) {
+    json_t *rescue = rescue_describe(".", &engine->environment, process_start_time(engine->id));
     Error error;
-    if (!rescue || (rescue == known && !rescue_is_spooled(rescue)))
+    if (!rescue)
         return NULL;
-    json_object_update(rescue, known);
+    json_put_flag(rescue, "watched", true);
+    if (lock_id)
+        json_put_text(rescue, "lock_id", lock_id);
     if (!rescue_spool(rescue, &error))
         json_put_text(rescue, "error", error.text);
     return rescue;
 }
 
-void step_rescue(const StepWatch *step, State *state) {
-    AUTO_JSON json_t *known = json_pack("{sb}", "watched", true);
-    if (step->claimed)
-        json_put_text(known, "lock_id", step->candidate);
-    AUTO_JSON json_t *rescue = local_engine_visit(&step->engine, spool, known);
-    if (!rescue)
-        return;
+void step_rescue(const StepWatch *step) {
+    AUTO_JSON json_t *rescue =
+        local_engine_visit(&step->engine, spool, step->claimed ? step->candidate : NULL);
     if (json_text(rescue, "error"))
         log_event(LOG_ERR, "rescue-failed", NULL, "cannot keep a copy of an errored state: %s",
                   json_text(rescue, "error"));
-    else
+    else if (rescue)
         log_event(LOG_WARNING, "state-rescued", NULL, "kept a copy of an errored state of %s",
                   text_or(json_text(rescue, "state"), "an unknown backend"));
-    AUTO_FREE char *base = state ? rescue_base(state, rescue) : NULL;
-    json_put_text(rescue, "base", base);
-    if (base)
-        json_decref(local_engine_visit(&step->engine, spool, rescue));
 }
 
 void step_clear(StepWatch *step) {

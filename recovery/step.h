@@ -15,6 +15,6 @@ typedef struct {
 
 /* Claims the lock on `state` once it is sure to be this engine's. */
 MUST_USE bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *error);
-/* After its end: spools its errored state, if it left one. `state` may be NULL. */
-void step_rescue(const StepWatch *step, State *state);
+/* After its end: spools its errored state, if it left one. */
+void step_rescue(const StepWatch *step);
 void step_clear(StepWatch *step);

@@ -68,7 +68,7 @@ static void watch_engines(Warden *warden) {
             continue;
         }
         if (step->engine.options.locks)
-            step_rescue(step, covered ? &state : NULL);
+            step_rescue(step);
         if (covered) {
             json_put_flag(warden->due, state.name, true);
             warden->retry_at = 0;

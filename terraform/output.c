@@ -65,6 +65,9 @@ static void read_event(OutputReader *reader, const char *line) {
 
 static void begin_error(OutputReader *reader, const char *summary) {
     reader->over = true;
+    reader->interrupted |= strstr(summary, "Plugin did not respond") || strstr(summary, "Plugin error") ||
+                           strstr(summary, "Request cancelled");
+    reader->unlock_failed |= strstr(summary, "releasing the state lock") != NULL;
     reader->exists = strcasestr(summary, "already exists") || strstr(summary, "AlreadyExists");
     free(reader->existing_id);
     reader->existing_id =

@@ -26,9 +26,10 @@ typedef struct {
     void *context;
     size_t events;
     bool waited;      /* for the lock */
-    bool interrupted; /* once or more */
-    bool abandoned;   /* after a second interrupt */
-    bool over;        /* Terraform has begun to say how it ended */
+    bool interrupted; /* or a provider died, which leaves as much unknown */
+    bool unlock_failed;
+    bool abandoned; /* after a second interrupt */
+    bool over;      /* Terraform has begun to say how it ended */
 
     Buf line;
     bool overlong, exists;

@@ -33,8 +33,8 @@ void aws_keys_clear(AwsKeys *keys);
 
 /* Signature Version 4: adds the date, the body's hash, the token and the signature to the headers. */
 void aws_sign(const AwsKeys *keys, const char *region, Millis now, AwsCall *call);
-/* `keys` is NULL for an unsigned call. Any status but 2xx is an error; `reply` still holds it. */
-MUST_USE bool aws_send_as(Aws *aws, const AwsKeys *keys, AwsCall *call, HttpReply *reply, Error *error);
+/* Uses the keys as they are. Any status but 2xx is an error; `reply` still holds it. */
+MUST_USE bool aws_send_as(Aws *aws, bool sign, AwsCall *call, HttpReply *reply, Error *error);
 MUST_USE bool aws_send(Aws *aws, AwsCall *call, HttpReply *reply, Error *error);
 /* The text of the first XML element with that name, or NULL. */
 char *aws_xml_text(const Buf *document, const char *name);

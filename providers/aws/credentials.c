@@ -85,7 +85,7 @@ static bool assume_role(Aws *aws, const json_t *role, const char *arn, const cha
     AwsCall call = {"sts", "POST", url, .body = form.data};
     list_add(&call.headers, "Content-Type: application/x-www-form-urlencoded");
     AUTO(http_reply_clear) HttpReply reply = {0};
-    if (!aws_send_as(aws, token ? NULL : &aws->keys, &call, &reply, error))
+    if (!aws_send_as(aws, !token, &call, &reply, error))
         return FAIL_WITHIN(error, "cannot assume %s", arn);
     AUTO_FREE char *id = aws_xml_text(&reply.body, "AccessKeyId");
     AUTO_FREE char *secret = aws_xml_text(&reply.body, "SecretAccessKey");

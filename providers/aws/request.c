@@ -116,9 +116,9 @@ static bool check_status(const HttpReply *reply, Error *error) {
                 reply->status == 301 ? ". Check the region" : hint);
 }
 
-bool aws_send_as(Aws *aws, const AwsKeys *keys, AwsCall *call, HttpReply *reply, Error *error) {
-    if (keys)
-        aws_sign(keys, aws->region, wall_now(), call);
+bool aws_send_as(Aws *aws, bool sign, AwsCall *call, HttpReply *reply, Error *error) {
+    if (sign)
+        aws_sign(&aws->keys, aws->region, wall_now(), call);
     AUTO_LIST List headers = call->headers;
     call->headers = (List){0};
     HttpTls tls = {.insecure = json_flag(aws->config, "insecure")};
@@ -136,7 +136,7 @@ bool aws_send_as(Aws *aws, const AwsKeys *keys, AwsCall *call, HttpReply *reply,
 
 bool aws_send(Aws *aws, AwsCall *call, HttpReply *reply, Error *error) {
     if (aws_sign_in(aws, error))
-        return aws_send_as(aws, &aws->keys, call, reply, error);
+        return aws_send_as(aws, true, call, reply, error);
     list_clear(&call->headers);
     return false;
 }

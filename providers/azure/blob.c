@@ -23,7 +23,7 @@ char *shared_key_sign(const char *account, const Buf *key, const HttpRequest *re
                                            "If-Unmodified-Since", "Range"};
     AUTO_BUF Buf text = {0};
     buf_printf(&text, "%s\n\n\n", request->method);
-    if (!text_empty(request->body))
+    if (request->body && *request->body)
         buf_printf(&text, "%zu", strlen(request->body));
     for (size_t i = 0; i < COUNT(standard); i++)
         buf_printf(&text, "\n%s", text_or(header_value(request->headers, standard[i]), ""));

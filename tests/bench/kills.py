@@ -99,7 +99,7 @@ def cause(lab: Lab, project: Project, fault: str, chance: random.Random) -> tupl
 
 
 def follow_advice(project: Project, report: Json) -> None:
-    """A person who does what `recover` says: looks for each thing that it lists, and imports what is there."""
+    """A person who does as `recover` says: looks for each thing listed, and imports what is there."""
     listed = {name for f in report["findings"] for name in [f["address"], *f.get("unstarted", [])]}
     blocks = [
         f'import {{\n  to = {name}\n  id = "{id}"\n}}\n' for id, name in objects().items() if name in listed

@@ -56,7 +56,8 @@ def cost(resources: int) -> tuple[float, float, float]:
 def scale() -> Iterator[Result]:
     small, large = cost(2500), cost(10_000)
     for index, (what, unit) in enumerate([("time", "s"), ("memory", "MiB")]):
-        beside = f"{large[index]:.1f} {unit} for {large[2]:.0f} MB and 10,000 resources; {small[index]:.1f} {unit} for a quarter"
+        beside = f"{large[index]:.1f} {unit} for {large[2]:.0f} MB and 10,000 resources"
+        beside += f"; {small[index]:.1f} {unit} for a quarter"
         yield Result(
             f"recover's {what}, at four times the size", large[index] / small[index], 5, "times", beside
         )

@@ -119,7 +119,7 @@ def test_a_waiters_death_does_not_free_a_sibling_jobs_lock(fleet, waiter):
 @pytest.mark.parametrize("skew", [0, 600, -600])
 @pytest.mark.parametrize("waiter", ["terraform plan", "launchpadctl run -- terraform apply -auto-approve"])
 def test_the_lock_of_another_fleet_with_the_same_host_name_stays(fleet, waiter, skew):
-    """It is taken, by the other fleet's clock `skew` seconds ago, while a Terraform here is at work on that state."""
+    """It is taken while a Terraform here is at work on that state, by a clock that is `skew` behind."""
     lab = fleet(runners=1)
     project = Project(lab, QUICK, lab.instance(0))
     lab.backend.lock(lock_info("someone@laptop"))

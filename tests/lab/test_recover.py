@@ -1,9 +1,10 @@
-"""`recover`, and the same check before `apply`, with no fleet: lost resources, rescued state and old commits."""
+"""`recover` and the check before `apply`, with no fleet: lost resources, rescued state, old commits."""
 
 import json
 import os
 import pty
 import re
+import signal
 import time
 
 import pytest
@@ -64,7 +65,8 @@ def test_modules_keys_deletes_and_replacements(make_lab, engine):
     gate = lab.gate()
     project = Project(lab, SHAPES, files={"m/main.tf": 'resource "random_id" "r" { byte_length = 2 }'})
     project.tf(
-        "apply -auto-approve -var bytes=3 -target=random_id.replaced -target=random_id.first -target=terraform_data.deleted"
+        "apply -auto-approve -var bytes=3 -target=random_id.replaced -target=random_id.first "
+        "-target=terraform_data.deleted"
     )
     old = addresses(lab.backend.state())
     project.write(
@@ -147,7 +149,7 @@ def test_secrets_are_neither_stored_nor_imported(make_lab):
     assert kinds(report) == {
         "random_password.p": "secret",
         "random_string.s": "secret",
-        "aws_iam_user.named": "secret",
+        "aws_iam_user.named": "not-importable",
         "aws_iam_access_key.k": "secret",
         "aws_route.r": "not-importable",
         "terraform_data.c": "in-flight",
@@ -262,7 +264,7 @@ def test_recover_shows_asks_and_tells_how_to_undo(make_lab):
     dry = project.run(project.recover_command("--dry-run"), check=False)
     assert dry.returncode == 3 and "dead: process" in dry.stdout and "import terraform_data.a\n" in dry.stdout
     assert "add --yes" in project.run(project.recover_command(), check=False).stderr
-    assert "none of that was done" in answer(b"n\n") and writes(lab, since) == []
+    assert "were not taken" in answer(b"n\n") and writes(lab, since) == []
     done = answer(b"y\n")
     backup = re.search(
         rf"To undo +fetch {lab.states.url}/(\S+), then run: terraform state push -force FILE", done
@@ -327,7 +329,7 @@ def test_a_bad_file_gets_an_error_and_nothing_is_written(make_lab, damage):
         lab.states.put(name, whole)
     if damage != "foreign":
         lab.backend.put(bad.encode())
-        assert refused("Nothing was written")
+        assert refused("It was left as it is")
 
 
 def test_a_newer_ledger_is_refused_and_unknown_fields_survive(make_lab):
@@ -392,7 +394,8 @@ def test_an_older_commit_is_refused_where_that_is_known(make_lab, depth):
     lab = make_lab(instances=0)
     origin = Project(lab, QUICK, init=False)
     origin.run(
-        f"git init -q -b main && git add . && for n in 1 2 3 4; do {GIT} commit -q --allow-empty -m $n; git branch c$n; done"
+        "git init -q -b main && git add . && "
+        f"for n in 1 2 3 4; do {GIT} commit -q --allow-empty -m $n; git branch c$n; done"
     )
 
     def apply(branch, options=""):
@@ -420,3 +423,48 @@ def test_recover_says_when_the_checkout_differs(make_lab):
     assert "uncommitted changes" in project.recover("--dry-run")["notes"][0]
     project.run(f"{GIT} commit -qam two")
     assert "and this checkout is at" in project.recover("--dry-run")["notes"][0]
+
+
+def test_a_rescued_state_is_not_pushed_after_its_lock_was_broken(make_lab):
+    lab = make_lab(instances=0, engine="tofu")
+    gate = lab.gate()
+    project = Project(lab, slow_apply(gate))
+    client = project.spawn(project.apply_command())
+    gate.wait_reached()
+    lab.backend.unlock()
+    theirs = json.dumps(
+        lab.backend.state() | {"outputs": {"theirs": {"value": 1, "type": "number"}}}
+    ).encode()
+    lab.backend.put(theirs)
+    gate.open()
+    assert "errored.tfstate" in client.communicate(timeout=60)[0]
+    (finding,) = [f for f in project.recover("--dry-run")["findings"] if f["kind"] == "rescued-state"]
+    assert "has stood still" in finding["reason"] and lab.backend.get() == theirs
+
+
+def test_a_create_whose_provider_died_is_not_forgotten(make_lab):
+    lab = make_lab(instances=0)
+    project = Project(lab, AWS + 'resource "aws_vpc_dhcp_options" "d" { domain_name = "a.test" }')
+    with lab.faults.add("hold_reply", when=lambda r: r.form.get("Action") == "CreateDhcpOptions") as create:
+        client = project.spawn(project.apply_command())
+        create.wait_hit()
+        os.kill(project.pids("terraform-provi")[0], signal.SIGKILL)
+        assert client.wait(60) == 1
+    assert kinds(project.recover()) == {"aws_vpc_dhcp_options.d": "in-flight"}
+
+
+def test_neither_a_dismissal_nor_a_placeholder_loses_a_resource(make_lab):
+    lab = make_lab(instances=0)
+    gate = lab.gate()
+    project = Project(lab, slow_apply(gate))
+    project.crash(gate)
+    gate.open()
+    finding = project.recover("--dry-run")["findings"][-1]
+    assert "can still be imported" in project.recover("--dismiss", finding["run"], "--reason", "x")["said"]
+    project.write("import.tf", finding["import_block"])
+    assert project.apply().returncode == 3
+    project.write("import.tf", finding["import_block"].replace("ITS-ID", "found"))
+    assert "1 imported, 0 added" in project.apply().stdout
+    project.write("import.tf", "")
+    project.tf("destroy -auto-approve")
+    assert "3 added" in project.apply().stdout

@@ -63,7 +63,8 @@ def test_s1_a_cancelled_plans_lock_is_released_unless_it_lives_on(fleet, engine,
     wait_until(lambda: ("0", "lock-released") in history(lab), 30, "the history to tell")
 
     orphan = project.submit(
-        f"RUNNER_TRACKING_ID= {engine} plan >plan.log 2>&1 & until grep -q Reading plan.log; do sleep 0.1; done"
+        f"RUNNER_TRACKING_ID= {engine} plan >plan.log 2>&1 & "
+        "until grep -q Reading plan.log; do sleep 0.1; done"
     )
     assert orphan.wait() == "succeeded"
     await_claim(lab, lock := await_lock(lab))
