@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -106,6 +107,7 @@ static void converse(Scribe *scribe) {
 int scribe_main(void) {
     static Scribe scribe;
     signal(SIGPIPE, SIG_IGN);
+    prctl(PR_SET_NAME, "launchpad-scribe"); /* so that whoever kills the client by name spares it */
     engine_catch_interrupts();
     fcntl(SCRIBE_PLAN_FD, F_SETFD, FD_CLOEXEC);
     fcntl(SCRIBE_JSON_FD, F_SETFD, FD_CLOEXEC);

@@ -92,7 +92,18 @@ bool engine_is_tofu(const char *path) {
     return strstr(text_or(strrchr(path, '/'), path), "tofu") != NULL;
 }
 
+/* A wrapper may not pass the descriptor on, but its engine can open the wrapper's own. */
+static void name_plan_by_pid(const List *argv) {
+    for (size_t i = 0; i < argv->count; i++)
+        if (text_ends(argv->items[i], PLAN_PATH))
+            argv->items[i] =
+                xasprintf("%.*s/proc/%d/fd/%d", (int)(strlen(argv->items[i]) - strlen(PLAN_PATH)),
+                          argv->items[i], getpid(), PLAN_FD);
+}
+
 static _Noreturn void become(const Launch *what) {
+    if (what->plan >= 0)
+        name_plan_by_pid(what->argv);
     /* Moved out of the way first: any of these may sit on a number that another is about to take. */
     const int from[] = {open("/dev/null", O_RDONLY | O_CLOEXEC), what->out, what->err, what->plan,
                         what->held};

@@ -32,7 +32,10 @@ def kill(instance, victim):
         assert instance.kill(victim)
 
 
-@pytest.mark.parametrize("phase", ["plan", "show", "apply"])
+@pytest.mark.parametrize(
+    "phase",
+    [pytest.param("plan", marks=pytest.mark.long), pytest.param("show", marks=pytest.mark.long), "apply"],
+)
 @pytest.mark.parametrize("victim", ["launchpadctl", "runner", SUPERVISOR])
 def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
     lab = fleet(managed=True)

@@ -56,7 +56,7 @@ def created(output):
 
 
 def shelf(lab):
-    return b"".join(lab.states.get(name) for name in lab.states.list(SHELF) if "backups" not in name).decode()
+    return b"".join(body for name, body in lab.backend.shelf().items() if "backups" not in name).decode()
 
 
 @pytest.mark.parametrize("engine", ENGINES)

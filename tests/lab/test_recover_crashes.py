@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 
 import pytest
 
@@ -111,16 +110,11 @@ def test_killed_at_each_write_of_a_takeover_and_a_push(make_lab, backend):
     assert wreck.project.tf("plan").returncode == 0
 
 
+@pytest.mark.long
 def test_killed_at_each_write_of_an_import(make_lab):
-    """With LAUNCHPAD_TEST_MATRIX, the engine's own writes count too."""
-    lab = make_lab(instances=0, backend="s3")
-    wreck = Wreck(lab, rescued=False)
-    when = (
-        is_write
-        if os.environ.get("LAUNCHPAD_TEST_MATRIX")
-        else lambda r: lab.backend.is_state_write(r) or "tflock" in r.path and is_write(r)
-    )
-    assert kill_at_each_write(wreck, when, wreck.check) >= 10
+    """The engine's own writes count too."""
+    wreck = Wreck(make_lab(instances=0, backend="s3"), rescued=False)
+    assert kill_at_each_write(wreck, is_write, wreck.check) >= 20
 
 
 @pytest.mark.parametrize("backend", ["azurerm", "dynamodb", "http-lax"])

@@ -1,6 +1,7 @@
-"""Faults from users' bug reports. Each runs once with every engine and every backend, or with
-LAUNCHPAD_TEST_MATRIX set, with every pair of them."""
+"""Faults from users' bug reports. Each runs once with every engine and every backend, and
+in the long suite with every pair of them."""
 
+import itertools
 import json
 import os
 import signal
@@ -30,10 +31,10 @@ BACKENDS = ["azurerm", "s3", "http"]
 
 
 def matrix(shift):
-    pairs = [(engine, BACKENDS[(i + shift) % 3]) for i, engine in enumerate(ENGINES)]
-    if os.environ.get("LAUNCHPAD_TEST_MATRIX"):
-        pairs = [(engine, backend) for engine in ENGINES for backend in [*BACKENDS, "gitlab"]]
-    return pytest.mark.parametrize("engine, backend", pairs)
+    usual = [(engine, BACKENDS[(i + shift) % 3]) for i, engine in enumerate(ENGINES)]
+    pairs = itertools.product(ENGINES, [*BACKENDS, "gitlab"])
+    cases = [pytest.param(*pair, marks=[] if pair in usual else pytest.mark.long) for pair in pairs]
+    return pytest.mark.parametrize("engine, backend", cases)
 
 
 def await_lock(lab):
