@@ -7,6 +7,7 @@
 #define LOCKING_TIME (20 * SECOND)
 /* Every step of a mend is conditional, so this only keeps two from getting in each other's way. */
 #define MENDING_TIME (10 * MINUTE)
+#define ANSWER_LASTS (10 * SECOND)
 
 const char *liveness_name(Liveness liveness) {
     return (const char *const[]){"unknown", "alive", "dead"}[liveness];
@@ -50,6 +51,20 @@ static Proof verdict(Liveness is, const char *format, ...) {
     return proof;
 }
 
+/* The evidence that it has ended, or NULL. */
+static const char *ask_about_boot(Witness *witness, const json_t *machine) {
+    witness->answers = witness->answers ? witness->answers : json_object();
+    json_t *answer = json_child(witness->answers, json_text(machine, "boot_id"));
+    Proof proof = {0};
+    if (witness->boot_ended && !json_at(answer, "evidence") &&
+        monotonic_now() >= json_int(answer, "ask_at")) {
+        json_put_text(answer, "evidence",
+                      witness->boot_ended(witness, machine, &proof) ? proof.evidence : NULL);
+        json_put_int(answer, "ask_at", monotonic_now() + ANSWER_LASTS);
+    }
+    return json_text(answer, "evidence");
+}
+
 Proof claim_judge(Witness *witness, const json_t *claim) {
     const char *host = text_or(json_text(claim, "machine.host"), "?"),
                *instance = json_text(claim, "machine.instance");
@@ -70,9 +85,8 @@ Proof claim_judge(Witness *witness, const json_t *claim) {
     if (same(witness, claim, "instance"))
         return verdict(HOLDER_DEAD, "this instance has %s since",
                        same(witness, claim, "install_id") ? "restarted" : "been reimaged");
-    if (witness->boot_ended && witness->boot_ended(witness, json_at(claim, "machine"), &proof))
-        proof.is = HOLDER_DEAD;
-    return proof;
+    const char *evidence = ask_about_boot(witness, json_at(claim, "machine"));
+    return evidence ? verdict(HOLDER_DEAD, "%s", evidence) : proof;
 }
 
 bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof) {

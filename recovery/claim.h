@@ -27,6 +27,7 @@ typedef struct Witness {
     /* Words the evidence if that boot of another instance of this fleet has ended. */
     bool (*boot_ended)(struct Witness *witness, const json_t *machine, Proof *proof);
     void *context;
+    json_t *answers; /* boot_ended's, by boot: each costs a listing of the fleet */
 } Witness;
 
 /* This machine, with the supervisor to ask about the others. */

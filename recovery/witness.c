@@ -62,5 +62,6 @@ Witness witness_here(void) {
 
 void witness_clear(Witness *witness) {
     json_decref(witness->machine);
+    json_decref(witness->answers);
     *witness = (Witness){0};
 }

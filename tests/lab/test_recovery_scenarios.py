@@ -30,9 +30,9 @@ ENGINES = ["terraform", "terraform-1.5", "tofu"]
 BACKENDS = ["azurerm", "s3", "http"]
 
 
-def matrix(shift):
+def matrix(shift, more=("gitlab",)):
     usual = [(engine, BACKENDS[(i + shift) % 3]) for i, engine in enumerate(ENGINES)]
-    pairs = itertools.product(ENGINES, [*BACKENDS, "gitlab"])
+    pairs = itertools.product(ENGINES, [*BACKENDS, *more])
     cases = [pytest.param(*pair, marks=[] if pair in usual else pytest.mark.long) for pair in pairs]
     return pytest.mark.parametrize("engine, backend", cases)
 
@@ -76,7 +76,7 @@ def test_s1_a_cancelled_plans_lock_is_released_unless_it_lives_on(fleet, engine,
     assert history(lab).count(("0", "lock-released")) == 1 and alerts(lab.instance(0)) == ""
 
 
-@matrix(1)
+@matrix(1, more=())  # GitLab has no lock without an id
 def test_s2_a_lock_that_names_no_holder(make_lab, engine, backend):
     lab = make_lab(instances=0, engine=engine, backend=backend)
     project = Project(lab, QUICK)
