@@ -34,6 +34,7 @@ libraries = [
   dependency('expat'),
   dependency('libgit2', version: '>= 1.1'),
   dependency('threads'),
+  meson.get_compiler('c').find_library('resolv'),
 ]
 
 libexec = get_option('prefix') / get_option('libexecdir') / 'launchpad'

@@ -1,26 +1,26 @@
 #include "base/encoding.h"
 
 #include <ctype.h>
-#include <openssl/evp.h>
+#include <resolv.h>
 #include <sys/random.h>
 
+/* glibc's, since loading libcrypto for this alone would add milliseconds to every run's start. */
 char *base64_encode(const void *data, size_t length) {
-    char *text = xcalloc(length / 3 * 4 + 5, 1);
-    EVP_EncodeBlock((unsigned char *)text, data, (int)length);
+    size_t size = length / 3 * 4 + 5;
+    char *text = xcalloc(size, 1);
+    b64_ntop(data, length, text, size);
     return text;
 }
 
 bool base64_decode(const char *text, Buf *out) {
     if (!text || (*text && !text_is_word(text, "+/=")))
         return false;
-    size_t length = strlen(text);
-    AUTO_FREE unsigned char *bytes = xcalloc(length + 1, 1);
-    int decoded = EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length);
-    int padding = text_ends(text, "=") + text_ends(text, "==");
-    if (decoded < padding)
-        return false;
-    buf_add(out, bytes, (size_t)(decoded - padding));
-    return true;
+    size_t size = strlen(text) + 1;
+    AUTO_FREE unsigned char *bytes = xcalloc(size, 1);
+    int length = b64_pton(text, bytes, size);
+    if (length >= 0)
+        buf_add(out, bytes, (size_t)length);
+    return length >= 0;
 }
 
 char *url_encode(const char *text, const char *keep) {

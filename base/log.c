@@ -29,18 +29,3 @@ void log_trouble(Error *last, const char *event, const Error *error) {
         log_event(LOG_WARNING, event, NULL, "%s", error->text);
     *last = error ? *error : (Error){0};
 }
-
-void say(const char *format, ...) {
-    char text[2048];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
-    fflush(stdout);
-    fprintf(stderr, "launchpad: %s\n", text_defuse(text));
-}
-
-int say_error(const Error *error) {
-    say("%s", error->text);
-    return error_exit_code(error);
-}

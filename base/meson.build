@@ -12,6 +12,7 @@ sources += files(
   'memory.c',
   'message.c',
   'process.c',
+  'say.c',
   'systemd.c',
   'text.c',
   'typed_text.c',
