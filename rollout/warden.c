@@ -121,8 +121,10 @@ static bool log_news(Record *record, Millis now, const void *context, Error *err
 
 static bool mend(Warden *warden, const char *name, Error *error) {
     AUTO(recovery_clear) Recovery recovery = {.witness = fleet_witness(warden->site), .unattended = true};
-    if (!state_open_configured(warden->site, name, &recovery.state))
+    if (!state_open_configured(warden->site, name, &recovery.state)) {
+        json_put_text(warden->alerts, name, NULL);
         return true;
+    }
     bool ok = recovery_mend(&recovery, error);
     recovery_end(&recovery);
     for (size_t i = 0; i < recovery.done.count; i++)
@@ -185,10 +187,7 @@ static void mend_due_states(Warden *warden) {
     void *next = NULL;
     Error error;
     json_object_foreach_safe (warden->due, next, name, value) {
-        AUTO(state_close) State state = {0};
         sd_notify(0, "WATCHDOG=1");
-        if (!state_open_configured(warden->site, name, &state))
-            json_put_text(warden->alerts, name, NULL);
         if (mend(warden, name, &error))
             json_object_del(warden->due, name);
         else

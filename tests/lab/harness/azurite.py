@@ -1,9 +1,6 @@
 """The Azurite process that holds every lab's blobs."""
 
-import functools
 import http.client
-import re
-import subprocess
 import threading
 import time
 from pathlib import Path
@@ -11,8 +8,8 @@ from pathlib import Path
 from . import names
 from .cgroups import Cgroup
 from .identity import jwt
+from .service import Service
 from .tls import Certificates
-from .waiting import wait_until
 from .web import Request, Response
 
 _HOP_HEADERS = ("connection", "keep-alive", "transfer-encoding", "expect", "content-length", "date")
@@ -24,31 +21,18 @@ _OPTIONS = (
 
 class Azurite:
     def __init__(self, cgroup: Cgroup, node: Path, script: Path, tls: Certificates, folder: Path) -> None:
-        self._tls, self._log = tls, folder / "azurite.log"
+        self._tls = tls
         self._token = jwt(names.STORAGE_AUDIENCE, time.time() + 7 * 86400)
         self._lock = threading.Lock()
         self._connection: http.client.HTTPSConnection | None = None
         self._last_used = 0.0
         command = [node, script, *_OPTIONS.split(), "--cert", tls.certificate, "--key", tls.key]
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                cgroup.wrap([str(word) for word in command]),
-                env={"AZURITE_ACCOUNTS": f"{names.ACCOUNT}:{names.ACCOUNT_KEY}"},
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    @functools.cached_property
-    def _port(self) -> int:
-        def announcement() -> re.Match[str] | None:
-            if self._process.poll() is not None:
-                raise RuntimeError(f"Azurite exited:\n{self._log.read_text()}")
-            return re.search(r"listens on https://127.0.0.1:(\d+)\s", self._log.read_text())
-
-        return int(wait_until(announcement, 120, "Azurite to listen")[1])
+        self._service = Service(
+            cgroup.wrap([str(word) for word in command]),
+            {"AZURITE_ACCOUNTS": f"{names.ACCOUNT}:{names.ACCOUNT_KEY}"},
+            folder / "azurite.log",
+            r"listens on https://127.0.0.1:(\d+)\s",
+        )
 
     def send(self, request: Request, own_signature: bool = False) -> Response:
         """One request at a time, which makes conditional writes as atomic as Azure's."""
@@ -62,7 +46,7 @@ class Azurite:
             if connection and time.monotonic() - self._last_used > 3:
                 connection.close()
             connection = connection or http.client.HTTPSConnection(
-                "127.0.0.1", self._port, context=self._tls.client, timeout=60
+                "127.0.0.1", self._service.port, context=self._tls.client, timeout=60
             )
             connection.request(request.method, request.target, request.body or None, headers)
             reply = connection.getresponse()

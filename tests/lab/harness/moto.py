@@ -1,19 +1,17 @@
 """The moto process that stands in for AWS. It checks no signature, so that is done here."""
 
-import functools
 import hashlib
 import hmac
 import http.client
 import json
 import re
-import subprocess
 import threading
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from . import names
 from .cgroups import Cgroup
-from .waiting import wait_until
+from .service import Service
 from .web import Json, Request, Response
 
 _HOP_HEADERS = ("connection", "transfer-encoding", "expect", "content-length", "date", "host", "server")
@@ -39,34 +37,20 @@ def _signature(request: Request, scope: str, signed: str, secret: str) -> str:
 
 class Moto:
     def __init__(self, cgroup: Cgroup, program: Path, folder: Path) -> None:
-        self._log = folder / "moto.log"
         self._lock = threading.Lock()
         self._secrets = {names.AWS_KEY_ID: names.AWS_SECRET}
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                cgroup.wrap([str(program), "-H", "127.0.0.1", "-p", "0"]),
-                env={"MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    @functools.cached_property
-    def _port(self) -> int:
-        def announcement() -> re.Match[str] | None:
-            if self._process.poll() is not None:
-                raise RuntimeError(f"moto exited:\n{self._log.read_text()}")
-            return re.search(r"Running on http://127.0.0.1:(\d+)\s", self._log.read_text())
-
-        return int(wait_until(announcement, 120, "moto to listen")[1])
+        self._service = Service(
+            cgroup.wrap([str(program), "-H", "127.0.0.1", "-p", "0"]),
+            {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
+            folder / "moto.log",
+            r"Running on http://127.0.0.1:(\d+)\s",
+        )
 
     def _send(self, request: Request) -> Response:
         """One request at a time, which makes conditional writes as atomic as AWS's."""
         headers = {name: value for name, value in request.headers.items() if name not in _HOP_HEADERS}
         with self._lock:
-            connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=120)
+            connection = http.client.HTTPConnection("127.0.0.1", self._service.port, timeout=120)
             connection.request(request.method, request.target, request.body or None, headers)
             reply = connection.getresponse()
             response = Response(reply.status, reply.read())
