@@ -25,27 +25,49 @@ if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
 
+# The libraries whose package differs between Debian and Ubuntu, or that a hosted runner lacks.
+portable = get_option('portable')
+cc = meson.get_compiler('c')
+if portable
+  git = declare_dependency(
+    sources: 'terraform/git_offline.c',
+    dependencies: [
+      cc.find_library('git2', static: true),
+      cc.find_library('mbedcrypto', static: true),
+      cc.find_library('http_parser', static: true),
+      dependency('libpcre2-8'),
+    ],
+  )
+  # Or a shared library that uses one of them would get our copy.
+  add_project_link_arguments('-Wl,--exclude-libs,ALL', language: 'c')
+else
+  git = dependency('libgit2', version: '>= 1.1')
+endif
+
 libraries = [
+  git,
   dependency('libcurl', version: '>= 7.80'),
-  dependency('jansson', version: '>= 2.13'),
+  dependency('jansson', version: '>= 2.13', static: portable),
   dependency('libsystemd', version: '>= 247'),
   dependency('libcrypto'),
-  dependency('inih', version: '>= 53'),
+  dependency('inih', version: '>= 53', static: portable),
   dependency('expat'),
-  dependency('libgit2', version: '>= 1.1'),
+  dependency('zlib'),
   dependency('threads'),
-  meson.get_compiler('c').find_library('resolv'),
+  cc.find_library('resolv'),
 ]
 
 libexec = get_option('prefix') / get_option('libexecdir') / 'launchpad'
 build_info = configuration_data()
-build_info.set_quoted('LAUNCHPAD_VERSION', meson.project_version())
+version = get_option('release') != '' ? get_option('release') : meson.project_version()
+build_info.set_quoted('LAUNCHPAD_VERSION', version)
+build_info.set_quoted('LAUNCHPAD_RELEASE_URL', get_option('release_url'))
 build_info.set_quoted('LIBEXEC_FOLDER', libexec)
 configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
 sources = []
-foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout']
+foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'adoption']
   subdir(folder)
 endforeach
 core = declare_dependency(
@@ -57,7 +79,7 @@ core = declare_dependency(
 foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}
   executable(name, main, dependencies: core, install: true, install_dir: libexec)
 endforeach
-foreach folder : ['supervisor', 'cli', 'units', 'tests/unit', 'tests/driver']
+foreach folder : ['supervisor', 'cli', 'units', 'docs', 'tests/unit', 'tests/driver']
   subdir(folder)
 endforeach
 executable('launchpadctl', 'cli/front.c', link_with: commands, dependencies: core, install: true)

@@ -199,8 +199,7 @@ static bool check_whole(const Config *config, Error *error) {
     return true;
 }
 
-bool config_parse(Config *config, const Buf *bytes, const char *name, Error *error) {
-    config_defaults(config);
+static bool add_text(Config *config, const Buf *bytes, const char *name, Error *error) {
     AUTO_BUF Buf text = {0};
     if (!typed_text_decode(bytes, &text, error))
         return FAIL_WITHIN(error, "%s", name);
@@ -214,13 +213,35 @@ bool config_parse(Config *config, const Buf *bytes, const char *name, Error *err
         return FAIL(error, ERROR_USAGE, "%s:%d: expected 'key = value'", name, bad_line);
     if (reader.failed || !end_state(&reader))
         return FAIL_WITHIN(error, "%s:%d", name, reader.line);
-    return check_whole(config, error) || FAIL_WITHIN(error, "%s", name);
+    return true;
+}
+
+bool config_parse(Config *config, const Buf *bytes, const char *name, Error *error) {
+    config_defaults(config);
+    return add_text(config, bytes, name, error) &&
+           (check_whole(config, error) || FAIL_WITHIN(error, "%s", name));
+}
+
+static bool add_file(Config *config, const char *path, Error *error) {
+    AUTO_BUF Buf bytes = {0};
+    if (file_read(path, FILE_LIMIT, &bytes, error))
+        return add_text(config, &bytes, path, error);
+    const char *hint = error->kind == ERROR_NOT_FOUND ? ". Create it, with a 'store' under [fleet]" : "";
+    return FAIL(error, ERROR_USAGE, "%s%s", error->text, hint);
 }
 
 bool config_load(Config *config, const char *path, Error *error) {
-    AUTO_BUF Buf bytes = {0};
-    if (file_read(path, FILE_LIMIT, &bytes, error))
-        return config_parse(config, &bytes, path, error);
-    const char *hint = error->kind == ERROR_NOT_FOUND ? ". Create it, with a 'store' under [fleet]" : "";
-    return FAIL(error, ERROR_USAGE, "%s%s", error->text, hint);
+    config_defaults(config);
+    AUTO_FREE char *folder = xasprintf("%s.d", path);
+    AUTO_LIST List names = {0};
+    if (!add_file(config, path, error))
+        return false;
+    if (!folder_list(folder, &names, error))
+        return FAIL(error, ERROR_USAGE, "%s", error->text);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *part = xasprintf("%s/%s", folder, names.items[i]);
+        if (text_ends(part, ".conf") && !add_file(config, part, error))
+            return false;
+    }
+    return check_whole(config, error) || FAIL_WITHIN(error, "%s", path);
 }

@@ -8,6 +8,7 @@
 typedef struct {
     char *provider, *store, *id, *runner, *health_command, *admin_group;
     char *automatic; /* "true", "false", or NULL to let the fleet's size decide */
+    char *isolate_identity;
     int64_t runners, max_attempts, max_reimages_per_day;
     Millis patience, drain_timeout, quiet_period, operation_timeout, health_timeout;
     Millis poll_interval, check_interval, protection_linger, credential_lifetime, lock_alert;
@@ -36,7 +37,7 @@ typedef struct {
     size_t state_count;
 } Config;
 
-/* Every error is ERROR_USAGE, and names the file and the line. */
+/* Reads PATH, then PATH.d/NAME.conf in order. Every error is ERROR_USAGE, and names the file and the line. */
 MUST_USE bool config_load(Config *config, const char *path, Error *error);
 MUST_USE bool config_parse(Config *config, const Buf *text, const char *name, Error *error);
 void config_defaults(Config *config);

@@ -34,3 +34,9 @@ int error_exit_code(const Error *error) {
         return EXIT_USAGE;
     return error->kind == ERROR_REFUSED ? EXIT_REFUSED : EXIT_FAILED;
 }
+
+ErrorKind error_kind_of_exit_code(int64_t code) {
+    if (code == EXIT_USAGE)
+        return ERROR_USAGE;
+    return code == EXIT_REFUSED ? ERROR_REFUSED : ERROR_FAILED;
+}

@@ -30,6 +30,7 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...) PRINTF(3, 
 void error_set_errno(Error *error, const char *format, ...) PRINTF(2, 3);
 void error_prefix(Error *error, const char *format, ...) PRINTF(2, 3);
 int error_exit_code(const Error *error);
+ErrorKind error_kind_of_exit_code(int64_t code);
 
 /* `return FAIL(...)`. Macros, so that the analyser sees the false. */
 #define FAIL(...) (error_set(__VA_ARGS__), false)

@@ -75,6 +75,17 @@ static void set_tls(CURL *curl, const HttpTls *tls) {
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->insecure ? 0L : 2L);
 }
 
+static void follow_redirects(CURL *curl) {
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 5L);
+    /* Ubuntu 22.04's libcurl lacks the option's successor. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    if (curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS, (long)CURLPROTO_HTTPS) != CURLE_OK)
+        curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 0L);
+#pragma GCC diagnostic pop
+}
+
 static char *url_part(const char *url, CURLUPart part) {
     CURLU *parsed = curl_url();
     char *value = NULL;
@@ -97,8 +108,16 @@ bool url_same_origin(const char *a, const char *b) {
     return true;
 }
 
+char *url_host(const char *url) {
+    return url_part(url, CURLUPART_HOST);
+}
+
+char *url_port(const char *url) {
+    return url_part(url, CURLUPART_PORT);
+}
+
 bool url_is_loopback(const char *url) {
-    AUTO_FREE char *host = url_part(url, CURLUPART_HOST);
+    AUTO_FREE char *host = url_host(url);
     return text_in(host, (const char *const[]){"localhost", "127.0.0.1", "[::1]", NULL});
 }
 
@@ -157,6 +176,8 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
     set_network(curl, self->network, request->direct);
     if (request->tls)
         set_tls(curl, request->tls);
+    if (request->follow)
+        follow_redirects(curl);
 
     CURLcode code = curl_easy_perform(curl);
     curl_slist_free_all(headers);

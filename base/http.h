@@ -1,4 +1,4 @@
-/* One HTTP exchange at a time. This layer never retries and never follows a redirect. */
+/* One HTTP exchange at a time. This layer never retries, and follows no redirect unless asked. */
 #pragma once
 
 #include "base/clock.h"
@@ -18,6 +18,7 @@ typedef struct {
     bool direct; /* never through a proxy */
     bool once;   /* on a new connection: libcurl resends by itself when a reused one dies */
     bool bulk;   /* up to 1 GiB, for as long as it keeps moving */
+    bool follow; /* redirects to https. Only for a request with no credentials. */
     const HttpTls *tls;
 } HttpRequest;
 
@@ -46,5 +47,8 @@ Millis http_date(const HttpReply *reply);
 void http_reply_clear(HttpReply *reply);
 bool url_same_origin(const char *a, const char *b);
 bool url_is_loopback(const char *url);
+/* NULL for what is no URL. */
+char *url_host(const char *url);
+char *url_port(const char *url);
 /* The part after the host, query included. */
 const char *url_path(const char *url);

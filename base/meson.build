@@ -16,5 +16,6 @@ sources += files(
   'systemd.c',
   'text.c',
   'typed_text.c',
+  'words.c',
   'xml.c',
 )

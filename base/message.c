@@ -59,9 +59,8 @@ static json_t *receive(int fd, Millis timeout, Error *error) {
     AUTO_JSON json_t *message = json_parse(&line, "the supervisor's message", error);
     if (!json_text(message, "error"))
         return TAKE(message);
-    int64_t code = json_int(message, "exit_code");
-    ErrorKind kind = code == EXIT_REFUSED ? ERROR_REFUSED : ERROR_FAILED;
-    error_set(error, code == EXIT_USAGE ? ERROR_USAGE : kind, "%s", json_text(message, "error"));
+    error_set(error, error_kind_of_exit_code(json_int(message, "exit_code")), "%s",
+              json_text(message, "error"));
     return NULL;
 }
 

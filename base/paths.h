@@ -2,6 +2,7 @@
 #pragma once
 
 #define CONFIG_PATH "/etc/launchpad/launchpad.conf"
+#define HOOKS_FOLDER "/etc/launchpad/hooks"
 
 /* On the OS disk: kept by a reboot, wiped by a reimage. */
 #define STATE_FOLDER "/var/lib/launchpad"
@@ -20,3 +21,4 @@
 #define WAITER_PATH RUNTIME_FOLDER "/waiter"
 #define WAITING_PATH RUNTIME_FOLDER "/waiting.json"
 #define COORDINATOR_LOCK_PATH RUNTIME_FOLDER "/coordinator.lock"
+#define ISOLATED_PATH RUNTIME_FOLDER "/isolated"

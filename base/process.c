@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <sys/fsuid.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -165,6 +166,18 @@ void process_descriptors(pid_t pid, List *targets, List *links) {
         if (length > 0 && links)
             list_add(links, link);
     }
+}
+
+int process_open_as(pid_t pid, const char *path, int flags) {
+    int64_t uid = process_status(pid, "Uid", 10), gid = process_status(pid, "Gid", 10);
+    if (uid < 0 || gid < 0)
+        return -1;
+    gid_t own_gid = (gid_t)setfsgid((gid_t)gid);
+    uid_t own_uid = (uid_t)setfsuid((uid_t)uid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags);
+    setfsuid(own_uid);
+    setfsgid(own_gid);
+    return fd;
 }
 
 bool process_has_unread_tcp(pid_t pid) {

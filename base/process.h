@@ -39,6 +39,8 @@ void process_environment(pid_t pid, List *environment);
 void process_arguments(pid_t pid, List *arguments);
 /* What each open descriptor points to and, unless `links` is NULL, its own path. */
 void process_descriptors(pid_t pid, List *targets, List *links);
+/* Opens a path that jobs can write to: for reading, with that process's rights, and without waiting. */
+int process_open_as(pid_t pid, const char *path, int flags);
 bool process_has_unread_tcp(pid_t pid);
 
 void json_put_process(json_t *object, const char *key, ProcessId id);

@@ -8,9 +8,11 @@
 /* Every command's options. One that was not given is NULL or false. */
 typedef struct {
     const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout, *state, *release;
-    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes;
+    const char *store, *from, *checksums, *interval;
+    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes, fix;
     List allow, dismiss;
     List operands;
+    json_t *outcome; /* NULL, or where a command leaves its last "report" and its "run", for the Action */
 } Options;
 
 typedef struct {
@@ -25,10 +27,13 @@ typedef struct {
 
 extern const Command command_apply, command_run, command_runs, command_attach, command_cancel, command_guard,
     command_rollout, command_status, command_pause, command_resume, command_history, command_config,
-    command_hook, command_recover, command_locks;
+    command_hook, command_recover, command_locks, command_doctor, command_adopt, command_verify,
+    command_unprotect, command_action;
 
 /* options.c: reads the words after the command's name, and runs it. */
-int command_main(const Command *command, char **argv);
+int command_main(const Command *command, char **argv, json_t *outcome);
+/* For shell completion: prints what may follow the word `previous`. */
+void options_complete(const Command *command, const char *previous);
 
 /* start.c: starts `program` with the operands, detached, and follows it unless --detach. */
 int start_and_follow(const Options *options, const char *kind, const char *program);
@@ -43,4 +48,6 @@ MUST_USE bool all_runs(Runs *runs, Error *error);
 const Run *find_run(const Runs *runs, const char *id, Error *error);
 MUST_USE bool interrupt_run(const Run *run, Error *error);
 
+/* main.c */
+const Command *command_find(const char *name, Error *error);
 void print_json(const json_t *value);

@@ -4,7 +4,8 @@
 #include "cli/cli.h"
 #include "rollout/control.h"
 
-/* Through the supervisor, or with the caller's own credentials if there is none. */
+/* Through the supervisor; with the caller's own credentials if there is none; or, with --fleet, through the
+ * cloud's API to a supervisor. */
 typedef struct {
     const Options *options;
     bool supervised; /* the supervisor has answered before, so a silence is a restart */
@@ -12,12 +13,25 @@ typedef struct {
     Control control;
 } Link;
 
+/* --fleet with no --config: the storage is taken to be out of reach. */
+static inline bool link_is_outside(const Link *link) {
+    return link->options->fleet && !link->options->config;
+}
+
+/* Opens link->control.site with the caller's own credentials. */
+Site *link_site(Link *link, Error *error);
+/* The site that --config, or else this machine's file, describes. */
+Site *site_open_as_caller(const Options *options, Config *config, Error *error);
 json_t *link_ask(Link *link, const json_t *request, Error *error);
 /* Sends {"op": op} with --reason. */
 json_t *link_ask_once(const Options *options, const char *op, Error *error);
 void link_clear(Link *link);
 
 void status_print(const json_t *report, FILE *out);
+/* Says why the fleet needs a person. */
+void status_complain(const json_t *report);
+/* Prints the doctor's report, and returns the exit code. */
+int doctor_print(const json_t *report, bool json);
 
 /* Redraws the table on a terminal. Elsewhere it prints a line for each change. */
 typedef struct {

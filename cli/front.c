@@ -12,7 +12,7 @@
 int main(int argc, char **argv) {
     json_setup();
     if (argc > 1 && (text_equal(argv[1], "apply") || text_equal(argv[1], "run")))
-        return command_main(text_equal(argv[1], "run") ? &command_run : &command_apply, argv + 2);
+        return command_main(text_equal(argv[1], "run") ? &command_run : &command_apply, argv + 2, NULL);
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
     AUTO_FREE char *beside = self ? xasprintf("%s/../libexec/launchpad/launchpadctl", dirname(self)) : NULL;
     if (beside)

@@ -1,56 +1,109 @@
 #include "cli/fleet.h"
 
+#include "adoption/doctor.h"
+#include "adoption/remote.h"
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
 #include "rollout/force.h"
 #include "rollout/machine.h"
+#include "terraform/survey.h"
 
 #include <pwd.h>
 #include <unistd.h>
 
-static bool open_site(Link *link, Error *error) {
-    const char *path = link->options->config;
-    if (!path && !file_exists(CONFIG_PATH))
-        return FAIL(error, ERROR_USAGE,
-                    "%s, and there is no " CONFIG_PATH
-                    ". Run this on an instance of the fleet, or pass --config FILE",
-                    error->text);
-    if (!path)
-        say("%s. Asking the cloud directly; this instance takes no turn without its supervisor", error->text);
-    config_clear(&link->config);
-    if (!config_load(&link->config, text_or(path, CONFIG_PATH), error))
-        return false;
-    link->control.site =
-        site_open(&link->config, environ, clock_system(), http_new(&link->config.network), error);
-    return link->control.site != NULL;
+Site *site_open_as_caller(const Options *options, Config *config, Error *error) {
+    if (!config_load(config, text_or(options->config, CONFIG_PATH), error))
+        return NULL;
+    /* Credentials of the caller's own still work where the metadata service is closed. */
+    if (options->fleet || (!config->fleet.id && identity_is_isolated())) {
+        free(config->fleet.id);
+        config->fleet.id = options->fleet ? xstrdup(options->fleet) : own_fleet();
+    }
+    return site_open(config, environ, clock_system(), http_new(&config->network), error);
 }
 
-static json_t *force_directly(Site *site, const char *instance, const char *by, Error *error) {
+Site *link_site(Link *link, Error *error) {
+    const Options *options = link->options;
+    if (link->control.site)
+        return link->control.site;
+    config_clear(&link->config);
+    if (link_is_outside(link)) {
+        config_defaults(&link->config);
+        link->control.site = site_open_outside(&link->config, options->fleet, environ, error);
+    } else if (options->config || file_exists(CONFIG_PATH)) {
+        link->control.site = site_open_as_caller(options, &link->config, error);
+    } else {
+        error_set(error, ERROR_USAGE,
+                  "this machine has no supervisor and no " CONFIG_PATH
+                  ". Run this on an instance of the fleet, or pass --fleet RESOURCE-ID");
+    }
+    return link->control.site;
+}
+
+static json_t *force_directly(const Link *link, const char *instance, const char *by, Error *error) {
+    Site *site = link->control.site;
     if (text_equal(instance, site->identity.instance))
         error_set(error, ERROR_REFUSED,
                   "an instance cannot force itself without its supervisor. Start launchpad.service");
-    else if (force_reimage(site, instance, by, error))
+    else if (link_is_outside(link) ? force_reimage_blindly(site, instance, error)
+                                   : force_reimage(site, instance, by, error))
         return json_pack("{si ss}", "format", 1, "forced", instance);
     return NULL;
 }
 
-json_t *link_ask(Link *link, const json_t *request, Error *error) {
-    if (!link->options->config && !link->control.site) {
+/* As a command line, which every version of the instance's launchpadctl takes. */
+static json_t *ask_an_instance(Site *site, const json_t *request, Error *error) {
+    AUTO_LIST List words = {0};
+    list_add(&words, json_text(request, "op"));
+    if (json_text(request, "reason"))
+        list_addf(&words, "--reason=%s", json_text(request, "reason"));
+    if (json_flag(request, "dry_run"))
+        list_add(&words, "--dry-run");
+    return remote_ask(site, &words, error);
+}
+
+static json_t *examine(const Link *link, bool fix, Error *error) {
+    AUTO(systemd_close) Systemd systemd = {0};
+    AUTO_JSON json_t *look = message_new("look");
+    AUTO_JSON json_t *answer = link->options->config ? supervisor_ask(look, 5 * SECOND, error) : NULL;
+    Doctor doctor = {link->control.site, fix, &systemd, answer ? 0 : -1};
+    return link_is_outside(link) ? doctor_report_outside(&doctor, link->options->instance, error)
+                                 : doctor_report(&doctor);
+}
+
+static json_t *ask_directly(Link *link, const json_t *request, Error *error) {
+    const char *op = json_text(request, "op");
+    const struct passwd *user = getpwuid(getuid());
+    AUTO_FREE char *host = host_name();
+    AUTO_FREE char *by = xasprintf("%s@%s", user ? user->pw_name : "unknown", host);
+    if (text_equal(op, "force"))
+        return force_directly(link, json_text(request, "instance"), by, error);
+    if (text_equal(op, "doctor"))
+        return examine(link, json_flag(request, "fix"), error);
+    return link_is_outside(link) ? ask_an_instance(link->control.site, request, error)
+                                 : control_serve(&link->control, request, by, error);
+}
+
+static json_t *ask(Link *link, const json_t *request, Error *error) {
+    if (!link->options->config && !link->options->fleet && !link->control.site) {
         json_t *reply = supervisor_ask(request, 3 * MINUTE, error);
         if (reply || error->kind != ERROR_UNAVAILABLE || link->supervised) {
             link->supervised = true;
             return reply;
         }
+        if (file_exists(CONFIG_PATH))
+            say("%s. Asking the cloud directly; this instance takes no turn without its supervisor",
+                error->text);
     }
-    if (!link->control.site && !open_site(link, error))
-        return NULL;
-    const struct passwd *user = getpwuid(getuid());
-    AUTO_FREE char *host = host_name();
-    AUTO_FREE char *by = xasprintf("%s@%s", user ? user->pw_name : "unknown", host);
-    if (text_equal(json_text(request, "op"), "force"))
-        return force_directly(link->control.site, json_text(request, "instance"), by, error);
-    return control_serve(&link->control, request, by, error);
+    return link_site(link, error) ? ask_directly(link, request, error) : NULL;
+}
+
+json_t *link_ask(Link *link, const json_t *request, Error *error) {
+    json_t *reply = ask(link, request, error);
+    if (reply)
+        json_object_set(link->options->outcome, "report", reply);
+    return reply;
 }
 
 json_t *link_ask_once(const Options *options, const char *op, Error *error) {

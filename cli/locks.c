@@ -1,63 +1,52 @@
 #include "cli/states.h"
 
+#include "base/message.h"
+#include "cli/fleet.h"
 #include "cli/table.h"
 #include "recovery/rescue.h"
+#include "rollout/locks.h"
 
-typedef struct {
-    const Places *places;
-    json_t *locks;
-    List seen;
-} Survey;
-
-/* Takes `state`. */
-static bool add_lock(Survey *survey, State *state, Error *error) {
-    AUTO(recovery_clear) Recovery recovery = {*state, places_witness(survey->places)};
-    if (list_has(&survey->seen, state->name))
-        return true;
-    list_add(&survey->seen, state->name);
-    if (!recovery_look(&recovery, error))
-        return false;
-    json_t *lock = lock_to_json(&recovery.lock, &recovery.holder);
-    if (recovery.lock.held) {
-        json_put_text(lock, "job_url",
-                      json_text(ledger_entry(&recovery.state, "claims", recovery.holder.claim), "job_url"));
-        json_put_text(lock, "caution", state->backend->caution);
-        json_array_append_new(survey->locks, lock);
-    }
-    return true;
+/* Under isolate_identity, only the supervisor can read the [state] sections. */
+static bool add_configured(const Places *places, json_t *locks, Error *error) {
+    if (!identity_is_isolated() || places->site)
+        return !places->site || locks_add_configured(places->site, locks, error);
+    AUTO_JSON json_t *request = message_new("locks");
+    AUTO_JSON json_t *reply = supervisor_ask(request, 3 * MINUTE, error);
+    const json_t *theirs = json_at(reply, "locks");
+    for (size_t i = 0; i < json_array_size(theirs); i++)
+        if (!locks_have(locks, json_text(json_array_get(theirs, i), "state")))
+            json_array_append(locks, json_array_get(theirs, i));
+    return reply != NULL;
 }
 
-static bool add_configured(Survey *survey, Error *error) {
-    Site *site = survey->places->site;
-    for (size_t i = 0; site && i < site->config->state_count; i++) {
-        StateBackend *backend = site->states[i];
-        StateLocks locks = {0};
-        bool ok = backend->can->locks(backend, &locks, error);
-        if (backend->looks_by_locking)
-            state_lock_begin(backend, "", APPEND(locks.items, locks.count));
-        for (size_t j = 0; ok && j < locks.count; j++) {
-            State state;
-            ok =
-                !state_open_configured(site, locks.items[j].state, &state) || add_lock(survey, &state, error);
-        }
-        free(locks.items);
-        if (!ok)
-            return false;
-    }
-    return true;
-}
-
-static bool survey_all(Survey *survey, Error *error) {
+static bool survey(const Places *places, json_t *locks, Error *error) {
     State here = {0};
-    bool opened = places_open_here(survey->places, &here, error),
+    bool opened = places_open_here(places, &here, error),
          nowhere = !opened && error->kind == ERROR_NOT_FOUND && !here.backend;
     if (!opened)
         state_close(&here);
-    if (nowhere && !survey->places->config.state_count)
+    if (nowhere && !places->config.state_count && !identity_is_isolated())
         return FAIL(error, ERROR_USAGE,
                     "%s, and no [state] section is configured. Run this where 'terraform plan' works",
                     error->text);
-    return (nowhere || (opened && add_lock(survey, &here, error))) && add_configured(survey, error);
+    return (nowhere || (opened && locks_add(&here, places_witness(places), locks, error))) &&
+           add_configured(places, locks, error);
+}
+
+static json_t *report_from_here(const Options *options, Error *error) {
+    AUTO(places_clear) Places places = {0};
+    AUTO_JSON json_t *report = json_pack("{si s[] s[]}", "format", 1, "locks", "rescued");
+    if (!places_open(options, !identity_is_isolated(), &places, error) ||
+        !survey(&places, json_at(report, "locks"), error))
+        return NULL;
+    AUTO_JSON json_t *spooled = rescues_spooled();
+    const char *id = NULL;
+    json_t *rescue = NULL;
+    json_object_foreach (spooled, id, rescue)
+        json_array_append_new(json_at(report, "rescued"),
+                              json_pack("{ss sO? sO}", "id", id, "state", json_at(rescue, "state"), "path",
+                                        json_at(rescue, "path")));
+    return TAKE(report);
 }
 
 static void print_locks(const json_t *locks) {
@@ -87,36 +76,30 @@ static void print_locks(const json_t *locks) {
 }
 
 static int locks(const Options *options) {
-    AUTO(places_clear) Places places = {0};
-    AUTO_JSON json_t *report = json_pack("{si s[] s[]}", "format", 1, "locks", "rescued");
-    Survey survey = {&places, json_at(report, "locks")};
     Error error;
-    bool ok = places_open(options, true, &places, &error) && survey_all(&survey, &error);
-    list_clear(&survey.seen);
-    if (!ok)
+    bool outside = options->fleet && !options->config;
+    AUTO_JSON json_t *report =
+        outside ? link_ask_once(options, "locks", &error) : report_from_here(options, &error);
+    if (!report)
         return say_error(&error);
-    if (!options->json)
-        print_locks(survey.locks);
-    AUTO_JSON json_t *spooled = rescues_spooled();
-    const char *id = NULL;
-    json_t *rescue = NULL;
-    json_object_foreach (spooled, id, rescue) {
-        json_array_append_new(json_at(report, "rescued"),
-                              json_pack("{ss sO? sO}", "id", id, "state", json_at(rescue, "state"), "path",
-                                        json_at(rescue, "path")));
-        if (!options->json)
-            say("the rescued state %s, of %s, is only on this disk: %s", id,
-                text_or(json_text(rescue, "state"), "an unknown backend"), json_text(rescue, "path"));
-    }
-    if (options->json)
+    if (options->json) {
         print_json(report);
+        return EXIT_DONE;
+    }
+    print_locks(json_at(report, "locks"));
+    for (size_t i = 0; i < json_array_size(json_at(report, "rescued")); i++) {
+        const json_t *rescue = json_array_get(json_at(report, "rescued"), i);
+        say("the rescued state %s, of %s, is only on %s disk: %s", text_or(json_text(rescue, "id"), "?"),
+            text_or(json_text(rescue, "state"), "an unknown backend"), outside ? "an instance's" : "this",
+            text_or(json_text(rescue, "path"), "?"));
+    }
     return EXIT_DONE;
 }
 
 const Command command_locks = {
     "locks",
     locks,
-    "config json ",
+    "fleet config json ",
     0,
     0,
     "[OPTIONS]",

@@ -5,9 +5,10 @@
 #include "terraform/keeper.h"
 
 static const Command *const commands[] = {
-    &command_apply,   &command_run,     &command_runs,    &command_attach, &command_cancel,
-    &command_guard,   &command_rollout, &command_status,  &command_pause,  &command_resume,
-    &command_history, &command_locks,   &command_recover, &command_config, &command_hook,
+    &command_apply,   &command_run,       &command_runs,    &command_attach, &command_cancel,
+    &command_guard,   &command_rollout,   &command_status,  &command_pause,  &command_resume,
+    &command_history, &command_locks,     &command_recover, &command_doctor, &command_adopt,
+    &command_verify,  &command_unprotect, &command_config,  &command_hook,   &command_action,
 };
 
 void print_json(const json_t *value) {
@@ -21,26 +22,42 @@ static void print_overview(FILE *out) {
           "Commands:\n",
           out);
     for (size_t i = 0; i < COUNT(commands); i++)
-        fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-11s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nEach takes --help. Exit codes: 0 done, 1 failed, 3 refused or needs a person, 4 still in "
           "progress,\n"
           "64 bad usage or configuration. apply, run and attach return the command's own code.\n",
           out);
 }
 
-static int run_command(const char *name, char **argv) {
+const Command *command_find(const char *name, Error *error) {
     const Command *nearest = commands[0];
     for (size_t i = 1; i < COUNT(commands); i++)
         if (text_distance(name, commands[i]->name) < text_distance(name, nearest->name))
             nearest = commands[i];
-    if (!text_equal(name, nearest->name)) {
-        if (text_distance(name, nearest->name) <= 2)
-            say("there is no command '%s'. Did you mean '%s'?", name, nearest->name);
-        else
-            say("there is no command '%s'. See: launchpadctl --help", name);
-        return EXIT_USAGE;
-    }
-    return command_main(nearest, argv);
+    if (text_equal(name, nearest->name))
+        return nearest;
+    if (text_distance(name, nearest->name) <= 2)
+        error_set(error, ERROR_USAGE, "there is no command '%s'. Did you mean '%s'?", name, nearest->name);
+    else
+        error_set(error, ERROR_USAGE, "there is no command '%s'. See: launchpadctl --help", name);
+    return NULL;
+}
+
+static int run_command(const char *name, char **argv) {
+    Error error;
+    const Command *command = command_find(name, &error);
+    return command ? command_main(command, argv, NULL) : say_error(&error);
+}
+
+/* `words` are those before the cursor. With no answer, the shell offers files. */
+static int complete(char **words, size_t count) {
+    Error ignored;
+    const Command *command = count ? command_find(words[0], &ignored) : NULL;
+    for (size_t i = 0; !count && i < COUNT(commands); i++)
+        puts(commands[i]->name);
+    if (command && !list_has(&(List){words, count}, "--"))
+        options_complete(command, words[count - 1]);
+    return EXIT_DONE;
 }
 
 int main(int argc, char **argv) {
@@ -54,6 +71,8 @@ int main(int argc, char **argv) {
         return keeper_main("/proc/self/exe");
     if (text_equal(argv[1], "--scribe"))
         return scribe_main();
+    if (text_equal(argv[1], "--complete"))
+        return complete(argv + 2, (size_t)argc - 2);
     if (text_equal(argv[1], "help") && argc > 2)
         return run_command(argv[2], (char *[]){"--help", NULL});
     if (text_equal(argv[1], "--version"))

@@ -1,9 +1,13 @@
 commands = static_library(
   'commands',
+  'action.c',
+  'action_report.c',
+  'adopt.c',
   'apply.c',
   'attach.c',
   'cancel.c',
   'config.c',
+  'doctor.c',
   'follow.c',
   'guard.c',
   'history.c',
@@ -21,6 +25,13 @@ commands = static_library(
   'states.c',
   'status.c',
   'table.c',
+  'unprotect.c',
+  'verify.c',
   dependencies: core,
 )
 executable('launchpadctl', 'main.c', link_with: commands, dependencies: core, install: true, install_dir: libexec)
+
+data = get_option('datadir')
+install_data('completion/launchpadctl.bash', rename: 'launchpadctl', install_dir: data / 'bash-completion/completions')
+install_data('completion/_launchpadctl', install_dir: data / 'zsh/vendor-completions')
+install_data('completion/launchpadctl.fish', install_dir: data / 'fish/vendor_completions.d')

@@ -1,5 +1,7 @@
 #include "cli/cli.h"
 
+#include "terraform/guard.h"
+
 typedef struct {
     const char *name, *value; /* value is NULL for a switch */
     size_t offset;
@@ -15,18 +17,23 @@ static const Option known[] = {
     {"detach", NULL, AT(detach), "print the run's id and return at once"},
     {"allow", "RULE", AT(allow), "go ahead despite this rule of the guard; may be repeated"},
     {"require-supervisor", NULL, AT(require_supervisor), "refuse to run without a supervisor"},
-    {"fleet", "RESOURCE-ID", AT(fleet), "the scale set to guard; by default this machine's own"},
+    {"fleet", "RESOURCE-ID", AT(fleet), "the scale set, for use outside it with your own credentials"},
     {"wait", NULL, AT(wait), "show progress until the rollout ends"},
-    {"timeout", "DURATION", AT(timeout), "with --wait: give up after this long, with exit code 4"},
+    {"timeout", "DURATION", AT(timeout), "stop waiting after this long"},
+    {"interval", "DURATION", AT(interval), "with --fleet: the pause between two looks; by default 30s"},
     {"watch", NULL, AT(watch), "keep showing progress until interrupted"},
     {"dry-run", NULL, AT(dry_run), "say what would be done, and change nothing"},
     {"state", "KEY", AT(state), "a state of a [state] section, in place of this directory's"},
     {"yes", NULL, AT(yes), "go ahead without asking"},
     {"release", "LOCK-ID|anonymous", AT(release), "free this lock, whose holder you know to have ended"},
     {"dismiss", "ADDRESS", AT(dismiss), "let this finding go, with --reason; may be repeated"},
-    {"instance", "ID", AT(instance), "with --force: the instance to reimage"},
-    {"force", NULL, AT(force),
-     "reimage that instance even if it has no supervisor (root or the admin group)"},
+    {"instance", "ID", AT(instance), "the instance, as 'status' names it"},
+    {"force", NULL, AT(force), "go ahead even if that may end a job"},
+    {"fix", NULL, AT(fix), "switch the scale set to Manual mode, in place"},
+    {"store", "URL", AT(store), "the Blob container for the fleet's record"},
+    {"from", "URL", AT(from), "the folder of a release's packages; by default this release's"},
+    {"checksums", "FILE", AT(checksums),
+     "a copy of that release's SHA256SUMS, to trust in place of the folder's"},
     {"reason", "TEXT", AT(reason), "a note that is kept with it"},
     {"config", "FILE", AT(config), "skip the supervisor; use this file and your own credentials"},
     {"json", NULL, AT(json), "print JSON"},
@@ -121,8 +128,23 @@ static void options_clear(Options *options) {
     list_clear(&options->operands);
 }
 
-int command_main(const Command *command, char **argv) {
-    AUTO(options_clear) Options options = {0};
+void options_complete(const Command *command, const char *previous) {
+    Error ignored;
+    const Option *open = text_after(previous, "--") ? find_option(command, previous, &ignored) : NULL;
+    if (open && open->offset == AT(on_cancel))
+        puts("finish\ninterrupt");
+    for (const char *const *rule = guard_rules; open && open->offset == AT(allow) && *rule; rule++)
+        puts(*rule);
+    if (open && open->value)
+        return;
+    for (const Option *option = known; option < known + COUNT(known); option++)
+        if (takes(command, option))
+            printf("--%s\n", option->name);
+    puts("--help");
+}
+
+int command_main(const Command *command, char **argv, json_t *outcome) {
+    AUTO(options_clear) Options options = {.outcome = outcome};
     bool help = false;
     Error error;
     if (!options_parse(command, argv, &options, &help, &error))

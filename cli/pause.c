@@ -25,7 +25,7 @@ static int resume_rollouts(const Options *options) {
 const Command command_pause = {
     "pause",
     pause_rollouts,
-    "reason config json ",
+    "reason fleet config json ",
     0,
     0,
     "[OPTIONS]",
@@ -36,7 +36,7 @@ const Command command_pause = {
 const Command command_resume = {
     "resume",
     resume_rollouts,
-    "config json ",
+    "fleet config json ",
     0,
     0,
     "[OPTIONS]",

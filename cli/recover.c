@@ -179,8 +179,9 @@ static int run_recovery(const Options *options, Recovery *recovery) {
         print_rest(recovery, false);
     bool acts = !options->dry_run && (!asks || is_confirmed());
     bool ok = !acts || act(recovery, &error);
+    AUTO_JSON json_t *report = recovery_to_json(recovery);
+    json_object_set(options->outcome, "report", report);
     if (options->json) {
-        AUTO_JSON json_t *report = recovery_to_json(recovery);
         print_json(report);
     } else {
         recovery_print_outcome(recovery, stdout);

@@ -13,9 +13,7 @@ static bool state_is(const json_t *report, const char *state) {
 }
 
 static int needs_person(const json_t *report) {
-    say("%s: %s", json_text(report, "state"), json_text(report, "summary"));
-    if (json_text(report, "remedy"))
-        say("to do: %s", json_text(report, "remedy"));
+    status_complain(report);
     return EXIT_REFUSED;
 }
 
@@ -112,6 +110,9 @@ static bool check_options(const Options *options, Millis *timeout, Error *error)
     if (options->dry_run && (options->wait || options->force))
         return FAIL(error, ERROR_USAGE,
                     "--dry-run changes nothing, so it goes with neither --wait nor --force");
+    if (options->wait && options->fleet && !options->config)
+        return FAIL(error, ERROR_USAGE,
+                    "from outside, drop --wait and then run: launchpadctl verify --fleet RESOURCE-ID");
     if (options->timeout && !options->wait)
         return FAIL(error, ERROR_USAGE, "--timeout limits --wait. Add that, or drop it");
     return !options->timeout || duration_parse(options->timeout, timeout, error);
@@ -145,11 +146,13 @@ static int rollout(const Options *options) {
 const Command command_rollout = {
     "rollout",
     rollout,
-    "wait timeout dry-run instance force reason config json ",
+    "wait timeout dry-run instance force reason fleet config json ",
     0,
     0,
     "[OPTIONS]",
     "Reimage the outdated instances, one at a time",
     "It returns once the request is recorded. With --wait, from a job on the fleet, it returns 0 once\n"
-    "only the instances that host such a job are left. It exits with 3 if the rollout needs a person.",
+    "only the instances that host such a job are left. It exits with 3 if the rollout needs a person,\n"
+    "and with 4 at --timeout. --instance ID --force reimages one instance even if it has no supervisor. It\n"
+    "needs root or the admin group; with --fleet it needs only the cloud's API, and drains nothing.",
 };

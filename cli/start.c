@@ -160,6 +160,7 @@ static int try_once(const Options *options, json_t *order) {
     if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_runs, &error)))
         return say_error(&error);
     const char *folder = start == START_ALONE ? own_runs : RUNS_FOLDER;
+    json_put_text(options->outcome, "run", id);
     return options->detach ? hand_off(folder, id)
                            : follow_run(folder, id, text_equal(options->on_cancel, "interrupt"));
 }

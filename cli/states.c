@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/paths.h"
+#include "cli/fleet.h"
 #include "rollout/warden.h"
 #include "terraform/workspace.h"
 
@@ -11,10 +12,7 @@ bool places_open(const Options *options, bool wanted, Places *places, Error *err
     list_extend(&places->environment, environ);
     if (!options->config && !(wanted && file_exists(CONFIG_PATH)))
         return true;
-    if (!config_load(&places->config, text_or(options->config, CONFIG_PATH), error))
-        return false;
-    places->site =
-        site_open(&places->config, environ, clock_system(), http_new(&places->config.network), error);
+    places->site = site_open_as_caller(options, &places->config, error);
     return places->site != NULL;
 }
 

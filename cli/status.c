@@ -71,8 +71,18 @@ void status_print(const json_t *report, FILE *out) {
     table_print(&table, out);
 }
 
+void status_complain(const json_t *report) {
+    say("%s: %s", text_or(json_text(report, "state"), "?"), text_or(json_text(report, "summary"), "?"));
+    if (json_text(report, "remedy"))
+        say("to do: %s", json_text(report, "remedy"));
+}
+
 static int status(const Options *options) {
     AUTO(link_clear) Link link = {.options = options};
+    if (options->watch && link_is_outside(&link)) {
+        say("from outside, follow a rollout with: launchpadctl verify --fleet RESOURCE-ID");
+        return EXIT_USAGE;
+    }
     AUTO(progress_clear) Progress progress = {.json = options->json};
     AUTO_JSON json_t *request = message_new("status");
     for (bool first = true;; first = false, sleep_for(PROGRESS_POLL)) {
@@ -96,7 +106,7 @@ static int status(const Options *options) {
 const Command command_status = {
     "status",
     status,
-    "watch config json ",
+    "watch fleet config json ",
     0,
     0,
     "[OPTIONS]",

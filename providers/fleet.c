@@ -11,6 +11,13 @@ const Instance *fleet_view_find(const FleetView *view, const char *id) {
     return NULL;
 }
 
+const Instance *fleet_view_require(const FleetView *view, const char *id, Error *error) {
+    const Instance *instance = fleet_view_find(view, id);
+    if (!instance)
+        error_set(error, ERROR_USAGE, "the fleet has no instance '%s'. See: launchpadctl status", id);
+    return instance;
+}
+
 void fleet_view_clear(FleetView *view) {
     free(view->instances);
     *view = (FleetView){0};

@@ -29,8 +29,9 @@ typedef struct {
 
 typedef struct {
     size_t capacity;
-    bool manual;     /* the cloud leaves outdated instances alone */
-    char model[160]; /* changes when the model does */
+    bool manual;         /* the cloud leaves outdated instances alone */
+    bool replaces_disks; /* by itself, when a newer image comes out */
+    char model[160];     /* changes when the model does */
     Instance *instances;
     size_t count;
 } FleetView;
@@ -53,6 +54,19 @@ typedef struct {
     char problem[400];
 } Operation;
 
+typedef struct {
+    const char *name, *purpose;
+    bool granted;
+} Permission;
+
+typedef struct {
+    Permission *items;
+    size_t count;
+} Permissions;
+
+/* Of a script's output, no more than this comes back. */
+#define SCRIPT_OUTPUT_LIMIT 4096
+
 typedef struct Fleet {
     /* ERROR_REFUSED for a kind of fleet that Launchpad does not support. */
     bool (*view)(struct Fleet *fleet, FleetView *view, Error *error);
@@ -63,9 +77,18 @@ typedef struct Fleet {
      * `handle` is for `operation`, may be NULL on success, and is secret. */
     bool (*call)(struct Fleet *fleet, Call call, const char *id, char **handle, Error *error);
     bool (*operation)(struct Fleet *fleet, const char *handle, Operation *operation, Error *error);
+    /* Stops the cloud from rolling the instances by itself. */
+    bool (*make_manual)(struct Fleet *fleet, Error *error);
+    /* Those that an instance needs, and whether the caller has each. */
+    bool (*permissions)(struct Fleet *fleet, Permissions *permissions, Error *error);
+    /* Runs a shell script as root on that instance, at most once. Its exit code is lost. */
+    bool (*run_script)(struct Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
+                       Error *error);
     void (*destroy)(struct Fleet *fleet);
 } Fleet;
 
 const char *call_name(Call call);
 const Instance *fleet_view_find(const FleetView *view, const char *id);
+/* For an id that a person typed. */
+const Instance *fleet_view_require(const FleetView *view, const char *id, Error *error);
 void fleet_view_clear(FleetView *view);

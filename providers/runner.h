@@ -26,6 +26,13 @@ typedef struct {
     const char *workspace;
 } Job;
 
+typedef enum {
+    HOOKS_OURS,
+    HOOKS_NONE,
+    HOOKS_FOREIGN,
+    HOOKS_UNKNOWN,
+} Hooks;
+
 typedef struct RunnerService {
     bool (*look)(struct RunnerService *service, Runners *runners, Error *error);
     /* Stops the runners that have no job, and harms no job. Call it until all have stopped. */
@@ -34,6 +41,8 @@ typedef struct RunnerService {
     void (*park)(struct RunnerService *service, pid_t member_of_job);
     /* Undoes park, and a stop_idle that was cut short. Stopped units stay stopped. */
     void (*thaw)(struct RunnerService *service);
+    /* Whose job hooks a live runner from the last look calls. */
+    Hooks (*hooks)(struct RunnerService *service, const Runner *runner);
     void (*destroy)(struct RunnerService *service);
 } RunnerService;
 

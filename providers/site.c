@@ -1,7 +1,11 @@
 #include "providers/site.h"
 
+#include "base/file.h"
+#include "base/paths.h"
 #include "providers/azure/azure.h"
 #include "providers/state_kinds.h"
+
+#include <unistd.h>
 
 static StateBackend *open_state(const Site *site, const StateConfig *state) {
     if (text_equal(state->backend, "s3"))
@@ -27,19 +31,33 @@ Site *site_open(const Config *config, char *const *variables, Clock *clock, Http
     return TAKE(site);
 }
 
+Site *site_open_outside(const Config *config, const char *fleet, char *const *variables, Error *error) {
+    AUTO(site_close) Site *site = xcalloc(1, sizeof(*site));
+    *site = (Site){.config = config, .clock = clock_system()};
+    list_extend(&site->environment, variables);
+    site->fleet = azure_fleet_from_outside(fleet, &site->environment, &site->identity, error);
+    return site->fleet ? TAKE(site) : NULL;
+}
+
 void site_close(Site **variable) {
     Site *site = TAKE(*variable);
     if (!site)
         return;
+    if (site->fleet)
+        site->fleet->destroy(site->fleet);
     if (site->credentials) {
         for (size_t i = 0; i < site->config->state_count; i++)
             site->states[i]->can->destroy(site->states[i]);
         site->store->destroy(site->store);
-        site->fleet->destroy(site->fleet);
         azure_close(site->credentials);
     }
-    site->http->destroy(site->http);
+    if (site->http)
+        site->http->destroy(site->http);
     list_clear(&site->environment);
     free(site->states);
     free(site);
+}
+
+bool identity_is_isolated(void) {
+    return geteuid() != 0 && file_exists(ISOLATED_PATH);
 }

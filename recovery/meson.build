@@ -18,6 +18,7 @@ sources += files(
   'scribe.c',
   'scribe_check.c',
   'scribe_watch.c',
+  'shelf_relay.c',
   'state.c',
   'step.c',
   'witness.c',

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/paths.h"
+#include "recovery/shelf_relay.h"
 #include "terraform/run.h"
 
 #include <unistd.h>
@@ -66,10 +67,13 @@ static void find_room(State *state, const Site *site) {
     state->name = state_name(state->backend->name, state->key);
     state->shelf = state->backend->can->shelf(state->backend, state->key);
     state->beside = state->shelf != NULL;
-    state->shared = !state->beside && covering(site, state->name);
+    bool relayed = state->shared;
+    state->shared = relayed || (!state->beside && covering(site, state->name));
     state->vault =
         state->beside ? state->backend->can->shelf(state->backend, state->key) : on_this_disk(state->name);
-    if (!state->beside)
+    if (relayed)
+        state->shelf = shelf_relay_new(state->name);
+    else if (!state->beside)
         state->shelf = state->shared ? corner_new(site->store, state->name) : on_this_disk(state->name);
 }
 
@@ -81,6 +85,8 @@ static bool open_fleet_store(State *state, Error *error) {
         return true;
     for (size_t i = 0; i < state->config.state_count; i++)
         wanted |= text_equal(state->config.states[i].url, text_after(state->backend->name, "http:"));
+    if (wanted && identity_is_isolated())
+        return state->shared = true;
     if (wanted)
         state->site =
             site_open(&state->config, NULL, clock_system(), http_new(&state->config.network), error);

@@ -51,6 +51,10 @@ bool failing_with_intake_closed(const Observation *seen, Reason *why) {
     return seen->local.closing && failing_too_long(seen, why);
 }
 
+bool is_leaving(const Observation *seen, Reason *why) {
+    return seen->leaving && because(why, "Launchpad is being removed from this instance");
+}
+
 bool intake_closing(const Observation *seen, Reason *why) {
     return seen->local.closing;
 }
@@ -192,5 +196,5 @@ bool peer_turn_not_due(const Observation *seen, Reason *why) {
 }
 
 bool force_on_offer(const Observation *seen, Reason *why) {
-    return !seen->record.turn.attempts && seen->now < seen->record.turn.deadline;
+    return !seen->leaving && !seen->record.turn.attempts && seen->now < seen->record.turn.deadline;
 }

@@ -19,7 +19,7 @@ bool halt_stands(const Observation *seen, Reason *why) {
 bool not_manual(const Observation *seen, Reason *why) {
     return !seen->census.view.manual &&
            because(why, "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself") &&
-           remedy(why, true, "switch the mode to Manual through the cloud's API, then in Terraform");
+           remedy(why, true, "run: launchpadctl doctor --fix --fleet RESOURCE-ID");
 }
 
 /* A presence outlives its supervisor and its disk, so it counts only once it has echoed this rollout's

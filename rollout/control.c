@@ -1,5 +1,6 @@
 #include "rollout/control.h"
 
+#include "base/paths.h"
 #include "rollout/report.h"
 
 typedef struct {
@@ -82,8 +83,7 @@ static json_t *rollout(Control *control, const json_t *request, const Order *ord
     if (!control->census.view.manual) {
         error_set(error, ERROR_REFUSED,
                   "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself. Switch it with: "
-                  "az vmss "
-                  "update --ids %s --set upgradePolicy.mode=Manual",
+                  "launchpadctl doctor --fix --fleet %s",
                   control->site->identity.fleet);
         return NULL;
     }
@@ -156,8 +156,19 @@ static bool note_apply(Record *record, Millis now, const void *context, Error *e
     return true;
 }
 
-bool control_report_apply(Site *site, const Run *run, const char *notice, Error *error) {
-    return record_update(site, note_apply, &(ApplyNews){run, notice, site->identity.instance}, error);
+bool control_report_runs(Site *site, bool *news, Error *error) {
+    AUTO(runs_clear) Runs runs = {0};
+    if (!runs_read(RUNS_FOLDER, &runs, error))
+        return false;
+    for (const Run *run = runs.items; run < runs.items + runs.count; run++) {
+        const char *notice = run_notice(run);
+        if (notice &&
+            (!record_update(site, note_apply, &(ApplyNews){run, notice, site->identity.instance}, error) ||
+             !run_notice_delivered(run, notice, error)))
+            return false;
+        *news |= notice != NULL;
+    }
+    return true;
 }
 
 bool control_report_drift(Site *site, Error *error) {

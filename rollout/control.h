@@ -17,7 +17,7 @@ typedef struct {
 json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error);
 void control_clear(Control *control);
 
-/* Tells the record how an apply that manages the fleet is going. */
-MUST_USE bool control_report_apply(Site *site, const Run *run, const char *notice, Error *error);
+/* Tells the record how this machine's applies that manage the fleet are going. */
+MUST_USE bool control_report_runs(Site *site, bool *news, Error *error);
 /* For an instance that finds itself outdated with no rollout under way. */
 MUST_USE bool control_report_drift(Site *site, Error *error);

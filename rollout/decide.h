@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     const Config *config;
     const char *self_id, *install_id, *host_name;
+    bool leaving;      /* Launchpad is being removed from this instance */
     List fleet_states; /* the states that fleet_key names */
     Millis now;
 

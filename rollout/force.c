@@ -115,13 +115,39 @@ static bool call_and_wait(Site *site, Call call, const char *id, Error *error) {
                            call_name(call), id, duration_text(config->operation_timeout).text);
 }
 
+bool force_reimage_blindly(Site *site, const char *id, Error *error) {
+    AUTO(fleet_view_clear) FleetView view = {0};
+    const Instance *instance =
+        site->fleet->view(site->fleet, &view, error) ? fleet_view_require(&view, id, error) : NULL;
+    if (!instance)
+        return false;
+    if (instance->protected && instance->running)
+        return FAIL(
+            error, ERROR_REFUSED,
+            "instance %s is protected, so it may have a job. Once you know that it has none, run this "
+            "again after: launchpadctl unprotect --fleet %s --instance %s",
+            id, site->identity.fleet, id);
+    for (const Instance *each = view.instances; each < view.instances + view.count; each++)
+        if (each->provisioning == PROVISIONING_BUSY)
+            return FAIL(error, ERROR_REFUSED,
+                        "the cloud is changing instance %s, and only one may be out of service. Try again "
+                        "when it has finished",
+                        each->id);
+    bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
+              (instance->latest || call_and_wait(site, CALL_UPGRADE, id, error)) &&
+              call_and_wait(site, CALL_REIMAGE, id, error);
+    if (ok)
+        say("instance %s is reimaged", id);
+    return ok;
+}
+
 bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
     AUTO(census_clear) Census census = {0};
     if (!census_take(site, &census, error))
         return false;
-    const Instance *instance = fleet_view_find(&census.view, id);
+    const Instance *instance = fleet_view_require(&census.view, id, error);
     if (!instance)
-        return FAIL(error, ERROR_USAGE, "the fleet has no instance '%s'. See: launchpadctl status", id);
+        return false;
     bool taken = false;
     Force force = {site, &census, instance, by, NULL, &taken};
     if (!record_update(site, seize_turn, &force, error) || !offer_turn(&force, error))

@@ -5,21 +5,15 @@
 #include "rollout/coordinator.h"
 #include "rollout/force.h"
 #include "rollout/intake.h"
+#include "rollout/leave.h"
 #include "rollout/warden.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
-
-static const char usage[] =
-    "Usage: launchpad-rollout [--release | --recover | --force INSTANCE BY]\n\n"
-    "Takes this instance through a rollout. The supervisor starts it as\n"
-    "launchpad-rollout.service; people use 'launchpadctl rollout'.\n\n"
-    "  --release   after the coordinator has ended: reopen intake, unless a request is out\n"
-    "  --recover   claim and free locks, and push rescued state\n"
-    "  --force     reimage another instance\n";
 
 /* Two coordinators on one machine would each trust a marker that the other is changing. */
 static int lock_machine(Error *error) {
@@ -30,7 +24,7 @@ static int lock_machine(Error *error) {
     return -1;
 }
 
-static bool release(Error *error) {
+static bool release(char **operands, Error *error) {
     AUTO_CLOSE int lock = lock_machine(error);
     Systemd systemd = {0};
     RunnerService *service = runner_service_new(&systemd);
@@ -40,48 +34,107 @@ static bool release(Error *error) {
     return ok;
 }
 
-static bool coordinate(Site *site, Error *error) {
-    if (!*site->identity.instance)
+/* This instance and its fleet. */
+typedef struct {
+    Config config;
+    Site *site;
+    Host *host;
+} Here;
+
+static bool open_site(Here *here, Error *error) {
+    if (!config_load(&here->config, CONFIG_PATH, error))
+        return false;
+    if (here->config.fleet.id)
         return FAIL(error, ERROR_USAGE, "'id' in [fleet] is for machines outside the fleet. Remove it here");
-    AUTO_CLOSE int lock = lock_machine(error);
-    Host *host = lock >= 0 ? host_new(error) : NULL;
-    if (!host)
+    here->site = site_open(&here->config, environ, clock_system(), http_new(&here->config.network), error);
+    return here->site != NULL;
+}
+
+static void here_clear(Here *here) {
+    if (here->host)
+        here->host->destroy(here->host);
+    site_close(&here->site);
+    config_clear(&here->config);
+}
+
+static bool coordinate(char **operands, Error *error) {
+    AUTO(here_clear) Here here = {0};
+    AUTO_CLOSE int lock = open_site(&here, error) ? lock_machine(error) : -1;
+    if (lock < 0 || !(here.host = host_new(error)))
         return false;
     AUTO_FREE Coordinator *coordinator = xcalloc(1, sizeof(*coordinator));
-    coordinator_init(coordinator, site, host);
+    coordinator_init(coordinator, here.site, here.host);
     coordinator_run(coordinator);
     coordinator_clear(coordinator);
-    host->destroy(host);
     return true;
 }
 
-static bool with_site(char **argv, Error *error) {
-    AUTO(config_clear) Config config = {0};
-    if (!config_load(&config, CONFIG_PATH, error))
+static bool recover(char **operands, Error *error) {
+    AUTO(here_clear) Here here = {0};
+    if (!open_site(&here, error))
         return false;
-    AUTO(site_close) Site *site =
-        site_open(&config, environ, clock_system(), http_new(&config.network), error);
-    if (site && text_equal(argv[1], "--recover")) {
-        warden_run(site);
-        return true;
+    warden_run(here.site);
+    return true;
+}
+
+static bool force(char **operands, Error *error) {
+    AUTO(here_clear) Here here = {0};
+    return open_site(&here, error) && force_reimage(here.site, operands[0], operands[1], error);
+}
+
+/* The package's removal waits until this says that it is ready, and then deletes the program under it. */
+static bool leave(char **operands, Error *error) {
+    AUTO(here_clear) Here here = {0};
+    if (!release(NULL, error))
+        return false;
+    if (!open_site(&here, error)) {
+        if (file_exists(MARKER_PATH))
+            return FAIL_WITHIN(error, "the cloud may still upgrade or reimage this instance");
+        log_event(LOG_WARNING, "left", NULL, "leaving without a word to the fleet: %s", error->text);
+        return sd_notify(0, "READY=1") >= 0;
     }
-    return site && (argv[1] ? force_reimage(site, argv[2], argv[3], error) : coordinate(site, error));
+    AUTO_CLOSE int lock = lock_machine(error);
+    if (lock < 0 || !(here.host = host_new(error)) || !leave_rollout(here.site, here.host, error))
+        return false;
+    close_descriptor(&lock);
+    sd_notify(0, "READY=1");
+    return leave_when_idle(here.site, here.host, error);
+}
+
+static const struct {
+    const char *flag;
+    int operands;
+    bool (*run)(char **operands, Error *error);
+    const char *help;
+} modes[] = {
+    {"--release", 0, release, "after the coordinator has ended: reopen intake, unless a request is out"},
+    {"--recover", 0, recover, "claim and free locks, and push rescued state"},
+    {"--force", 2, force, "INSTANCE BY: reimage another instance"},
+    {"--leave", 0, leave, "before Launchpad is removed: give the turn back, and unprotect once idle"},
+};
+
+static int finish(bool ok, const Error *error) {
+    if (!ok)
+        log_event(LOG_ERR, "rollout-failed", NULL, "%s", error->text);
+    return ok ? EXIT_DONE : error_exit_code(error);
 }
 
 int main(int argc, char **argv) {
-    bool releasing = argc == 2 && text_equal(argv[1], "--release");
-    bool forcing = argc == 4 && text_equal(argv[1], "--force");
-    if (argc > 1 && !releasing && !forcing && !(argc == 2 && text_equal(argv[1], "--recover"))) {
-        bool help = text_equal(argv[1], "--help");
-        fputs(usage, help ? stdout : stderr);
-        return help ? EXIT_DONE : EXIT_USAGE;
-    }
     signal(SIGPIPE, SIG_IGN);
     json_setup();
     log_to_journal();
     Error error;
-    if (releasing ? release(&error) : with_site(argv, &error))
-        return EXIT_DONE;
-    log_event(LOG_ERR, "rollout-failed", NULL, "%s", error.text);
-    return error_exit_code(&error);
+    if (argc < 2)
+        return finish(coordinate(NULL, &error), &error);
+    for (size_t i = 0; i < COUNT(modes); i++)
+        if (text_equal(argv[1], modes[i].flag) && argc == modes[i].operands + 2)
+            return finish(modes[i].run(argv + 2, &error), &error);
+    bool help = text_equal(argv[1], "--help");
+    fputs("Usage: launchpad-rollout [MODE]\n\n"
+          "Takes this instance through a rollout. The supervisor starts it as\n"
+          "launchpad-rollout.service; people use 'launchpadctl rollout'.\n\n",
+          help ? stdout : stderr);
+    for (size_t i = 0; i < COUNT(modes); i++)
+        fprintf(help ? stdout : stderr, "  %-12s%s\n", modes[i].flag, modes[i].help);
+    return help ? EXIT_DONE : EXIT_USAGE;
 }

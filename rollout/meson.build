@@ -9,6 +9,8 @@ sources += files(
   'force.c',
   'host.c',
   'intake.c',
+  'leave.c',
+  'locks.c',
   'machine.c',
   'presence.c',
   'record.c',

@@ -26,6 +26,8 @@ const Row rollout_table[] = {
     {"reopen-blind", IN_BLIND, blind_too_long, 0, ACTION_REOPEN},
     {"blind", IN_BLIND, blind, 0, ACTION_WAIT, .pace = PACE_CLOUD},
     {"reopen-failing", IN_CALL, failing_with_intake_closed, 0, ACTION_REOPEN},
+    {"leave-turn", IN_CLOSING, is_leaving, 0, ACTION_YIELD},
+    {"leave", IN_FREE | IN_PEERS_TURN | IN_FORCED, is_leaving, 0, ACTION_EXIT, .only = intake_open_now},
     {"accept-force", IN_FORCED, force_on_offer, 0, ACTION_ACCEPT_FORCE, "an operator asked for this reimage",
         .to = PHASE_DRAINING},
     {"reopen", IN_FREE | IN_PEERS_TURN | IN_VERIFYING | IN_FORCED, intake_closing, 0, ACTION_REOPEN,

@@ -1,10 +1,13 @@
 /* Speaks for this instance in the store, and starts the coordinator when there is work. */
 #include "supervisor/supervisor.h"
 
+#include "adoption/doctor.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/paths.h"
+#include "recovery/shelf_relay.h"
 #include "rollout/control.h"
+#include "rollout/locks.h"
 #include "rollout/warden.h"
 
 #define COORDINATOR_UNIT "launchpad-rollout.service"
@@ -41,19 +44,9 @@ static bool introduce(Agent *agent, Error *error) {
 }
 
 static bool deliver_notices(Agent *agent, Error *error) {
-    AUTO(runs_clear) Runs runs = {0};
-    if (!runs_read(RUNS_FOLDER, &runs, error))
-        return false;
-    for (const Run *run = runs.items; run < runs.items + runs.count; run++) {
-        const char *notice = run_notice(run);
-        if (!notice)
-            continue;
-        if (!control_report_apply(agent->worker.site, run, notice, error) ||
-            !run_notice_delivered(run, notice, error))
-            return false;
-        agent->next_poll = 0;
-    }
-    return true;
+    bool news = false, ok = control_report_runs(agent->worker.site, &news, error);
+    agent->next_poll = news ? 0 : agent->next_poll;
+    return ok;
 }
 
 /* Whatever boot spoke for this instance before has ended, which lets a peer free the locks that it left. */
@@ -156,6 +149,19 @@ static Millis work(Worker *worker, const Local *local) {
     return MAX((agent->retry_at ? agent->retry_at : agent->next_poll) - monotonic_now(), 0);
 }
 
+static json_t *examine(Agent *agent, bool fix) {
+    Supervisor *supervisor = agent->worker.supervisor;
+    pthread_mutex_lock(&supervisor->lock);
+    Millis idle_for = monotonic_now() - supervisor->busy_at;
+    pthread_mutex_unlock(&supervisor->lock);
+    return doctor_report(&(Doctor){agent->worker.site, fix, &agent->systemd, idle_for});
+}
+
+static json_t *list_locks(Site *site, Error *error) {
+    AUTO_JSON json_t *reply = json_pack("{si s[]}", "format", MESSAGE_FORMAT, "locks");
+    return locks_add_configured(site, json_at(reply, "locks"), error) ? TAKE(reply) : NULL;
+}
+
 static json_t *serve(Worker *worker, const Errand *errand, Error *error) {
     Agent *agent = (Agent *)worker;
     const char *op = json_text(errand->request, "op");
@@ -164,6 +170,12 @@ static json_t *serve(Worker *worker, const Errand *errand, Error *error) {
         bool ended = fleet_boot_ended(worker->site, json_at(errand->request, "machine"), &proof);
         return json_pack("{si sb ss}", "format", MESSAGE_FORMAT, "ended", ended, "evidence", proof.evidence);
     }
+    if (text_equal(op, "doctor"))
+        return examine(agent, json_flag(errand->request, "fix"));
+    if (text_equal(op, "locks"))
+        return list_locks(worker->site, error);
+    if (text_equal(op, "shelf"))
+        return shelf_relay_serve(worker->site, errand->request, error);
     /* The step after an apply must see what that apply did. */
     if (!introduce(agent, error) || !deliver_notices(agent, error) || !publish(agent, error))
         return NULL;

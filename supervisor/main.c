@@ -46,10 +46,22 @@ static bool start(Supervisor *supervisor, Error *error) {
            worker_start(supervisor->protector, error);
 }
 
+/* A broken configuration leaves the rules as they are. */
+static int isolate(void) {
+    AUTO(config_clear) Config config = {0};
+    Error error;
+    if ((!file_exists(CONFIG_PATH) || config_load(&config, CONFIG_PATH, &error)) &&
+        isolation_apply(&config, &error))
+        return EXIT_DONE;
+    return say_error(&error);
+}
+
 int main(int argc, char **argv) {
+    if (argc == 2 && text_equal(argv[1], "--isolate"))
+        return isolate();
     if (argc > 1) {
-        puts("Usage: launchpadd\n\nLaunchpad's supervisor. It runs as launchpad.service, and "
-             "reads " CONFIG_PATH ".");
+        puts("Usage: launchpadd [--isolate]\n\nLaunchpad's supervisor. It runs as launchpad.service, and "
+             "reads " CONFIG_PATH ".\nWith --isolate it only sets the firewall rules of isolate_identity.");
         return text_equal(argv[1], "--help") ? EXIT_DONE : EXIT_USAGE;
     }
     mallopt(M_ARENA_MAX, 1);

@@ -1,5 +1,6 @@
 supervisor_sources = files(
   'agent.c',
+  'isolation.c',
   'main.c',
   'peer.c',
   'protector.c',

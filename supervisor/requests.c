@@ -43,6 +43,8 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
         return states_start_recovery(&supervisor->systemd, error) ? message_new(op) : NULL;
     if (text_equal(op, "resume") && !require_admin(supervisor, peer, "resume", error))
         return NULL;
+    if (json_flag(request, "fix") && !require_admin(supervisor, peer, "doctor --fix", error))
+        return NULL;
     if (text_equal(op, "force")) {
         const char *instance = json_text(request, "instance");
         if (!require_admin(supervisor, peer, "--force", error))

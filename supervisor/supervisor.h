@@ -49,13 +49,14 @@ struct Supervisor {
     RunnerService *service;
     ProcessId waiters[QUEUE_LIMIT];
     size_t engines;
-    Millis looked_at, next_rescue;
+    Millis looked_at, next_rescue, next_isolation;
     char *last_pid;
     bool look_wanted;
-    Error trouble, recovery_trouble;
+    Error trouble, recovery_trouble, isolation_trouble;
 
     pthread_mutex_t lock;
     Local local;
+    Millis busy_at; /* the last look that found work, or else the first */
     Presence presence;
 };
 
@@ -80,6 +81,10 @@ json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *i
 MUST_USE bool states_start_recovery(Systemd *systemd, Error *error);
 MUST_USE bool states_watch(Supervisor *supervisor, const Local *local, Error *error);
 bool states_need_a_look(Site *site, const Record *record);
+
+/* isolation.c */
+#define ISOLATION_UNIT "launchpad-isolate.service"
+MUST_USE bool isolation_apply(const Config *config, Error *error);
 
 /* worker.c */
 MUST_USE bool worker_start(Worker *worker, Error *error);

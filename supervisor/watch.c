@@ -62,6 +62,8 @@ static bool look(Supervisor *supervisor, Error *error) {
 
     pthread_mutex_lock(&supervisor->lock);
     supervisor->local = local;
+    if (local_busy(&local) || local_busy(&before) || !supervisor->busy_at)
+        supervisor->busy_at = supervisor->looked_at;
     supervisor->presence = presence;
     pthread_mutex_unlock(&supervisor->lock);
     worker_wake(supervisor->agent);
@@ -106,6 +108,17 @@ static bool machine_stirred(Supervisor *supervisor) {
     return stirred;
 }
 
+/* A firewall that is reloaded drops the rules. */
+static void renew_isolation(Supervisor *supervisor) {
+    const FleetConfig *config = &supervisor->config.fleet;
+    if (!text_is_true(config->isolate_identity) || monotonic_now() < supervisor->next_isolation)
+        return;
+    supervisor->next_isolation = monotonic_now() + config->check_interval;
+    Error error;
+    log_trouble(&supervisor->isolation_trouble, "isolation-failed",
+                systemd_start(&supervisor->systemd, ISOLATION_UNIT, &error) ? NULL : &error);
+}
+
 static int on_tick(sd_event_source *source, uint64_t now, void *context) {
     Supervisor *supervisor = context;
     const Local *local = &supervisor->local;
@@ -115,6 +128,7 @@ static int on_tick(sd_event_source *source, uint64_t now, void *context) {
     if (machine_stirred(supervisor) || unsettled || supervisor->look_wanted ||
         monotonic_now() - supervisor->looked_at >= LONGEST_GAP)
         log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
+    renew_isolation(supervisor);
     if (!worker_is_stuck(supervisor->agent) && !worker_is_stuck(supervisor->protector))
         sd_notify(0, "WATCHDOG=1");
     schedule(supervisor, TICK);

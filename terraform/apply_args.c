@@ -1,6 +1,7 @@
 #include "terraform/apply_args.h"
 
 #include "base/process.h"
+#include "base/words.h"
 
 static const char *const planning[] = {"destroy", "refresh-only", "refresh",      "replace", "target",
                                        "exclude", "target-file",  "exclude-file", "invoke",  NULL};
@@ -11,28 +12,6 @@ static const char *const take_value[] = {
     "exclude-file", "invoke",      "backup",  "state",     "state-out", "lock-timeout",
     "parallelism",  "deprecation", "chdir",   "json-into", NULL,
 };
-
-/* Shell words with quotes and backslashes, and no expansion: as Terraform reads these variables. */
-static bool split_words(const char *name, const char *text, List *words, Error *error) {
-    for (const char *c = text_or(text, ""); *(c += strspn(c, " \t\r\n"));) {
-        AUTO_BUF Buf word = {0};
-        char quote = 0;
-        for (; *c && (quote || !strchr(" \t\r\n", *c)); c++) {
-            if (*c == '\\' && quote != '\'' && c[1])
-                buf_add(&word, ++c, 1);
-            else if (*c == quote)
-                quote = 0;
-            else if (!quote && (*c == '"' || *c == '\''))
-                quote = *c;
-            else
-                buf_add(&word, c, 1);
-        }
-        if (quote)
-            return FAIL(error, ERROR_USAGE, "%s has a quote that is never closed", name);
-        list_add(words, buf_text(&word));
-    }
-    return true;
-}
 
 static void sort_option(ApplyArgs *args, const char *name, const char *value) {
     if (text_equal(name, "auto-approve")) {
@@ -57,8 +36,8 @@ static void sort_option(ApplyArgs *args, const char *name, const char *value) {
 static bool gather_words(const char *subcommand, const List *arguments, const List *environment, List *words,
                          Error *error) {
     AUTO_FREE char *own = xasprintf("TF_CLI_ARGS_%s", subcommand);
-    bool ok = split_words(own, environment_get(environment, own), words, error) &&
-              split_words("TF_CLI_ARGS", environment_get(environment, "TF_CLI_ARGS"), words, error);
+    bool ok = words_split(own, environment_get(environment, own), words, error) &&
+              words_split("TF_CLI_ARGS", environment_get(environment, "TF_CLI_ARGS"), words, error);
     list_extend(words, arguments->items);
     return ok;
 }

@@ -18,9 +18,38 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
+# project_version TREE
+project_version() { sed -n "s/^  version: '\(.*\)',$/\1/p" "$1/meson.build"; }
+
 # need_root REASON
 need_root() {
     [ "$(id -u)" -eq 0 ] || die "needs root to $1. Run it again with sudo."
+}
+
+# install_packages NAME[:ARCH]...: those that are missing.
+install_packages() {
+    local package missing=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    need_root "install ${missing[*]}"
+    say "Installing ${missing[*]}"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# debian_root FOLDER MMDEBSTRAP-OPTION...: a minimal Debian 12 there, made again when the options change.
+debian_root() {
+    local root=$1
+    [ "$(cat "$root.options" 2>/dev/null)" != "${*:2}" ] || return 0
+    need_root "make a Debian 12 root in $root"
+    install_packages mmdebstrap debian-archive-keyring
+    say "Making a Debian 12 root in $root"
+    rm -rf --one-file-system "$root" "$root.options"
+    mkdir -p "$root"
+    mmdebstrap --quiet --variant=apt --dpkgopt=force-unsafe-io "${@:2}" bookworm "$root"
+    echo "${*:2}" >"$root.options"
 }
 
 # in_lab_network COMMAND...: run it where only loopback exists, so nothing can reach a real cloud.

@@ -55,6 +55,8 @@ MUST_USE bool azure_send(Azure *azure, Audience audience, const HttpRequest *req
                          Error *error);
 
 Fleet *azure_fleet_new(Azure *azure, const char *scale_set);
+/* With a session of its own, signed in as Terraform would be. */
+Fleet *azure_fleet_from_outside(const char *id, const List *environment, Identity *identity, Error *error);
 Store *azure_store_new(Azure *azure, const char *container_url, const char *scale_set);
 StateBackend *azure_state_new(Azure *azure, const char *container_url);
 

@@ -1,6 +1,7 @@
 /* Which instance this is, and which Azure cloud it is in. */
 #include "providers/azure/azure.h"
 #include "providers/azure/resource_id.h"
+#include "providers/site.h"
 
 typedef struct {
     const char *name, *environment, *storage_suffix, *management_url, *login_url, *oidc_audience;
@@ -41,6 +42,12 @@ json_t *azure_ask_metadata(Azure *azure, const char *url, Error *error) {
     if (replied && reply.status == 429) { /* five requests a second, shared by the whole machine */
         azure->clock->sleep(azure->clock, SECOND);
         replied = azure->http->send(azure->http, &request, &reply, error);
+    }
+    if (!replied && identity_is_isolated()) {
+        error_set(error, ERROR_USAGE,
+                  "isolate_identity keeps this user from the instance's identity. Use sudo, or credentials "
+                  "of your own in the ARM_ variables");
+        return NULL;
     }
     if (!replied) {
         error_set(error, ERROR_UNAVAILABLE, "Azure's metadata service: %s", error->text);

@@ -26,7 +26,7 @@ static bool check_status(Audience audience, const HttpReply *reply, Error *error
     if (reply->status == 403 && audience == AUDIENCE_STORAGE)
         hint = ". Check the identity's Storage Blob Data role and the account's network rules";
     else if (reply->status == 403)
-        hint = ". Give the identity that action on the scale set's resource group";
+        hint = ". Give the identity that action on that scope";
     else if (text_equal(code, "ContainerNotFound"))
         hint = ". Create the container, or correct its URL";
     bool no_such_instance =

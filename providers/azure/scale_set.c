@@ -1,53 +1,15 @@
 /* The fleet interface on a Uniform scale set. */
-#include "providers/azure/azure.h"
+#include "providers/azure/arm.h"
+#include "providers/azure/resource_id.h"
+#include "providers/azure/session.h"
 
 #include "base/encoding.h"
 
 #include <strings.h>
 
-#define API_VERSION "api-version=2024-11-01"
 #define PAGE_LIMIT 2000
 #define PROTECTION_TIMEOUT (2 * MINUTE)
-
-typedef struct {
-    Fleet fleet;
-    Azure *azure;
-    char *url;
-} ScaleSet;
-
-static bool arm_send(ScaleSet *set, const char *method, const char *url, const char *body, HttpReply *reply,
-                     Error *error) {
-    /* Links come from replies and files, and the token must go nowhere else. */
-    if (!url_same_origin(url, set->url))
-        return FAIL(error, ERROR_FAILED, "refusing to follow a link that leads away from %s",
-                    set->azure->management_url);
-    AUTO_LIST List headers = {0};
-    if (body)
-        list_add(&headers, "Content-Type: application/json");
-    HttpRequest request = {method, url, &headers, body, .once = text_equal(method, "POST")};
-    return azure_send(set->azure, AUDIENCE_MANAGEMENT, &request, reply, error);
-}
-
-static json_t *arm_get(ScaleSet *set, const char *url, Error *error) {
-    AUTO(http_reply_clear) HttpReply reply = {0};
-    if (!arm_send(set, "GET", url, NULL, &reply, error))
-        return NULL;
-    return json_parse(&reply.body, "Azure's reply", error);
-}
-
-static char *instance_url(const ScaleSet *set, const char *id, const char *tail) {
-    AUTO_FREE char *encoded = url_encode(id, "");
-    return xasprintf("%s/virtualMachines/%s%s" API_VERSION, set->url, encoded, tail);
-}
-
-/* Azure appends a failed script's output, which may hold the runners' token. */
-static void drop_script_output(char *message) {
-    char *output = strstr(message, "[stdout]");
-    output = output ? output : strstr(message, "[stderr]");
-    if (output)
-        *output = '\0';
-    text_defuse(message);
-}
+#define MODE_TIMEOUT (15 * MINUTE)
 
 static void read_statuses(const json_t *statuses, Instance *instance) {
     for (size_t i = 0; i < json_array_size(statuses); i++) {
@@ -60,7 +22,7 @@ static void read_statuses(const json_t *statuses, Instance *instance) {
         if (strcasestr(code, "ProvisioningState/failed"))
             SET_TEXT(instance->problem, "%s", text_or(json_text(status, "message"), code));
     }
-    drop_script_output(instance->problem);
+    arm_drop_script_output(instance->problem);
 }
 
 static bool read_instance(const json_t *vm, Instance *instance, Error *error) {
@@ -116,6 +78,8 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
         return FAIL(error, ERROR_REFUSED, AZURE_FLEXIBLE_REFUSAL);
     view->capacity = (size_t)MAX(json_int(model, "sku.capacity"), 0);
     view->manual = text_equal_nocase(json_text(model, "properties.upgradePolicy.mode"), "Manual");
+    view->replaces_disks =
+        json_flag(model, "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade");
     SET_TEXT(view->model, "%s %s", text_or(json_text(model, "sku.name"), "?"),
              text_or(json_text(model, "properties.virtualMachineProfile.timeCreated"), "?"));
     return list_instances(set, view, error) || FAIL_WITHIN(error, "cannot list the instances");
@@ -123,65 +87,14 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
 
 static bool set_instance(Fleet *fleet, const char *id, Instance *instance, Error *error) {
     ScaleSet *set = (ScaleSet *)fleet;
-    AUTO_FREE char *url = instance_url(set, id, "?$expand=instanceView&");
+    AUTO_FREE char *url = arm_instance_url(set, id, "?$expand=instanceView&");
     AUTO_JSON json_t *vm = arm_get(set, url, error);
     return (vm && read_instance(vm, instance, error)) || FAIL_WITHIN(error, "cannot read instance %s", id);
 }
 
-/* A handle is the URL to poll, after a word for how to read the answer. */
-static char *handle_of(const HttpReply *reply) {
-    const char *status = http_header(reply, "Azure-AsyncOperation"),
-               *location = http_header(reply, "Location");
-    if (status)
-        return xasprintf("status %s", status);
-    return location ? xasprintf("location %s", location) : NULL;
-}
-
-static bool poll_operation(ScaleSet *set, const char *handle, Operation *operation, Millis *pause,
-                           Error *error) {
-    *operation = (Operation){0};
-    const char *location = text_after(handle, "location ");
-    AUTO(http_reply_clear) HttpReply reply = {0};
-    if (!arm_send(set, "GET", text_or(location, text_or(text_after(handle, "status "), "")), NULL, &reply,
-                  error))
-        return FAIL_WITHIN(error, "cannot poll the operation");
-    *pause = http_retry_after(&reply);
-    if (location) {
-        operation->state = reply.status == 202 ? OPERATION_RUNNING : OPERATION_SUCCEEDED;
-        return true;
-    }
-    AUTO_JSON json_t *body = json_parse(&reply.body, "the operation's status", error);
-    const char *status = json_text(body, "status");
-    operation->state = text_equal_nocase(status, "Succeeded") ? OPERATION_SUCCEEDED : OPERATION_RUNNING;
-    if (text_equal_nocase(status, "Failed") || text_equal_nocase(status, "Canceled")) {
-        operation->state = OPERATION_FAILED;
-        SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status),
-                 text_or(json_text(body, "error.message"), "no reason given"));
-        drop_script_output(operation->problem);
-    }
-    return body != NULL;
-}
-
 static bool set_operation(Fleet *fleet, const char *handle, Operation *operation, Error *error) {
-    Millis pause = 0;
-    return poll_operation((ScaleSet *)fleet, handle, operation, &pause, error);
-}
-
-static bool await_protection(ScaleSet *set, const char *handle, Error *error) {
-    Clock *clock = set->azure->clock;
-    for (Millis waited = 0, pause = 0; waited < PROTECTION_TIMEOUT; waited += pause) {
-        Operation operation;
-        if (!poll_operation(set, handle, &operation, &pause, error))
-            return false;
-        if (operation.state == OPERATION_FAILED)
-            return FAIL(error, ERROR_UNAVAILABLE, "%s", operation.problem);
-        if (operation.state == OPERATION_SUCCEEDED)
-            return true;
-        pause = MIN(MAX(pause, SECOND / 4 + waited / 2), 15 * SECOND);
-        clock->sleep(clock, pause);
-    }
-    return FAIL(error, ERROR_UNKNOWN, "Azure has not finished after %s",
-                duration_text(PROTECTION_TIMEOUT).text);
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    return arm_poll((ScaleSet *)fleet, handle, operation, &reply, error);
 }
 
 static bool set_protect(Fleet *fleet, const char *id, bool on, Error *error) {
@@ -191,11 +104,9 @@ static bool set_protect(Fleet *fleet, const char *id, bool on, Error *error) {
     AUTO_FREE char *body = xasprintf("{\"properties\":{\"protectionPolicy\":{\"protectFromScaleIn\":%s,"
                                      "\"protectFromScaleSetActions\":%s}}}",
                                      flag, flag);
-    AUTO_FREE char *url = instance_url(set, id, "?");
+    AUTO_FREE char *url = arm_instance_url(set, id, "?");
     AUTO(http_reply_clear) HttpReply reply = {0};
-    bool sent = arm_send(set, "PUT", url, body, &reply, error);
-    AUTO_FREE char *handle = handle_of(&reply);
-    if (sent && (!handle || await_protection(set, handle, error)))
+    if (arm_send(set, "PUT", url, body, &reply, error) && arm_await(set, PROTECTION_TIMEOUT, &reply, error))
         return true;
     return FAIL_WITHIN(error, "cannot %s instance %s", on ? "protect" : "unprotect", id);
 }
@@ -206,27 +117,62 @@ static bool set_call(Fleet *fleet, Call call, const char *id, char **handle, Err
         return FAIL(error, ERROR_FAILED, "'%s' is not an instance id", id);
     /* The reimage goes to the instance's own URL: at the set's, a lost body means every instance. */
     bool upgrade = call == CALL_UPGRADE;
-    AUTO_FREE char *url =
-        upgrade ? xasprintf("%s/manualupgrade?" API_VERSION, set->url) : instance_url(set, id, "/reimage?");
+    AUTO_FREE char *url = upgrade ? xasprintf("%s/manualupgrade?" API_VERSION, set->url)
+                                  : arm_instance_url(set, id, "/reimage?");
     AUTO_FREE char *body = upgrade ? xasprintf("{\"instanceIds\":[\"%s\"]}", id)
                                    : xstrdup("{\"forceUpdateOSDiskForEphemeral\":true}");
     AUTO(http_reply_clear) HttpReply reply = {0};
     if (!arm_send(set, "POST", url, body, &reply, error))
         return FAIL_WITHIN(error, "cannot %s instance %s", call_name(call), id);
-    *handle = handle_of(&reply);
+    *handle = arm_handle(&reply);
     return true;
 }
 
+static bool set_make_manual(Fleet *fleet, Error *error) {
+    ScaleSet *set = (ScaleSet *)fleet;
+    AUTO_FREE char *url = xasprintf("%s?" API_VERSION, set->url);
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    return (arm_send(set, "PATCH", url, "{\"properties\":{\"upgradePolicy\":{\"mode\":\"Manual\"}}}", &reply,
+                     error) &&
+            arm_await(set, MODE_TIMEOUT, &reply, error)) ||
+           FAIL_WITHIN(error, "cannot change the upgrade mode");
+}
+
 static void set_destroy(Fleet *fleet) {
-    free(((ScaleSet *)fleet)->url);
-    free(fleet);
+    ScaleSet *set = (ScaleSet *)fleet;
+    if (set->owns_session)
+        session_close(set->azure);
+    free(set->url);
+    free(set);
 }
 
 Fleet *azure_fleet_new(Azure *azure, const char *scale_set) {
     AUTO_FREE char *path = url_encode(scale_set, "/");
     ScaleSet *set = xcalloc(1, sizeof(*set));
-    *set = (ScaleSet){{set_view, set_instance, set_protect, set_call, set_operation, set_destroy},
+    *set = (ScaleSet){{set_view, set_instance, set_protect, set_call, set_operation, set_make_manual,
+                       scale_set_permissions, scale_set_run_script, set_destroy},
                       azure,
                       xasprintf("%s%s", azure->management_url, path)};
     return &set->fleet;
+}
+
+Fleet *azure_fleet_from_outside(const char *id, const List *environment, Identity *identity, Error *error) {
+    if (!azure_id_parse(id, identity, error))
+        return NULL;
+    *identity->instance = '\0';
+    /* First, so that az picks the fleet's tenant whatever its own default is. */
+    const char *subscription = strchr(identity->fleet + 1, '/') + 1;
+    List variables = {0};
+    list_addf(&variables, "ARM_SUBSCRIPTION_ID=%.*s", (int)strcspn(subscription, "/"), subscription);
+    list_extend(&variables, environment->items);
+    Session *session = session_open(variables, error);
+    if (!session)
+        return NULL;
+    if (!session_choose_sign_in(session, error)) {
+        session_close(&session->azure);
+        return NULL;
+    }
+    Fleet *fleet = azure_fleet_new(&session->azure, identity->fleet);
+    ((ScaleSet *)fleet)->owns_session = true;
+    return fleet;
 }

@@ -27,3 +27,4 @@ typedef struct {
 
 bool github_look(RunnerService *service, Runners *runners, Error *error);
 Known *github_known(GitHub *github, const char *unit);
+Hooks github_hooks(RunnerService *service, const Runner *runner);

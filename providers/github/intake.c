@@ -110,6 +110,7 @@ static void destroy(RunnerService *service) {
 
 RunnerService *runner_service_new(Systemd *systemd) {
     GitHub *github = xcalloc(1, sizeof(*github));
-    *github = (GitHub){.service = {github_look, stop_idle, park, thaw, destroy}, .systemd = systemd};
+    *github =
+        (GitHub){.service = {github_look, stop_idle, park, thaw, github_hooks, destroy}, .systemd = systemd};
     return &github->service;
 }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -82,23 +81,10 @@ static char *open_log_name(pid_t listener, char **deleted) {
     return newest;
 }
 
-/* Jobs can write to that folder, so it is opened with the runner's rights, and never waited on. */
-static int open_as_owner(pid_t listener, const char *path, int flags) {
-    int64_t uid = process_status(listener, "Uid", 10), gid = process_status(listener, "Gid", 10);
-    if (uid < 0 || gid < 0)
-        return -1;
-    gid_t own_gid = (gid_t)setfsgid((gid_t)gid);
-    uid_t own_uid = (uid_t)setfsuid((uid_t)uid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags);
-    setfsuid(own_uid);
-    setfsgid(own_gid);
-    return fd;
-}
-
 /* `deleted` is the Listener's own descriptor, once a clean-up has removed the file. */
 static bool read_new_lines(ListenerLog *log, pid_t listener, const char *root, const char *deleted) {
     AUTO_FREE char *path = xasprintf("%s/_diag/%s", root, log->file);
-    AUTO_CLOSE int fd = open_as_owner(listener, text_or(deleted, path), deleted ? 0 : O_NOFOLLOW);
+    AUTO_CLOSE int fd = process_open_as(listener, text_or(deleted, path), deleted ? 0 : O_NOFOLLOW);
     struct stat file;
     if (fd < 0 || fstat(fd, &file) < 0 || !S_ISREG(file.st_mode))
         return false;

@@ -128,3 +128,18 @@ def test_a_proxys_password_is_not_printed(check):
 def test_a_command_is_not_silently_cut_at_a_semicolon(check):
     refused = check(PLAIN.replace("auto = true", "health_command = test -f /a ; test -f /b"))
     assert refused.returncode == 64 and "Quote the value" in refused.stderr
+
+
+def test_drop_ins_follow_the_file_in_order(ctl, tmp_path):
+    (tmp_path / "a.conf").write_text("[fleet]\nstore = https://a.example/c\npatience = 1m\n")
+    (tmp_path / "a.conf.d").mkdir()
+    for name, text in {
+        "1.conf": "patience = 2m\nrunners = 2",
+        "2.conf": "patience = 3m",
+        "3.conf~": "?",
+    }.items():
+        (tmp_path / "a.conf.d" / name).write_text(f"[fleet]\n{text}\n")
+    shown = ctl("config", "a.conf").stdout
+    assert "patience = 3m" in shown and "runners = 2" in shown
+    (tmp_path / "a.conf.d/2.conf").write_text("[fleet]\npatience = 3\n")
+    assert "a.conf.d/2.conf:2: patience" in ctl("config", "a.conf").stderr

@@ -34,9 +34,9 @@ def presence(lab: Lab, instance: Instance) -> dict[str, Any]:
     return lab.store.get_json(f"{FOLDER}/instances/{instance.id}.json") or {}
 
 
-def await_supervisors(lab: Lab) -> None:
+def await_supervisors(lab: Lab, also: Sequence[Instance] = ()) -> None:
     for instance in lab.instances:
-        if instance.image.launchpad:
+        if instance.image.launchpad or instance in also:
             wait_until(
                 lambda: presence(lab, instance).get("listening") == instance.image.runners,
                 60,
@@ -117,3 +117,18 @@ def assert_clean_rollout(lab: Lab, ids: Sequence[str] | None = None, custom_data
     assert lab.events.reimages() == {instance: 1 for instance in expected}
     assert lab.events.max_down() == 1
     assert lab.events.jobs_killed() == []
+
+
+def from_outside(lab: Lab, command: str, *arguments: str, **how: Any) -> subprocess.CompletedProcess[str]:
+    """With --fleet and no configuration, as on a hosted runner. It may fail."""
+    return lab.run(["launchpadctl", command, "--fleet", lab.fleet_id, *arguments], check=False, **how)
+
+
+def findings(report: subprocess.CompletedProcess[str], level: str) -> dict[str, str]:
+    """Of `doctor --json`: each finding of that level with its fix, by check."""
+    found: dict[str, str] = {}
+    for each in json.loads(report.stdout)["findings"]:
+        assert (each["fix"] is None) == (each["level"] == "ok"), each
+        if each["level"] == level:
+            found[each["check"]] = f"{found.get(each['check'], '')}{each['text']} => {each['fix']}\n"
+    return found

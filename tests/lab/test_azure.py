@@ -97,6 +97,7 @@ def test_a_connection_that_fails_says_why_and_leaks_nothing(make_lab, conf, env,
 
 def test_a_missing_container_is_named(make_lab):
     lab = make_lab(**options(fleet={"store": f"https://{names.BLOB_HOST}/absent"}, runners=1))
+    lab.rbac.grant_module_roles(["absent"])
     failed = ctl(lab.instance(0), "status", check=False)
     assert failed.returncode == 1 and "Create the container" in failed.stderr
 

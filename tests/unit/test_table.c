@@ -53,6 +53,7 @@ static void invent_machine(Observation *seen) {
     seen->install_id = below(3) ? "old" : "new";
     seen->health_passed = !rarely();
     seen->census_due = below(2);
+    seen->leaving = rarely();
     seen->blind_since = rarely_some_time_ago();
     seen->failing_since = rarely_some_time_ago();
     seen->failure.kind = below(2) ? ERROR_FAILED : ERROR_UNAVAILABLE;
@@ -92,7 +93,7 @@ static void invent(World *world) {
     size_t count = rarely() ? 1 : 2;
     seen->self = world->instances[0];
     seen->census =
-        (Census){{rarely() ? 2 : count, !rarely(), "m", world->instances, count}, world->presences};
+        (Census){{rarely() ? 2 : count, !rarely(), .model = "m", world->instances, count}, world->presences};
     seen->locks = (StateLocks){&world->lock, rarely()};
     seen->operation.state = seen->marker.stage == MARK_SENT ? (OperationState)below(4) : OPERATION_UNKNOWN;
     world->available = rarely() ? ~(1U << below(7)) : ~0U;
@@ -142,6 +143,9 @@ static void check(const World *world, Action action) {
     const Observation *seen = &world->seen;
     if (action == ACTION_UPGRADE || action == ACTION_REIMAGE)
         check_destructive(world);
+    if (action == ACTION_UPGRADE || action == ACTION_REIMAGE || action == ACTION_TAKE_TURN ||
+        action == ACTION_ACCEPT_FORCE)
+        assert_false(seen->leaving);
     if (action == ACTION_REIMAGE)
         assert_true(seen->self.latest);
     if (action == ACTION_REOPEN || action == ACTION_YIELD || action == ACTION_GIVE_UP ||

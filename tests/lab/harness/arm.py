@@ -6,11 +6,13 @@ import re
 import secrets
 from urllib.parse import urlencode
 
-from . import documents, names
+from . import documents, names, run_command
 from .events import EventLog
 from .identity import Identity
 from .instance import Instance
 from .operations import Operation
+from .rbac import Rbac
+from .resources import Resources
 from .scaleset import ScaleSet
 from .throttle import Throttle
 from .web import Json, Request, Response, arm_error, json_response
@@ -18,10 +20,8 @@ from .web import Json, Request, Response, arm_error, json_response
 _OPERATIONS = (
     f"/subscriptions/{names.SUBSCRIPTION}/providers/Microsoft.Compute/locations/{names.LOCATION}/operations"
 )
-_KEYS = (
-    f"/subscriptions/{names.SUBSCRIPTION}/resourceGroups/{names.GROUP}"
-    f"/providers/Microsoft.Storage/storageAccounts/{names.ACCOUNT}/listKeys"
-)
+_KEYS = f"{names.ACCOUNT_ID}/listKeys"
+_PERMISSIONS = "/providers/microsoft.authorization/permissions"
 _FLAGS = ("protectFromScaleIn", "protectFromScaleSetActions")
 _NOT_FOUND = (404, "NotFound", "The entity was not found in this Azure location.")
 
@@ -65,7 +65,16 @@ def _bucket(method: str, rest: str) -> tuple[str, str]:
 
 
 class Arm:
-    def __init__(self, fleet: ScaleSet, identity: Identity, throttle: Throttle, events: EventLog) -> None:
+    def __init__(
+        self,
+        fleet: ScaleSet,
+        identity: Identity,
+        rbac: Rbac,
+        resources: Resources,
+        throttle: Throttle,
+        events: EventLog,
+    ) -> None:
+        self._rbac, self._resources = rbac, resources
         self._fleet, self._identity, self._throttle, self._events = fleet, identity, throttle, events
         self._operations: dict[str, Operation] = {}
         self._signature = secrets.token_urlsafe(2200)
@@ -76,7 +85,13 @@ class Arm:
         if path == "/metadata/endpoints":
             listed = request.query.get("api-version") == "2020-06-01"
             return json_response(200, [documents.CLOUD] if listed else documents.CLOUD)
-        self._admit(request)
+        of_fleet = self._admit(request)
+        if path.endswith(_PERMISSIONS):
+            owner = [{"actions": ["*"], "notActions": []}]
+            scope = path.removesuffix(_PERMISSIONS)
+            return json_response(200, {"value": self._rbac.permissions(scope) if of_fleet else owner})
+        if answer := self._resources.serve(request, _body(request)):
+            return answer
         if (request.method, path) == ("POST", _KEYS.lower()):
             return json_response(200, {"keys": [{"keyName": "key1", "value": names.ACCOUNT_KEY}]})
         if path.startswith(_OPERATIONS.lower() + "/"):
@@ -94,7 +109,8 @@ class Arm:
         response.headers["x-ms-ratelimit-remaining-resource"] = f"Microsoft.Compute/{policy};{left}"
         return response
 
-    def _admit(self, request: Request) -> None:
+    def _admit(self, request: Request) -> bool:
+        """True for the fleet's own identity."""
         if problem := self._identity.problem(request.bearer, self._identity.arm_audiences):
             raise arm_error(401, problem, "The access token is missing, expired or for another audience.")
         version = request.query.get("api-version")
@@ -106,6 +122,9 @@ class Arm:
         grant = self._identity.grant(request.bearer)
         principal = "fleet" if grant and grant.instance else "application"
         self._throttle.take("PrincipalReads" if request.method == "GET" else "PrincipalWrites", principal)
+        if grant and grant.of_fleet:
+            self._rbac.check_arm(request)
+        return bool(grant and grant.of_fleet)
 
     def _fleet_id(self) -> str:
         """For instances only: the provider would plan a replacement if the set's own id varied."""
@@ -144,7 +163,13 @@ class Arm:
             return json_response(200, document, self._retry_after() if running else {})
         if running:
             return Response(202, headers=self._polling_headers(request, operation, location=True))
-        return json_response(409, {"error": document["error"]}) if "error" in document else Response(200)
+        if "error" in document:
+            return json_response(409, {"error": document["error"]})
+        return (
+            json_response(200, document["properties"]["output"])
+            if "properties" in document
+            else Response(200)
+        )
 
     def _scale_set(self, request: Request, rest: str) -> Response:
         fleet, body, failure = self._fleet, _body(request), request.fail_operation
@@ -223,6 +248,9 @@ class Arm:
             case ("POST", "/reimage"):
                 force = body.get("forceUpdateOSDiskForEphemeral") is True
                 operation = fleet.start_reimage([instance.id], force, False, failure)
+            case ("POST", "/runcommand"):
+                script = run_command.script_of(body)
+                operation = fleet.start_script(instance, lambda: run_command.run(instance, script), failure)
             case ("POST", "/restart"):
                 operation = fleet.start_restart([instance.id], failure)
             case _:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Callable, Literal, Mapping
 
 from . import names
 from .container import SYSTEM_PATH
-from .host import Host
+from .host import CLEAN_ROOT, Host, LabError
 from .vm import Vm
 
 Conf = Mapping[str, Mapping[str, object] | None]
@@ -58,9 +59,12 @@ class Image:
 
     `runner_fault`: "unregistered" leaves no runner units, as an expired registration token does;
     with "silent" the units start but never listen. `prepare` may change the disk before its first boot.
+    `clean` is a minimal Debian with its own dpkg and a /usr that can be written, and with no Launchpad.
+    Custom data that starts with #! is the install script: it runs at the first boot, before the runners.
     """
 
     launchpad: bool = False
+    clean: bool = False
     hooks: bool = True
     runners: int = 5
     runner_fault: Literal["unregistered", "silent"] | None = None
@@ -140,13 +144,34 @@ def write_system(disk: Path, vm: Vm) -> None:
         _write(disk / name, text)
 
 
-def write_launchpad(disk: Path, conf: str) -> None:
+def write_clean(disk: Path, host: Host, server: str, endpoints: str) -> None:
+    """Adds the clean root's own /etc and /var, and points apt and a later Launchpad at the lab."""
+    if not CLEAN_ROOT.is_dir():
+        raise LabError(f"{CLEAN_ROOT} is missing: run tools/test package")
+    subprocess.run(["cp", "-an", CLEAN_ROOT / "etc", CLEAN_ROOT / "var", disk], check=True)
+    shutil.copy(CLEAN_ROOT / "etc/ld.so.cache", disk / "etc")
+    with (disk / "etc/passwd").open("a") as users, (disk / "etc/group").open("a") as groups:
+        for file, name in ((users, "passwd"), (groups, "group")):
+            file.writelines((CLEAN_ROOT / "etc" / name).read_text().splitlines(True)[1:])
+    (disk / "usr-changes").mkdir()
+    _write(disk / "etc/apt/sources.list", "")
+    _write(disk / "etc/apt/apt.conf.d/lab", apt_conf(host, server))
+    _write(disk / "etc/launchpad/launchpad.conf.d/lab.conf", endpoints)
+
+
+def apt_conf(host: Host, server: str) -> str:
+    return f'Acquire::https::Proxy "{server}";\nAcquire::https::CAInfo "{host.certificates.ca}";\n'
+
+
+def write_launchpad(disk: Path, conf: str, hooks: bool) -> None:
     _write(disk / "etc/launchpad/launchpad.conf", conf)
+    if not hooks:
+        _write(disk / "etc/systemd/system-generators/launchpad-runners", "")
     _enable(disk, "/usr/local/lib/systemd/system/launchpad.socket", "sockets.target")
     _enable(disk, "/usr/local/lib/systemd/system/launchpad.service", "multi-user.target")
 
 
-def write_runner(disk: Path, host: Host, vm: Vm, image: Image, number: int, server: str) -> None:
+def write_runner(disk: Path, host: Host, vm: Vm, number: int, server: str) -> None:
     root, unit = disk / runner_root(number)[1:], runner_unit(vm, number)
     settings = {
         "agentId": int(vm.id) * 100 + number,
@@ -157,12 +182,8 @@ def write_runner(disk: Path, host: Host, vm: Vm, image: Image, number: int, serv
         "gitHubUrl": f"{names.GITHUB_URL}/{names.ORGANISATION}",
         "workFolder": "_work",
     }
-    environment = "LANG=C.UTF-8\n"
-    if image.launchpad and image.hooks:
-        environment += "ACTIONS_RUNNER_HOOK_JOB_STARTED=/etc/launchpad/hooks/job-started.sh\n"
-        environment += "ACTIONS_RUNNER_HOOK_JOB_COMPLETED=/etc/launchpad/hooks/job-completed.sh\n"
     _write(root / ".runner", "\ufeff" + json.dumps(settings, indent=2))
-    _write(root / ".env", environment)
+    _write(root / ".env", "LANG=C.UTF-8\n")
     _write(root / ".path", PATH + "\n")
     _write(root / ".service", unit + "\n")
     _write(root / "runsvc.sh", _RUNSVC, 0o755)

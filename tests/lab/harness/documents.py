@@ -50,6 +50,11 @@ def instance_view(instance: Instance) -> Json:
     state = "failed/InternalExecutionError" if vm.state == "Failed" else vm.state.lower()
     statuses = [_status(f"ProvisioningState/{state}", f"Provisioning {vm.state.lower()}")]
     statuses[0]["time"] = timestamp()
+    if vm.state == "Failed" and vm.failure:
+        statuses[0] |= {
+            "code": "ProvisioningState/failed/VMExtensionProvisioningError",
+            "message": vm.failure,
+        }
     if instance.running:
         statuses.append(_status("PowerState/running", "VM running"))
     elif not vm.busy:  # in the middle of an operation there may be no power state

@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 import traceback
+from email.utils import formatdate
 from typing import Any, Callable
 
 from . import names
@@ -13,6 +15,7 @@ from .faults import Faults
 from .github import GitHub
 from .identity import Identity
 from .imds import Imds
+from .rbac import Rbac
 from .web import Refusal, Request, Response, arm_error, blob_error
 
 
@@ -31,6 +34,7 @@ class Gateway:
         events: EventLog,
         faults: Faults,
         identity: Identity,
+        rbac: Rbac,
         arm: Arm,
         imds: Imds,
         github: GitHub,
@@ -38,7 +42,8 @@ class Gateway:
         others: dict[str, tuple[str, Callable[[Request], Response]]],
     ) -> None:
         self._events, self._faults, self._identity = events, faults, identity
-        self._imds, self._github, self._azurite = imds, github, azurite
+        self._imds, self._github, self._azurite, self._rbac = imds, github, azurite, rbac
+        self.blob_clock_offset = 0.0
         self._hosts: dict[str, tuple[str, Callable[[Request], Response]]] = {
             names.ARM_HOST: ("arm", arm.serve),
             names.LOGIN_HOST: ("login", identity.login),
@@ -97,4 +102,12 @@ class Gateway:
             raise blob_error(401, "InvalidAuthenticationInfo", problem)
         if request.headers.get("x-ms-version", "") < "2017-11-09":
             raise blob_error(403, "AuthenticationFailed", "Bearer tokens need x-ms-version 2017-11-09.")
-        return self._azurite.send(request)
+        if (grant := self._identity.grant(request.bearer)) and grant.of_fleet:
+            self._rbac.check_blob(request)
+        response = self._azurite.send(request)
+        if self.blob_clock_offset:
+            response.headers = {
+                name: value for name, value in response.headers.items() if name.lower() != "date"
+            }
+            response.headers["Date"] = formatdate(time.time() + self.blob_clock_offset, usegmt=True)
+        return response

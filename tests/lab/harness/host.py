@@ -17,9 +17,11 @@ from .moto import Moto
 from .tls import Certificates
 
 HERE = Path(__file__).resolve().parent
+REPOSITORY = HERE.parents[2]
 PYTHON = "/usr/bin/python3"
 CACHE = Path(os.environ.get("LAUNCHPAD_LAB_CACHE", "/var/cache/launchpad-lab")).resolve()
 PROVIDERS = CACHE / "providers"
+CLEAN_ROOT = CACHE / "clean-root"
 
 
 class LabError(RuntimeError):
@@ -27,7 +29,7 @@ class LabError(RuntimeError):
 
 
 def stage() -> Path:
-    return Path(os.environ.get("LAUNCHPAD_STAGE", HERE.parents[2] / "build/stage")).resolve()
+    return Path(os.environ.get("LAUNCHPAD_STAGE", REPOSITORY / "build/stage")).resolve()
 
 
 def tool(name: str) -> Path:

@@ -28,6 +28,7 @@ class Grant:
     audience: str
     expires: float
     instance: str | None
+    of_fleet: bool = False  # the instances' own identity, whose roles are checked. Any other owns everything.
 
 
 class Identity:

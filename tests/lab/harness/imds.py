@@ -21,16 +21,18 @@ class Imds:
             raise oauth_error(400, "invalid_request", "Required metadata header not specified")
         if instance is None:
             raise oauth_error(410, "gone", "The instance no longer exists.")
+        # Terraform's identity, which owns everything, is told from the fleet's by the path.
+        of_fleet, path = not path.startswith("/deployer/"), path.removeprefix("/deployer")
         # OpenTofu can be pointed at another address only through Cloud Shell's protocol.
         if (request.method, path) == ("POST", "/cloud-shell/token"):
-            return self._token(request.form, instance_id)
+            return self._token(request.form, instance_id, of_fleet)
         if request.method != "GET":
             raise oauth_error(405, "invalid_request", "Method not allowed")
         if not request.query.get("api-version"):
             raise oauth_error(400, "invalid_request", "api-version was not specified in the request")
         if path == "/metadata/identity/oauth2/token":
             self._throttle.take("ManagedIdentity", instance_id)
-            return self._token(request.query, instance_id)
+            return self._token(request.query, instance_id, of_fleet)
         self._throttle.take("InstanceMetadata", instance_id)
         if path == "/metadata/instance/compute":
             return json_response(200, self._compute(instance.vm))
@@ -40,13 +42,14 @@ class Imds:
             return json_response(200, {"DocumentIncarnation": 0, "Events": []})
         raise oauth_error(404, "not_found", "Not found")
 
-    def _token(self, fields: dict[str, str], instance_id: str) -> Response:
+    def _token(self, fields: dict[str, str], instance_id: str, of_fleet: bool) -> Response:
         resource = fields.get("resource", "")
         if not resource or resource.endswith("/.default"):
             raise oauth_error(400, "invalid_resource", "AADSTS500011: The resource principal was not found.")
         if fields.get("client_id", "") not in ("", names.IDENTITY_CLIENT_ID):
             raise oauth_error(400, "invalid_request", "Identity not found")
         grant = self._identity.issue(resource, instance_id)
+        grant.of_fleet = of_fleet
         reply = {
             "access_token": grant.token,
             "client_id": names.IDENTITY_CLIENT_ID,

@@ -15,7 +15,7 @@ from .cgroups import Cgroup
 from .commands import SPAWN_DEFAULTS, Command, argv, finish
 from .container import Container, InnerProcess, process_status
 from .events import EventLog
-from .host import PROVIDERS, Host, LabError, stage, tool
+from .host import CLEAN_ROOT, PROVIDERS, Host, LabError, stage, tool
 from .vm import Vm
 
 
@@ -29,13 +29,14 @@ class Site:
     cgroup: Cgroup
     events: EventLog
     url: str
+    metadata_server: str  # a port of its own, so that a firewall can tell it from the rest
     store_url: str
     state_url: str
     image: disk.Image
     overrides: dict[str, dict[str, Any]]  # fields of the image, by instance id
 
     def metadata_url(self, instance_id: str) -> str:
-        return f"{self.url}/imds/{instance_id}"
+        return f"{self.metadata_server}/imds/{instance_id}"
 
     def default_conf(self, instance_id: str) -> disk.Conf:
         return {
@@ -96,18 +97,41 @@ class Instance:
         disk.write_system(self._disk, self.vm)
         if image.launchpad:
             conf = disk.render_conf(site.default_conf(self.id), site.image.conf, image.conf)
-            disk.write_launchpad(self._disk, conf)
-        if image.runner_fault != "unregistered":
-            for number in range(1, image.runners + 1):
-                disk.write_runner(self._disk, site.host, self.vm, image, number, site.url)
+            disk.write_launchpad(self._disk, conf, image.hooks)
+        if image.clean:
+            elsewhere = {"fleet": {"provider": None, "store": None}, "state main": None}
+            endpoints = disk.render_conf(site.default_conf(self.id), elsewhere, image.conf)
+            disk.write_clean(self._disk, site.host, site.url, endpoints)
+        self.vm.failure = ""
+        if not self.vm.model.custom_data.startswith("#!"):
+            self._write_runners()
         if image.prepare:
             image.prepare(self._disk)
         self.vm.disk_revision = self.vm.model.revision
         site.events.add("provisioned", self.id, self.vm.model.custom_data)
 
+    def _write_runners(self) -> None:
+        for number in range(0 if self.image.runner_fault == "unregistered" else self.image.runners):
+            disk.write_runner(self._disk, self._site.host, self.vm, number + 1, self._site.url)
+
+    def _run_install_script(self) -> None:
+        """As the Custom Script extension does, whose failure is the instance's."""
+        script = "/var/lib/cloud/instance/user-data.txt"
+        self.path(script).chmod(0o700)
+        done = self.run([script], check=False)
+        if done.returncode != 0:
+            self.vm.failure = (
+                "VM has reported a failure when processing extension 'runners'. Error message: 'Enable failed: "
+                f"failed to execute command: command terminated with exit status={done.returncode}\n"
+                f"[stdout]\n{done.stdout[-4096:]}\n[stderr]\n{done.stderr[-4096:]}'"
+            )
+        elif self.running:
+            self._write_runners()
+            self.run("systemctl daemon-reload && systemctl start --all 'actions.runner.*'", check=False)
+
     def install_runner(self, number: int) -> None:
         """As an install script does, some time after the boot."""
-        disk.write_runner(self._disk, self._site.host, self.vm, self._site.image, number, self._site.url)
+        disk.write_runner(self._disk, self._site.host, self.vm, number, self._site.url)
         self.image = replace(self.image, runner_fault=None)
         self.run(f"systemctl daemon-reload && systemctl start {self.runner_unit(number)}")
 
@@ -116,24 +140,33 @@ class Instance:
         local = stage() / "usr/local" if self.image.launchpad else shared / "empty"
         if not local.is_dir():
             raise LabError(f"{local} is missing: stage Launchpad with `meson install --destdir`")
-        read_only = ["/usr", f"{local}:/usr/local", "/etc/alternatives", str(shared), str(PROVIDERS)]
+        system = [] if self.image.clean else ["/usr", f"{local}:/usr/local", "/etc/alternatives"]
+        read_only = [*system, str(shared), str(PROVIDERS)]
         read_only += [
             f"{tool(engine)}:/opt/lab/bin/{engine}" for engine in ("terraform", "terraform-1.5", "tofu")
         ]
-        return [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._site.gates}"]
+        options = [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._site.gates}"]
+        if self.image.clean:
+            options.append(f"--overlay={CLEAN_ROOT}/usr:{self._disk}/usr-changes:/usr")
+        if (self._site.image.conf.get("fleet") or {}).get("isolate_identity"):
+            options.append("--capability=CAP_NET_ADMIN")
+        return options
 
     def power_on(self) -> None:
         with self._power:
             if self._retired or self.running:
                 return
             self.power_off()  # it may have shut itself down
-            if not self._disk.exists():
+            if fresh := not self._disk.exists():
                 self._provision()
             cgroup = self._site.cgroup.child(f"instance-{self.id}")
             container = self._container = Container(self._disk, self.hostname, cgroup, self._mounts())
         container.wait_booted()
         if container.running:
             self._site.events.add("booted", self.id)
+            if fresh and self.vm.model.custom_data.startswith("#!"):
+                with suppress(LabError, OSError):  # it was switched off meanwhile
+                    self._run_install_script()
 
     def power_off(self) -> None:
         """Pull the plug."""

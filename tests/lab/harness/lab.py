@@ -24,6 +24,9 @@ from .identity import Identity
 from .imds import Imds
 from .instance import Instance, Site
 from .job import Hold, Job
+from .rbac import Rbac
+from .releases import Releases
+from .resources import Resources
 from .scaleset import ScaleSet, default_definition
 from .state_server import StateServer
 from .terraform import Auth, Config, Features, Variables
@@ -65,9 +68,9 @@ class Lab:
         self.engine = engine
         self.vars: dict[str, object] = {"instances": instances, **(vars or {})}
         self.image = image or disk.Image(launchpad, hooks, runners, conf=conf or {})
-        self.overrides = overrides or {}
+        self.overrides = {} if overrides is None else overrides
         self.events, self.faults = EventLog(), Faults()
-        self.identity, self.throttle = Identity(), Throttle()
+        self.identity, self.throttle, self.rbac, self.releases = Identity(), Throttle(), Rbac(), Releases()
         self._numbers = itertools.count(1)
         self._cleanup = ExitStack()
         try:
@@ -101,11 +104,16 @@ class Lab:
         self.store = Blobs(host.azurite, f"launchpad-{suffix}")
         self.states = Blobs(host.azurite, f"tfstate-{suffix}")
 
-        server = Server(host.certificates.server, lambda request: self._gateway.serve(request))
+        self.rbac.grant_module_roles([self.store.container, self.states.container])
+
+        server, metadata = (
+            Server(host.certificates.server, lambda request: self.gateway.serve(request)) for _ in range(2)
+        )
         self._cleanup.callback(server.close)
+        self._cleanup.callback(metadata.close)
         self._cleanup.callback(self.faults.clear)
         self.proxy_url, self.ca_file = server.url, host.certificates.ca
-        urls = (server.url, self.store.url, self.states.url)
+        urls = (server.url, metadata.url, self.store.url, self.states.url)
         site = Site(host, self.folder, gates, cgroup, self.events, *urls, self.image, self.overrides)
         self._site, self.fleet = site, ScaleSet(site)
         self._cleanup.callback(self.fleet.close)
@@ -115,20 +123,35 @@ class Lab:
             self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(site, auth, id)
         )
         self._cleanup.callback(self.github.close)
-        arm = Arm(self.fleet, self.identity, self.throttle, self.events)
+        self.made = Resources(self.rbac, self.create_container)
+        arm = Arm(self.fleet, self.identity, self.rbac, self.made, self.throttle, self.events)
         self.state_server = StateServer()
         others: dict[str, tuple[str, Callable[[Request], Response]]] = {
             names.AWS_HOST: ("aws", lambda request: host.moto.serve(request)),
             names.STATE_HOST: ("state", self.state_server.serve),
+            names.RELEASE_HOST: ("release", self.releases.serve),
+            names.DOWNLOAD_HOST: ("release", self.releases.serve),
         }
-        self._gateway: Gateway = Gateway(
-            self.events, self.faults, self.identity, arm, self.imds, self.github, host.azurite, others
+        self.gateway: Gateway = Gateway(
+            self.events,
+            self.faults,
+            self.identity,
+            self.rbac,
+            arm,
+            self.imds,
+            self.github,
+            host.azurite,
+            others,
         )
+
+    def create_container(self, name: str) -> None:
+        blobs = Blobs(this_host().azurite, name)
+        blobs.create_container()
+        self._cleanup.callback(blobs.delete_container)
 
     def _create(self, instances: int, managed: bool) -> None:
         for blobs in (self.store, self.states):
-            blobs.create_container()
-            self._cleanup.callback(blobs.delete_container)
+            self.create_container(blobs.container)
         if managed:
             self.terraform("apply -auto-approve")
         else:

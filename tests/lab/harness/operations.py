@@ -11,23 +11,26 @@ from .web import Json
 
 
 class OperationFailed(Exception):
-    """Its argument is ARM's error code."""
+    def __init__(self, code: str, message: str = "The operation failed.") -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
 
 
 class Operation:
-    def __init__(self, events: EventLog, work: Callable[[], None]) -> None:
+    def __init__(self, events: EventLog, work: Callable[[], Json | None]) -> None:
         self.id = str(uuid.uuid4())
         self.document: Json = {"startTime": timestamp(), "status": "InProgress", "name": self.id}
         self.done = threading.Event()
         threading.Thread(target=self._run, args=(events, work), daemon=True).start()
 
-    def _run(self, events: EventLog, work: Callable[[], None]) -> None:
+    def _run(self, events: EventLog, work: Callable[[], Json | None]) -> None:
         outcome: Json = {"status": "Succeeded"}
         try:
-            work()
+            if output := work():
+                outcome["properties"] = {"output": output}
         except OperationFailed as failure:
-            status = "Canceled" if str(failure) == "OperationPreempted" else "Failed"
-            outcome = {"status": status, "error": {"code": str(failure), "message": "The operation failed."}}
+            status = "Canceled" if failure.code == "OperationPreempted" else "Failed"
+            outcome = {"status": status, "error": {"code": failure.code, "message": failure.message}}
         except Exception as error:
             events.add("harness_error", detail=traceback.format_exc())
             outcome = {"status": "Failed", "error": {"code": "LabError", "message": str(error)}}
@@ -38,4 +41,4 @@ class Operation:
         if not self.done.wait(timeout):
             raise TimeoutError(f"operation {self.id} still runs after {timeout:g} s")
         if "error" in self.document:
-            raise OperationFailed(self.document["error"])
+            raise OperationFailed(**self.document["error"])

@@ -170,6 +170,11 @@ class ScaleSet:
     def _create(self, instance: Instance) -> None:
         instance.power_on()
         self._settle(instance, "Succeeded")
+        self._check_extension(instance)
+
+    def _check_extension(self, instance: Instance) -> None:
+        if instance.vm.failure:
+            raise OperationFailed("VMExtensionProvisioningError", instance.vm.failure)
 
     def _remove(self, instance: Instance) -> None:
         instance.retire()
@@ -187,10 +192,10 @@ class ScaleSet:
         with self.lock:
             if instance.vm.state == "Deleting":
                 raise OperationFailed("OperationPreempted")
-            instance.vm.state, instance.vm.busy = state, False
+            instance.vm.state, instance.vm.busy = "Failed" if instance.vm.failure else state, False
 
     def _start(
-        self, instances: list[Instance], announce: str | None, work: Callable[[Instance], None]
+        self, instances: list[Instance], announce: str | None, work: Callable[[Instance], Json | None]
     ) -> Operation:
         """Run `work` on each instance, none of which may be in another operation. Needs the lock."""
         for instance in instances:
@@ -204,11 +209,12 @@ class ScaleSet:
             if announce:
                 self._events.add(announce, instance.id)
 
-        def run(instance: Instance) -> None:
+        def run(instance: Instance) -> Json | None:
             state = "Failed"
             try:
-                work(instance)
+                output = work(instance)
                 state = "Succeeded"
+                return output
             finally:
                 if announce:
                     self._events.add("operation_finished", instance.id, state)
@@ -216,9 +222,9 @@ class ScaleSet:
                         self._events.add("runners_listening", instance.id)
                 self._settle(instance, state)
 
-        def run_all() -> None:
+        def run_all() -> Json | None:
             with ThreadPoolExecutor(8) as pool:
-                list(pool.map(run, instances))
+                return next(iter(list(pool.map(run, instances))), None)
 
         return Operation(self._events, run_all)
 
@@ -235,6 +241,7 @@ class ScaleSet:
         if not self.switches.protection_survives_reimage:
             self._protect(instance, None)
         instance.wipe()
+        self._check_extension(instance)
 
     def start_upgrade(self, ids: list[str], failure: str | None = None, wipe: bool = False) -> Operation:
         def work(instance: Instance) -> None:
@@ -288,6 +295,20 @@ class ScaleSet:
 
         with self.lock:
             return self._start(self.named(ids), "restart_started", work)
+
+    def start_script(
+        self, instance: Instance, run: Callable[[], Json], failure: str | None = None
+    ) -> Operation:
+        """The instance takes no other request meanwhile."""
+
+        def work(_: Instance) -> Json:
+            self._pause(0, failure)
+            return run()
+
+        with self.lock:
+            if not instance.running and not instance.vm.busy:
+                raise arm_error(409, "OperationNotAllowed", "The operation requires the VM to be running.")
+            return self._start([instance], None, work)
 
     def _protect(self, instance: Instance, policy: dict[str, bool] | None) -> None:
         if policy != instance.vm.protection:

@@ -44,6 +44,7 @@ class Vm:
     protection: dict[str, bool] | None = None
     state: str = "Creating"
     busy: bool = True  # an operation is running
+    failure: str = ""  # what the install script's extension reported
     etag: int = 1
     image_version: str = "24.04.202601010"
     vm_id: str = field(default_factory=lambda: str(uuid.uuid4()))

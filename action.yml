@@ -1,0 +1,100 @@
+name: Launchpad
+description: Apply Terraform from the runners that it manages, then roll them, verify that, or recover
+branding: {icon: upload-cloud, color: blue}
+
+inputs:
+  command:
+    description: apply, rollout, recover, verify, status, pause, resume, doctor or unprotect
+    required: true
+  plan:
+    description: "For apply: the saved plan"
+  args:
+    description: "For apply and recover: Terraform's own options, split as a shell would, with nothing expanded"
+  engine:
+    description: "For apply and recover: the engine to run. By default terraform, else tofu"
+  allow:
+    description: "For apply: rules of the guard to overrule, joined by commas"
+  on-cancel:
+    description: "For apply: finish (the default) or interrupt"
+  require-supervisor:
+    description: "For apply: true (the default) or false"
+  wait:
+    description: "For rollout: true (the default on the fleet) or false"
+  fleet:
+    description: The scale set's resource id, for a job that runs outside the fleet
+  instance:
+    description: "For rollout with force, doctor and unprotect: one instance"
+  force:
+    description: "For rollout and unprotect: go ahead even if that may end a job"
+  timeout:
+    description: "For rollout and verify: how long to wait, as in 90m"
+  interval:
+    description: "For verify: the pause between two looks"
+  reason:
+    description: "For rollout, pause and dismiss: a note that is kept with it"
+  dry-run:
+    description: "For recover and rollout: only say what would be done"
+  state:
+    description: "For recover: a state of a [state] section, in place of that of the working directory"
+  release:
+    description: "For recover: the id of a lock whose holder you know to have ended"
+  dismiss:
+    description: "For recover: findings to let go, one on each line"
+  working-directory:
+    description: Where Terraform was initialised
+    default: .
+  download-url:
+    description: The folder of a release, for a runner with no launchpadctl. By default this version's own
+  sha256:
+    description: The checksum that the downloaded launchpadctl must have. By default that in the release's SHA256SUMS
+
+outputs:
+  exit-code:
+    description: The exit code of launchpadctl, which for apply is Terraform's
+    value: ${{ steps.launchpad.outputs.exit-code }}
+  summary:
+    description: One line that says how it went
+    value: ${{ steps.launchpad.outputs.summary }}
+  run-id:
+    description: After apply, the id of the run
+    value: ${{ steps.launchpad.outputs.run-id }}
+  rollout:
+    description: After apply, true if it changed the fleet's model, so that a rollout follows
+    value: ${{ steps.launchpad.outputs.rollout }}
+  state:
+    description: After rollout, verify or status, the fleet's state
+    value: ${{ steps.launchpad.outputs.state }}
+  report:
+    description: What the command prints with --json, on one line
+    value: ${{ steps.launchpad.outputs.report }}
+
+runs:
+  using: composite
+  steps:
+    # Inputs travel as variables, so that no shell reads them. With exec, a cancel reaches launchpadctl.
+    - id: launchpad
+      shell: bash
+      run: exec bash "$GITHUB_ACTION_PATH/deploy/action.sh"
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        LAUNCHPAD_ACTION_REPOSITORY: ${{ github.action_repository }}
+        LAUNCHPAD_DOWNLOAD_URL: ${{ inputs.download-url }}
+        LAUNCHPAD_DOWNLOAD_SHA256: ${{ inputs.sha256 }}
+        LAUNCHPAD_INPUT_COMMAND: ${{ inputs.command }}
+        LAUNCHPAD_INPUT_PLAN: ${{ inputs.plan }}
+        LAUNCHPAD_INPUT_ARGS: ${{ inputs.args }}
+        LAUNCHPAD_INPUT_ENGINE: ${{ inputs.engine }}
+        LAUNCHPAD_INPUT_ALLOW: ${{ inputs.allow }}
+        LAUNCHPAD_INPUT_ON_CANCEL: ${{ inputs.on-cancel }}
+        LAUNCHPAD_INPUT_REQUIRE_SUPERVISOR: ${{ inputs.require-supervisor }}
+        LAUNCHPAD_INPUT_WAIT: ${{ inputs.wait }}
+        LAUNCHPAD_INPUT_FLEET: ${{ inputs.fleet }}
+        LAUNCHPAD_INPUT_INSTANCE: ${{ inputs.instance }}
+        LAUNCHPAD_INPUT_FORCE: ${{ inputs.force }}
+        LAUNCHPAD_INPUT_TIMEOUT: ${{ inputs.timeout }}
+        LAUNCHPAD_INPUT_INTERVAL: ${{ inputs.interval }}
+        LAUNCHPAD_INPUT_REASON: ${{ inputs.reason }}
+        LAUNCHPAD_INPUT_DRY_RUN: ${{ inputs.dry-run }}
+        LAUNCHPAD_INPUT_STATE: ${{ inputs.state }}
+        LAUNCHPAD_INPUT_RELEASE: ${{ inputs.release }}
+        LAUNCHPAD_INPUT_DISMISS: ${{ inputs.dismiss }}

@@ -1,0 +1,234 @@
+/* The findings, and the checks of the cloud and the storage. */
+#include "adoption/doctor.h"
+
+#include "rollout/presence.h"
+#include "rollout/record.h"
+
+/* Storage refuses signed requests at 15 minutes, and sign-in allows five. */
+#define SKEW_WARNING (30 * SECOND)
+#define SKEW_PROBLEM (5 * MINUTE)
+#define NO_SUCH_VERSION "\"0x1\""
+
+static const char *const level_names[] = {"ok", "warning", "problem"};
+
+void doctor_find(Doctor *doctor, const char *check, Level level, const char *format, ...) {
+    char text[1536];
+    va_list args;
+    va_start(args, format);
+    text_vset(text, sizeof(text), format, args);
+    va_end(args);
+    json_t *finding = json_pack("{ss ss}", "check", check, "level", level_names[level]);
+    json_put_text(finding, "instance", doctor->instance);
+    json_put_text(finding, "text", text);
+    json_put_text(finding, "fix", NULL);
+    doctor->findings = doctor->findings ? doctor->findings : json_array();
+    json_array_append_new(doctor->findings, finding);
+}
+
+void doctor_advise(Doctor *doctor, const char *format, ...) {
+    char text[1536];
+    va_list args;
+    va_start(args, format);
+    text_vset(text, sizeof(text), format, args);
+    va_end(args);
+    json_put_text(json_array_get(doctor->findings, json_array_size(doctor->findings) - 1), "fix", text);
+}
+
+json_t *doctor_conclude(Doctor *doctor) {
+    json_int_t problems = 0, warnings = 0;
+    for (size_t i = 0; i < json_array_size(doctor->findings); i++) {
+        const char *level = json_text(json_array_get(doctor->findings, i), "level");
+        problems += text_equal(level, level_names[LEVEL_PROBLEM]);
+        warnings += text_equal(level, level_names[LEVEL_WARNING]);
+    }
+    fleet_view_clear(&doctor->view);
+    return json_pack("{si ss sI sI so}", "format", DOCTOR_FORMAT, "fleet", doctor->site->identity.fleet,
+                     "problems", problems, "warnings", warnings, "findings", TAKE(doctor->findings));
+}
+
+static void check_mode(Doctor *doctor) {
+    Site *site = doctor->site;
+    Error error;
+    if (doctor->view.manual) {
+        doctor_find(doctor, "upgrade-mode", LEVEL_OK, "Manual");
+    } else if (doctor->fix && site->fleet->make_manual(site->fleet, &error)) {
+        doctor_find(doctor, "upgrade-mode", LEVEL_WARNING, "switched to Manual, in place");
+        doctor_advise(doctor, "set upgrade_mode = \"Manual\" in Terraform before its next apply, which would "
+                              "otherwise REPLACE the scale set");
+    } else {
+        doctor_find(doctor, "upgrade-mode", LEVEL_PROBLEM,
+                    "not Manual, so the cloud reimages instances under their jobs%s%s",
+                    doctor->fix ? "; " : "", doctor->fix ? error.text : "");
+        doctor_advise(doctor,
+                      "Terraform would replace the set to change this. As someone who may write to it, run: "
+                      "launchpadctl doctor --fix --fleet %s",
+                      site->identity.fleet);
+    }
+    if (!doctor->view.replaces_disks)
+        return;
+    doctor_find(doctor, "os-upgrades", LEVEL_WARNING,
+                "the cloud replaces unprotected instances' disks by itself when a new image comes out, with "
+                "no drain");
+    doctor_advise(doctor, "remove automatic_os_upgrade_policy from the scale set");
+}
+
+bool doctor_check_fleet(Doctor *doctor, Error *error) {
+    Site *site = doctor->site;
+    if (!site->fleet->view(site->fleet, &doctor->view, error))
+        return false;
+    check_mode(doctor);
+    if (!doctor->view.count) {
+        doctor_find(doctor, "instances", LEVEL_PROBLEM, "the fleet has no instance");
+        doctor_advise(doctor, "raise its capacity");
+    }
+    for (const Instance *each = doctor->view.instances; each < doctor->view.instances + doctor->view.count;
+         each++) {
+        if (each->provisioning == PROVISIONING_FAILED) {
+            doctor_find(doctor, "instances", LEVEL_PROBLEM, "instance %s failed to provision: %s", each->id,
+                        text_or(each->problem, "no reason given"));
+            doctor_advise(doctor,
+                          "mend the model, then run: launchpadctl rollout --fleet %s --instance %s --force",
+                          site->identity.fleet, each->id);
+        } else if (!each->running) {
+            doctor_find(doctor, "instances", each->stopped ? LEVEL_PROBLEM : LEVEL_WARNING,
+                        "instance %s is not running, and no rollout goes on without it", each->id);
+            doctor_advise(doctor, "unless it is just starting, start it or delete it");
+        }
+    }
+    return true;
+}
+
+void doctor_suspect_protection(Doctor *doctor, const Instance *instance) {
+    if (!instance->protected)
+        return;
+    doctor_find(doctor, "protection", LEVEL_WARNING,
+                "instance %s is protected, and no supervisor there will lift that, so the cloud neither "
+                "repairs nor removes it",
+                instance->id);
+    doctor_advise(doctor, "once it has no job, run: launchpadctl unprotect --fleet %s --instance %s",
+                  doctor->site->identity.fleet, instance->id);
+}
+
+static void check_permissions(Doctor *doctor) {
+    Permissions permissions = {0};
+    Error error;
+    if (!doctor->site->fleet->permissions(doctor->site->fleet, &permissions, &error)) {
+        doctor_find(doctor, "permission", LEVEL_WARNING, "%s", error.text);
+        doctor_advise(doctor, "check by hand that the identity has the roles of the Terraform module");
+    }
+    for (const Permission *each = permissions.items; each < permissions.items + permissions.count; each++) {
+        doctor_find(doctor, "permission", each->granted ? LEVEL_OK : LEVEL_PROBLEM, "%s %s",
+                    each->granted ? "may" : "may not", each->purpose);
+        if (!each->granted)
+            doctor_advise(doctor,
+                          "grant %s, as the Terraform module does. A new role can take ten minutes to work",
+                          each->name);
+    }
+    free(permissions.items);
+}
+
+/* A write over a version that does not exist passes authorisation, and then changes nothing. */
+static bool may_write(Store *store, Error *error) {
+    return store->put(store, "doctor.json", "{}", NO_SUCH_VERSION, error) || error->kind == ERROR_CONFLICT ||
+           error->kind == ERROR_NOT_FOUND;
+}
+
+static void check_clock(Doctor *doctor) {
+    Millis skew = doctor->site->skew, size = llabs(skew);
+    if (size < SKEW_WARNING) {
+        doctor_find(doctor, "clock", LEVEL_OK, "agrees with the store's");
+        return;
+    }
+    doctor_find(doctor, "clock", size < SKEW_PROBLEM ? LEVEL_WARNING : LEVEL_PROBLEM, "%s %s the store's",
+                duration_rough(size).text, skew > 0 ? "behind" : "ahead of");
+    doctor_advise(doctor, "turn time synchronisation on. See: timedatectl");
+}
+
+static bool check_store(Doctor *doctor) {
+    Site *site = doctor->site;
+    AUTO(record_clear) Record record = {0};
+    Error error;
+    bool readable = record_load(site, &record, &error);
+    if (readable && may_write(site->store, &error)) {
+        doctor_find(doctor, "store", LEVEL_OK, "may read and write %s", site->config->fleet.store);
+    } else {
+        doctor_find(doctor, "store", LEVEL_PROBLEM, "%s", error.text);
+        doctor_advise(doctor, "%s",
+                      error.kind == ERROR_REFUSED ? "do as that says. No instance is reimaged meanwhile"
+                                                  : "check 'store' in [fleet], and apply the Terraform "
+                                                    "module, which makes the container and grants access");
+    }
+    if (readable)
+        check_clock(doctor);
+    return readable;
+}
+
+static void check_state(Doctor *doctor, const char *name, StateBackend *backend) {
+    StateLocks locks = {0};
+    AUTO(stored_clear) Stored stored = {0};
+    Error error;
+    bool readable = backend->looks_by_locking ? backend->can->read(backend, "", &stored, &error)
+                                              : backend->can->locks(backend, &locks, &error);
+    free(locks.items);
+    Store *shelf = readable ? backend->can->shelf(backend, "doctor") : NULL;
+    bool writable = shelf && may_write(shelf, &error);
+    if (!readable) {
+        doctor_find(doctor, "state-access", LEVEL_PROBLEM,
+                    "[state %s] cannot be read, and no rollout starts while its locks are unknown: %s", name,
+                    error.text);
+        doctor_advise(doctor, "grant access (the module's state_containers), or remove that section");
+    } else if (shelf && !writable) {
+        doctor_find(doctor, "state-access", LEVEL_WARNING,
+                    "[state %s] can only be read, so its dead locks wait for 'recover': %s", name,
+                    error.text);
+        doctor_advise(doctor, "grant write access (the module's state_containers)");
+    } else {
+        doctor_find(doctor, "state-access", LEVEL_OK, "may read%s [state %s]", writable ? " and write" : "",
+                    name);
+    }
+    if (shelf)
+        shelf->destroy(shelf);
+}
+
+static void check_peers(Doctor *doctor) {
+    Site *site = doctor->site;
+    for (const Instance *peer = doctor->view.instances; peer < doctor->view.instances + doctor->view.count;
+         peer++) {
+        Presence presence = {0};
+        Error ignored;
+        if (text_equal(peer->id, site->identity.instance) ||
+            !presence_load(site, peer, &presence, &ignored) || presence.present)
+            continue;
+        doctor_find(doctor, "supervisor", LEVEL_WARNING,
+                    "instance %s has no supervisor, so no rollout touches it", peer->id);
+        doctor_advise(doctor, "run: launchpadctl adopt --fleet %s --instance %s --store %s",
+                      site->identity.fleet, peer->id, site->config->fleet.store);
+        doctor_suspect_protection(doctor, peer);
+    }
+}
+
+json_t *doctor_report(Doctor *doctor) {
+    Site *site = doctor->site;
+    const char *self = text_or(site->identity.instance, NULL);
+    Error error;
+    if (!doctor_check_fleet(doctor, &error)) {
+        doctor->instance = self;
+        doctor_find(doctor, "cloud", LEVEL_PROBLEM, "%s", error.text);
+        doctor_advise(
+            doctor, "check the identity and [azure], and apply the Terraform module, which grants its role");
+    }
+    doctor->instance = self;
+    check_permissions(doctor);
+    bool readable = check_store(doctor);
+    for (size_t i = 0; i < site->config->state_count; i++)
+        check_state(doctor, site->config->states[i].name, site->states[i]);
+    if (!site->config->state_count)
+        doctor_find(doctor, "state-access", LEVEL_OK,
+                    "none is configured, so locks are left to 'apply' and 'recover'");
+    if (self)
+        doctor_check_machine(doctor);
+    doctor->instance = NULL;
+    if (readable)
+        check_peers(doctor);
+    return doctor_conclude(doctor);
+}

@@ -1,0 +1,40 @@
+#include "adoption/doctor.h"
+
+#include "adoption/remote.h"
+#include "base/log.h"
+
+static void examine(Doctor *doctor, const Instance *instance) {
+    const char *fleet = doctor->site->identity.fleet;
+    say("examining instance %s", instance->id);
+    Error error;
+    AUTO_JSON json_t *report =
+        remote_ask_instance(doctor->site, instance->id, &(List){(char *[]){"doctor", NULL}, 1}, &error);
+    const json_t *findings = json_at(report, "findings");
+    /* What it says of the fleet and its peers, we see for ourselves. */
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        if (text_equal(json_text(json_array_get(findings, i), "instance"), instance->id))
+            json_array_append(doctor->findings, json_array_get(findings, i));
+    if (report)
+        return;
+    doctor->instance = instance->id;
+    if (error.kind == ERROR_NOT_FOUND) {
+        doctor_find(doctor, "supervisor", LEVEL_WARNING,
+                    "Launchpad is not installed, so no rollout touches this instance");
+        doctor_advise(doctor, "run: launchpadctl adopt --fleet %s --store URL", fleet);
+        doctor_suspect_protection(doctor, instance);
+    } else {
+        doctor_find(doctor, "supervisor", LEVEL_PROBLEM, "%s", error.text);
+        doctor_advise(doctor, "mend that and try again, or run 'launchpadctl doctor' on the instance");
+    }
+}
+
+json_t *doctor_report_outside(Doctor *doctor, const char *only, Error *error) {
+    bool ok = doctor_check_fleet(doctor, error) && (!only || fleet_view_require(&doctor->view, only, error));
+    for (const Instance *each = doctor->view.instances;
+         ok && each < doctor->view.instances + doctor->view.count; each++)
+        if (each->running && (!only || text_equal(only, each->id)))
+            examine(doctor, each);
+    doctor->findings = doctor->findings ? doctor->findings : json_array();
+    AUTO_JSON json_t *report = doctor_conclude(doctor);
+    return ok ? TAKE(report) : NULL;
+}

@@ -1,0 +1,50 @@
+#include "cli/fleet.h"
+
+static bool lift(const Options *options, Site *site, json_t *lifted, Error *error) {
+    const char *only = text_or(options->instance, text_or(site->identity.instance, NULL));
+    AUTO(fleet_view_clear) FleetView view = {0};
+    if (!site->fleet->view(site->fleet, &view, error) || (only && !fleet_view_require(&view, only, error)))
+        return false;
+    for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
+        if (!each->protected || (only && !text_equal(only, each->id)))
+            continue;
+        if (!view.manual && !each->latest && !options->force)
+            return FAIL(
+                error, ERROR_REFUSED,
+                "instance %s is outdated and the upgrade mode is not Manual, so the cloud may reimage it at "
+                "once. Run 'launchpadctl doctor --fix' first, or add --force",
+                each->id);
+        if (!site->fleet->protect(site->fleet, each->id, false, error))
+            return false;
+        json_array_append_new(lifted, json_string(each->id));
+        if (!options->json)
+            printf("Instance %s is no longer protected.\n", each->id);
+    }
+    return true;
+}
+
+static int unprotect(const Options *options) {
+    AUTO(link_clear) Link link = {.options = options};
+    AUTO_JSON json_t *report = json_pack("{si s[]}", "format", 1, "unprotected");
+    Error error;
+    Site *site = link_site(&link, &error);
+    if (!site || !lift(options, site, json_at(report, "unprotected"), &error))
+        return say_error(&error);
+    if (options->json)
+        print_json(report);
+    else if (!json_array_size(json_at(report, "unprotected")))
+        puts("There was no protection to lift.");
+    return EXIT_DONE;
+}
+
+const Command command_unprotect = {
+    "unprotect",
+    unprotect,
+    "fleet instance force config json ",
+    0,
+    0,
+    "[OPTIONS]",
+    "Lift protection that no supervisor will lift",
+    "It needs only the cloud's API, with your own credentials. Without --instance it lifts this instance's,\n"
+    "or from outside that of all. A supervisor that still works puts it back while its instance is busy.",
+};

@@ -1,0 +1,129 @@
+/* The only instance cannot report that it never came back. So from outside, the cloud's word comes first, and
+ * a supervisor is asked only when that leaves the matter open. */
+#include "cli/fleet.h"
+
+#include "base/message.h"
+
+#define USUAL_TIMEOUT (3 * HOUR)
+#define USUAL_INTERVAL (30 * SECOND)
+
+typedef struct {
+    Link link;
+    Progress progress;
+    json_t *report; /* the latest, or NULL if the latest look gave none */
+    Error trouble;
+    bool cloud_answers;
+    Millis heard_at, blocked_at;
+} Watch;
+
+static void watch_clear(Watch *watch) {
+    link_clear(&watch->link);
+    progress_clear(&watch->progress);
+    json_decref(watch->report);
+}
+
+/* True if the supervisors should be asked. A failed instance is ERROR_REFUSED. */
+static bool ask_cloud(Watch *watch, Error *error) {
+    Site *site = link_site(&watch->link, error);
+    AUTO(fleet_view_clear) FleetView view = {0};
+    watch->cloud_answers = site && site->fleet->view(site->fleet, &view, error);
+    if (!watch->cloud_answers)
+        return false;
+    const Instance *changing = NULL;
+    bool can_ask = false;
+    for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
+        /* One with an older model may yet be mended by the newer. */
+        if (each->provisioning == PROVISIONING_FAILED && each->latest)
+            return FAIL(error, ERROR_REFUSED, "instance %s did not come back: %s", each->id,
+                        text_or(each->problem, "it failed to provision"));
+        changing = each->provisioning == PROVISIONING_BUSY ? each : changing;
+        can_ask |= each->running && each->provisioning != PROVISIONING_BUSY;
+    }
+    if (changing && !can_ask) {
+        watch->heard_at = monotonic_now();
+        return FAIL(error, ERROR_UNAVAILABLE, "the cloud is changing instance %s", changing->id);
+    }
+    return true;
+}
+
+static int judge(Watch *watch, Millis interval) {
+    const json_t *report = watch->report;
+    const char *state = json_text(report, "state");
+    bool blocked = text_equal(state, "blocked");
+    watch->blocked_at = blocked ? (watch->blocked_at ? watch->blocked_at : monotonic_now()) : 0;
+    if (text_equal(state, "idle")) {
+        say("every instance is up to date");
+        return EXIT_DONE;
+    }
+    /* An outage looks like a fault that needs a person, until it ends. */
+    if ((!json_flag(report, "needs_person") && !text_equal(state, "outdated")) ||
+        (blocked && monotonic_now() - watch->blocked_at < 4 * interval))
+        return EXIT_IN_PROGRESS;
+    status_complain(report);
+    return text_equal(state, "halted") ? EXIT_FAILED : EXIT_REFUSED;
+}
+
+static int look(Watch *watch, Millis interval, bool first) {
+    Error *error = &watch->trouble;
+    bool outside = link_is_outside(&watch->link), ask = !outside || ask_cloud(watch, error);
+    AUTO_JSON json_t *request = message_new("status");
+    json_decref(watch->report);
+    watch->report = ask ? link_ask(&watch->link, request, error) : NULL;
+    if (watch->report) {
+        watch->heard_at = monotonic_now();
+        progress_show(&watch->progress, watch->report);
+        return judge(watch, interval);
+    }
+    if (!ask && watch->cloud_answers && error->kind == ERROR_REFUSED) {
+        say("%s", error->text);
+        return EXIT_FAILED;
+    }
+    bool passing = error->kind == ERROR_UNAVAILABLE || error->kind == ERROR_UNKNOWN;
+    if (!passing && (error->kind == ERROR_REFUSED || (first && !watch->cloud_answers)))
+        return say_error(error);
+    /* With the usual interval, as long as a new disk has to prove healthy. */
+    if (monotonic_now() - watch->heard_at > 40 * interval) {
+        say("no supervisor has answered for %s: %s", duration_rough(monotonic_now() - watch->heard_at).text,
+            error->text);
+        return EXIT_FAILED;
+    }
+    progress_trouble(&watch->progress, error);
+    return EXIT_IN_PROGRESS;
+}
+
+static int verify(const Options *options) {
+    AUTO(watch_clear) Watch watch = {{options}, {.json = options->json}, .heard_at = monotonic_now()};
+    Millis began = monotonic_now(), timeout = USUAL_TIMEOUT, interval = USUAL_INTERVAL;
+    Error error;
+    if ((options->timeout && !duration_parse(options->timeout, &timeout, &error)) ||
+        (options->interval && !duration_parse(options->interval, &interval, &error)))
+        return say_error(&error);
+    interval = MAX(interval, SECOND / 10);
+    for (bool first = true;; first = false) {
+        int code = look(&watch, interval, first);
+        if (code != EXIT_IN_PROGRESS)
+            return code;
+        Millis left = began + timeout - monotonic_now();
+        if (left <= 0) {
+            say("the rollout has not ended after %s: %s", duration_text(timeout).text,
+                text_or(json_text(watch.report, "summary"), watch.trouble.text));
+            return EXIT_IN_PROGRESS;
+        }
+        sleep_for(MIN(link_is_outside(&watch.link) ? interval : MIN(interval, PROGRESS_POLL), left));
+    }
+}
+
+const Command command_verify = {
+    "verify",
+    verify,
+    "fleet timeout interval config json ",
+    0,
+    0,
+    "[OPTIONS]",
+    "Wait for the rollout to end, and fail if an instance does not come back",
+    "Run it outside the fleet, as on a hosted runner: a job on the fleet keeps its own instance from its "
+    "turn.\n"
+    "It exits with 1 and the cause if an instance fails, or if no supervisor answers for 40 intervals; with "
+    "3\n"
+    "if the rollout needs a person or none is asked for; and with 4 at --timeout, by default 3h.",
+};

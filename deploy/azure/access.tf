@@ -1,0 +1,40 @@
+# Three roles, since each is needed at a scope of its own.
+locals {
+  roles         = jsondecode(file("${path.module}/roles.json"))
+  fleet_group   = join("/", slice(split("/", var.scale_set_id), 0, 5))
+  storage_group = join("/", slice(split("/", var.storage_account_id), 0, 5))
+  scopes = {
+    scale_set      = { fleet = var.scale_set_id }
+    resource_group = { group = local.fleet_group }
+    containers = merge(
+      { store = azurerm_storage_container.store.id },
+      { for name in var.state_containers : "state ${name}" => "${var.storage_account_id}/blobServices/default/containers/${name}" },
+    )
+  }
+  assignments = merge([
+    for name, role in local.roles : { for place, scope in local.scopes[role.scope] : place => { role = name, scope = scope } }
+  ]...)
+}
+
+resource "azurerm_role_definition" "this" {
+  for_each = local.roles
+
+  # A role's name is unique in its tenant.
+  name        = "Launchpad ${each.key} (${basename(var.scale_set_id)} ${substr(sha256(lower(var.scale_set_id)), 0, 8)})"
+  description = "Lets the instances of ${basename(var.scale_set_id)} protect and reimage themselves."
+  scope       = each.value.scope == "containers" ? local.storage_group : local.fleet_group
+
+  permissions {
+    actions      = each.value.actions
+    data_actions = each.value.data_actions
+  }
+}
+
+resource "azurerm_role_assignment" "this" {
+  for_each = local.assignments
+
+  scope              = each.value.scope
+  role_definition_id = azurerm_role_definition.this[each.value.role].role_definition_resource_id
+  principal_id       = var.principal_id
+  principal_type     = "ServicePrincipal"
+}

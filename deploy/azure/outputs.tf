@@ -1,0 +1,14 @@
+output "install_script" {
+  description = "A shell command that installs Launchpad. Run it as root on each new instance, before the runners start."
+  value       = local.install_script
+}
+
+output "config" {
+  description = "The launchpad.conf that it writes."
+  value       = local.config
+}
+
+output "store" {
+  description = "The container's URL, for launchpadctl adopt --store."
+  value       = local.store
+}

@@ -1,0 +1,85 @@
+variable "scale_set_id" {
+  description = "The runners' scale set."
+  type        = string
+  validation {
+    condition     = can(regex("(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft.Compute/virtualMachineScaleSets/[^/]+$", var.scale_set_id))
+    error_message = "Give the resource id of a scale set, not its name."
+  }
+}
+
+variable "principal_id" {
+  description = "The principal (object) id of the instances' managed identity."
+  type        = string
+}
+
+variable "client_id" {
+  description = "The client id of that identity. Needed only if the scale set has several."
+  type        = string
+  default     = null
+}
+
+variable "storage_account_id" {
+  description = "The storage account for the fleet's record. The instances must be able to reach it."
+  type        = string
+}
+
+variable "blob_endpoint" {
+  description = "That account's primary_blob_endpoint."
+  type        = string
+  validation {
+    condition     = can(regex("^https://[a-z0-9.-]+/?$", var.blob_endpoint))
+    error_message = "Give the account's endpoint, as in https://ACCOUNT.blob.core.windows.net/."
+  }
+}
+
+variable "container_name" {
+  description = "The container to create for the fleet's record."
+  type        = string
+  default     = "launchpad"
+}
+
+variable "state_containers" {
+  description = "Containers of that account whose states the instances may unlock and mend unattended. Unless isolate_identity is set, every job can then read and write those states."
+  type        = set(string)
+  default     = []
+}
+
+variable "version_expiry_days" {
+  description = "How long the record's old versions are kept. An account has one lifecycle policy: if yours has it already, set null and add the rule there."
+  type        = number
+  default     = 14
+}
+
+variable "release_url" {
+  description = "The folder that holds a release's packages."
+  type        = string
+  validation {
+    condition     = can(regex("^https://[A-Za-z0-9:/._~%+-]+$", var.release_url))
+    error_message = "Give a plain https URL, with no password or query."
+  }
+}
+
+variable "checksums" {
+  description = "The text of that release's SHA256SUMS. It pins the version, and the packages' bytes."
+  type        = string
+  validation {
+    condition     = length(distinct(flatten(regexall("[0-9a-fA-F]{64}\\s+\\*?launchpad_([0-9][A-Za-z0-9.+~-]*)_(?:amd64|arm64)\\.deb", var.checksums)))) == 1
+    error_message = "Give the text of one release's SHA256SUMS, as in file(\"SHA256SUMS\")."
+  }
+}
+
+variable "isolate_identity" {
+  description = "Keep jobs away from the metadata service, and so from the instances' identity."
+  type        = bool
+  default     = false
+}
+
+variable "settings" {
+  description = "Further keys of launchpad.conf, by section, as in { fleet = { patience = \"30m\" } }. No secrets: every user of an instance can read them."
+  type        = map(map(string))
+  default     = {}
+  validation {
+    condition     = !can(regex("[\r\n]", join("", flatten([for section, pairs in var.settings : [section, keys(pairs), values(pairs)]]))))
+    error_message = "A section, key or value must fit on one line."
+  }
+}

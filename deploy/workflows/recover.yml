@@ -1,0 +1,44 @@
+# Mends the state after a crash. Run it once as a dry run, to see the evidence.
+name: Recover
+on:
+  workflow_dispatch:
+    inputs:
+      dry-run:
+        description: Only show what would be done
+        type: boolean
+        default: true
+      release:
+        description: The id of a lock whose holder you know to have ended
+      dismiss:
+        description: The address of a finding to let go
+      reason:
+        description: Why it is let go
+permissions: {}
+env:
+  # OIDC, since an az login ends with its job, and an apply may outlive the job.
+  ARM_USE_OIDC: "true"
+  ARM_USE_AZUREAD: "true"
+  ARM_CLIENT_ID: ${{ vars.ARM_CLIENT_ID }}
+  ARM_TENANT_ID: ${{ vars.ARM_TENANT_ID }}
+  ARM_SUBSCRIPTION_ID: ${{ vars.ARM_SUBSCRIPTION_ID }}
+
+jobs:
+  recover:
+    runs-on: [self-hosted, launchpad]
+    environment: launchpad
+    permissions: {contents: read, id-token: write}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: hashicorp/setup-terraform@v3
+        with:
+          terraform_version: 1.15.5
+      - run: terraform init -input=false
+        working-directory: launchpad
+      - uses: OWNER/launchpad@v0.1.0
+        with:
+          command: recover
+          working-directory: launchpad
+          dry-run: ${{ inputs.dry-run }}
+          release: ${{ inputs.release }}
+          dismiss: ${{ inputs.dismiss }}
+          reason: ${{ inputs.reason }}

@@ -1,0 +1,91 @@
+#include "providers/azure/arm.h"
+
+#include "base/encoding.h"
+
+#define POLL_TRIES 4
+
+bool arm_send(ScaleSet *set, const char *method, const char *url, const char *body, HttpReply *reply,
+              Error *error) {
+    /* Links come from replies and files, and the token must go nowhere else. */
+    if (!url_same_origin(url, set->url))
+        return FAIL(error, ERROR_FAILED, "refusing to follow a link that leads away from %s",
+                    set->azure->management_url);
+    AUTO_LIST List headers = {0};
+    if (body)
+        list_add(&headers, "Content-Type: application/json");
+    HttpRequest request = {method, url, &headers, body, .once = text_equal(method, "POST")};
+    return azure_send(set->azure, AUDIENCE_MANAGEMENT, &request, reply, error);
+}
+
+json_t *arm_get(ScaleSet *set, const char *url, Error *error) {
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    if (!arm_send(set, "GET", url, NULL, &reply, error))
+        return NULL;
+    return json_parse(&reply.body, "Azure's reply", error);
+}
+
+char *arm_instance_url(const ScaleSet *set, const char *id, const char *tail) {
+    AUTO_FREE char *encoded = url_encode(id, "");
+    return xasprintf("%s/virtualMachines/%s%s" API_VERSION, set->url, encoded, tail);
+}
+
+/* Azure appends a failed script's output, which may hold the runners' token. */
+void arm_drop_script_output(char *message) {
+    char *output = strstr(message, "[stdout]");
+    output = output ? output : strstr(message, "[stderr]");
+    if (output)
+        *output = '\0';
+    text_defuse(message);
+}
+
+/* A handle is the URL to poll, after a word for how to read the answer. */
+char *arm_handle(const HttpReply *reply) {
+    const char *status = http_header(reply, "Azure-AsyncOperation"),
+               *location = http_header(reply, "Location");
+    if (status)
+        return xasprintf("status %s", status);
+    return location ? xasprintf("location %s", location) : NULL;
+}
+
+bool arm_poll(ScaleSet *set, const char *handle, Operation *operation, HttpReply *reply, Error *error) {
+    *operation = (Operation){0};
+    const char *location = text_after(handle, "location ");
+    if (!arm_send(set, "GET", text_or(location, text_or(text_after(handle, "status "), "")), NULL, reply,
+                  error))
+        return FAIL_WITHIN(error, "cannot poll the operation");
+    if (location) {
+        operation->state = reply->status == 202 ? OPERATION_RUNNING : OPERATION_SUCCEEDED;
+        return true;
+    }
+    AUTO_JSON json_t *body = json_parse(&reply->body, "the operation's status", error);
+    const char *status = json_text(body, "status");
+    operation->state = text_equal_nocase(status, "Succeeded") ? OPERATION_SUCCEEDED : OPERATION_RUNNING;
+    if (text_equal_nocase(status, "Failed") || text_equal_nocase(status, "Canceled")) {
+        operation->state = OPERATION_FAILED;
+        SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status),
+                 text_or(json_text(body, "error.message"), "no reason given"));
+        arm_drop_script_output(operation->problem);
+    }
+    return body != NULL;
+}
+
+bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *error) {
+    Clock *clock = set->azure->clock;
+    AUTO_FREE char *handle = arm_handle(reply);
+    int failures = 0;
+    for (Millis waited = 0, pause = 0; handle && waited < timeout; waited += pause) {
+        Operation operation;
+        failures = arm_poll(set, handle, &operation, reply, error) ? 0 : failures + 1;
+        if (failures &&
+            (failures == POLL_TRIES || (error->kind != ERROR_UNAVAILABLE && error->kind != ERROR_UNKNOWN)))
+            return false;
+        if (operation.state == OPERATION_FAILED)
+            return FAIL(error, ERROR_UNAVAILABLE, "%s", operation.problem);
+        if (operation.state == OPERATION_SUCCEEDED)
+            return true;
+        pause = MIN(MAX(http_retry_after(reply), SECOND / 4 + waited / 2), 15 * SECOND);
+        clock->sleep(clock, pause);
+    }
+    return !handle ||
+           FAIL(error, ERROR_UNKNOWN, "Azure has not finished after %s", duration_text(timeout).text);
+}

@@ -1,0 +1,91 @@
+"""isolate_identity, with real firewall rules in the lab's network namespace."""
+
+import fcntl
+import json
+import subprocess
+
+import pytest
+
+from harness import wait_until
+from harness.host import CACHE
+from project import Project, await_claim, await_quiet, await_unlocked, kinds, slow_apply
+from support import assert_clean_rollout, ctl, findings, start_rollout
+
+ISOLATED = {"isolate_identity": True, "check_interval": "2s"}
+
+
+@pytest.fixture(autouse=True)
+def alone_with_the_firewall():
+    """All labs share one network namespace, and the rules have one name. The other labs' ports are not matched."""
+    with open(CACHE / "firewall.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        subprocess.run(["nft", "delete table inet launchpad"], capture_output=True)
+
+
+def token_request(instance):
+    query = "api-version=2018-02-01&resource=https://storage.azure.com/"
+    return f"curl -sS --noproxy '*' -H Metadata:true '{instance.metadata_url}/metadata/identity/oauth2/token?{query}'"
+
+
+def job_gets_token(lab):
+    job = lab.submit([token_request(lab.instance(0))], checkout=False)
+    job.wait()
+    return "access_token" in job.output
+
+
+def test_a_job_gets_no_token_and_the_supervisor_does(fleet):
+    lab = fleet(runners=1, fleet=ISOLATED)
+    instance = lab.instance(0)
+    assert not job_gets_token(lab) and "access_token" in instance.run(token_request(instance)).stdout
+    assert "only root" in findings(ctl(instance, "doctor", "--json", user="runner"), "ok")["isolation"]
+    lock = lab.states.lock("other.tfstate", "someone@laptop")
+    assert lock in ctl(instance, "locks", user="runner").stdout
+    refused = ctl(instance, "recover", "--state", "other.tfstate", user="runner", check=False)
+    assert refused.returncode == 64 and "isolate_identity keeps this user" in refused.stderr
+    own = lab.env(instance, "secret")
+    assert ctl(
+        instance, "recover", "--state", "other.tfstate", "--release", lock, "--yes", user="runner", env=own
+    )
+
+    # A new disk closes the way before its runners start.
+    lab.switches.reimage_seconds = 2
+    start_rollout(lab)
+    lab.events.wait("machine_killed")
+    subprocess.run(["nft", "delete table inet launchpad"], check=True)
+    assert not job_gets_token(lab)
+    assert_clean_rollout(lab)
+
+    subprocess.run(["nft", "delete table inet launchpad"], check=True)
+    wait_until(
+        lambda: instance.run(token_request(instance), "runner", check=False).returncode,
+        30,
+        "the rules to return",
+    )
+    instance.run("sed -i /isolate_identity/d /etc/launchpad/launchpad.conf && systemctl restart launchpad")
+    assert job_gets_token(lab)
+
+
+def test_an_http_states_journal_goes_through_the_supervisor_and_nothing_else_does(fleet):
+    lab = fleet(runners=1, fleet=ISOLATED, backend="http")
+    instance, gate = lab.instance(0), lab.gate()
+    project = Project(lab, slow_apply(gate), instance)
+    client = project.spawn(project.apply_command())
+    gate.wait_reached()
+    await_quiet(lab)
+    await_claim(lab, lab.backend.holder()["ID"])
+    project.kill_all()
+    client.wait()
+    await_unlocked(lab)
+    report = project.recover("--yes")
+    assert len(report["imported"]) == 2 and kinds(report) == {"terraform_data.c": "in-flight"}
+
+    ask = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('/run/launchpad/control.sock'); s.sendall(sys.stdin.buffer.read()); print(s.makefile().readlines()[1])"
+    for state, key in (
+        (report["state"], "../../fleet.json"),
+        (report["state"], "a?comp=list"),
+        ("http:https://other", "a"),
+    ):
+        request = {"format": 1, "op": "shelf", "action": "put", "state": state, "key": key, "body": "{}"}
+        reply = instance.run(["python3", "-c", ask], "runner", input=json.dumps(request) + "\n")
+        assert json.loads(reply.stdout)["exit_code"] == 3
