@@ -70,7 +70,7 @@ def test_terraforms_text_and_the_inputs_stay_text(fleet):
     main = f"""
 resource "terraform_data" "a" {{
   provisioner "local-exec" {{
-    command = "printf %s \\"$TEXT\\" >/proc/$PPID/fd/1; printf %s \\"$TEXT\\" >/proc/$PPID/fd/2; exit 1"
+    command = "printf %s \\"$TEXT\\" >>/proc/$PPID/fd/1; printf %s \\"$TEXT\\" >>/proc/$PPID/fd/2; exit 1"
     environment = {{ TEXT = {hostile} }}
   }}
 }}"""

@@ -9,7 +9,7 @@ import pytest
 from harness import CommandFailed, names, wait_until
 from harness.host import REPOSITORY
 from harness.rbac import MODULE_ROLES
-from project import QUICK, Project, await_quiet, await_unlocked
+from project import QUICK, Project, await_claim, await_unlocked
 from support import APPLY, await_rollout, ctl, findings, hold_job, start_rollout
 
 ACTIONS = [action for role in MODULE_ROLES.values() for action in role["actions"] + role["data_actions"]]
@@ -59,6 +59,10 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
     subprocess.run(["shellcheck", "--severity=warning", "-"], input=script, text=True, check=True)
 
 
+def journals(lab):
+    return [name for name in lab.states.list() if "/journals/" in name]
+
+
 def do_everything(lab):
     """Protect, free the lock of a run that died with nothing left open, tidy up after it, then roll."""
     hold_job(lab, 0)[1].open()
@@ -71,12 +75,13 @@ def do_everything(lab):
     ) as unlock:
         client = project.spawn(APPLY)
         unlock.wait_hit()
-        await_quiet(lab)
+        await_claim(lab, lab.backend.holder()["ID"])
+        wait_until(lambda: journals(lab), 15, "a journal")
         project.kill_all()
         client.wait()
         await_unlocked(lab, 15)
     wait_until(
-        lambda: not [name for name in lab.states.list() if "/journals/" in name], 15, "the journal to go"
+        lambda: not journals(lab), 15, "the journal to go"
     )
     start_rollout(lab)
     await_rollout(lab, timeout=40)

@@ -178,6 +178,9 @@ def test_s4_the_same_for_an_ordinary_step(fleet, hooks):
     with refuse_writes(lab):
         gate.open()
         assert job.wait() == "failed"
+        if not hooks:  # nothing then holds the next job back, and the coordinator may take a moment
+            spool = lab.instance(0).path("/var/lib/launchpad/rescued")
+            wait_until(lambda: list(spool.glob("*.json")), 30, "the rescue")
         assert lab.submit(["test ! -e errored.tfstate"], config="plain").wait() == "succeeded"
     lab.instance(0).run("systemctl unmask --runtime launchpad-recover")
     await_unlocked(lab)

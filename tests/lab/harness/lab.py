@@ -67,7 +67,7 @@ class Lab:
     ) -> None:
         self.engine = engine
         self.vars: dict[str, object] = {"instances": instances, **(vars or {})}
-        self.image = image or disk.Image(launchpad, hooks, runners, conf=conf or {})
+        self.image = image or disk.Image(launchpad, hooks=hooks, runners=runners, conf=conf or {})
         self.overrides = {} if overrides is None else overrides
         self.events, self.faults = EventLog(), Faults()
         self.identity, self.throttle, self.rbac, self.releases = Identity(), Throttle(), Rbac(), Releases()
