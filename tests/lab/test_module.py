@@ -9,7 +9,7 @@ import pytest
 from harness import CommandFailed, names, wait_until
 from harness.host import REPOSITORY
 from harness.rbac import MODULE_ROLES
-from project import QUICK, Project, await_claim, await_unlocked
+from project import Project, await_claim, await_unlocked, slow_apply
 from support import APPLY, await_rollout, ctl, findings, hold_job, start_rollout
 
 ACTIONS = [action for role in MODULE_ROLES.values() for action in role["actions"] + role["data_actions"]]
@@ -66,7 +66,8 @@ def journals(lab):
 def do_everything(lab):
     """Protect, free the lock of a run that died with nothing left open, tidy up after it, then roll."""
     hold_job(lab, 0)[1].open()
-    project = Project(lab, QUICK, lab.instance(0))
+    gate = lab.gate()
+    project = Project(lab, slow_apply(gate), lab.instance(0))
     with lab.faults.add(
         "hold",
         "PUT",
@@ -74,15 +75,15 @@ def do_everything(lab):
         when=lambda request: "x-ms-meta-terraformlockid" not in request.headers,
     ) as unlock:
         client = project.spawn(APPLY)
-        unlock.wait_hit()
+        gate.wait_reached()
         await_claim(lab, lab.backend.holder()["ID"])
         wait_until(lambda: journals(lab), 15, "a journal")
+        gate.open()
+        unlock.wait_hit()
         project.kill_all()
         client.wait()
         await_unlocked(lab, 15)
-    wait_until(
-        lambda: not journals(lab), 15, "the journal to go"
-    )
+    wait_until(lambda: not journals(lab), 15, "the journal to go")
     start_rollout(lab)
     await_rollout(lab, timeout=40)
 

@@ -1,6 +1,7 @@
 """A release as GitHub serves it: each file redirects to another host."""
 
 from pathlib import Path
+from urllib.parse import unquote
 
 from . import names
 from .web import Request, Response
@@ -14,7 +15,7 @@ class Releases:
         self.files |= {path.name: path.read_bytes() for path in folder.iterdir()}
 
     def serve(self, request: Request) -> Response:
-        name = request.path.rpartition("/")[2]
+        name = unquote(request.path.rpartition("/")[2])
         if name not in self.files:
             return Response(404)
         if request.host == names.RELEASE_HOST:
