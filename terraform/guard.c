@@ -24,7 +24,7 @@ static const char *const outside_model[] = {
 
 #define MANUAL_REMEDY                                                                                        \
     "Change the mode through Azure first, since Terraform would replace the set to do it:\n"                 \
-    "  az vmss update --ids %s --set upgradePolicy.mode=Manual\n"                                            \
+    "  launchpadctl doctor --fix --fleet %s\n"                                                               \
     "Then set this on the scale set, and plan again:\n"                                                      \
     "  upgrade_mode = \"Manual\""
 

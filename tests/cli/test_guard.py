@@ -44,7 +44,7 @@ def judge(ctl):
         ("capacity-drift", ["scale-in"], "ignore_changes = [instances]"),
         ("destroy", ["delete-fleet", "delete-fleet"], "moved {"),
         ("replace-admin-username", ["replace-fleet"], "ignore_changes = [admin_username]"),
-        ("replace-automatic-to-manual", ["replace-fleet"], f"az vmss update --ids {FLEET}"),
+        ("replace-automatic-to-manual", ["replace-fleet"], f"launchpadctl doctor --fix --fleet {FLEET}"),
         ("migrated-but-config-automatic", ["replace-fleet"], 'upgrade_mode = "Manual"'),
     ],
 )

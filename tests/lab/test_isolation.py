@@ -70,12 +70,11 @@ def test_an_http_states_journal_goes_through_the_supervisor_and_nothing_else_doe
     lab = fleet(runners=1, fleet=ISOLATED, backend="http")
     instance, gate = lab.instance(0), lab.gate()
     project = Project(lab, slow_apply(gate), instance)
-    client = project.spawn(project.apply_command())
+    project.spawn(project.apply_command())
     gate.wait_reached()
     await_quiet(lab)
     await_claim(lab, lab.backend.holder()["ID"])
     project.kill_all()
-    client.wait()
     await_unlocked(lab)
     report = project.recover("--yes")
     assert len(report["imported"]) == 2 and kinds(report) == {"terraform_data.c": "in-flight"}

@@ -59,6 +59,10 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
     subprocess.run(["shellcheck", "--severity=warning", "-"], input=script, text=True, check=True)
 
 
+def is_unlock(request):
+    return "x-ms-meta-terraformlockid" not in request.headers
+
+
 def journals(lab):
     return [name for name in lab.states.list() if "/journals/" in name]
 
@@ -68,24 +72,18 @@ def do_everything(lab):
     hold_job(lab, 0)[1].open()
     gate = lab.gate()
     project = Project(lab, slow_apply(gate), lab.instance(0))
-    with lab.faults.add(
-        "hold",
-        "PUT",
-        "comp=metadata",
-        when=lambda request: "x-ms-meta-terraformlockid" not in request.headers,
-    ) as unlock:
-        client = project.spawn(APPLY)
-        gate.wait_reached()
-        await_claim(lab, lab.backend.holder()["ID"])
-        wait_until(lambda: journals(lab), 15, "a journal")
+    project.spawn(APPLY)
+    gate.wait_reached()
+    await_claim(lab, lab.backend.holder()["ID"])
+    wait_until(lambda: journals(lab), 15, "a journal")
+    with lab.faults.add("hold", "PUT", "comp=metadata", when=is_unlock) as unlock:
         gate.open()
         unlock.wait_hit()
         project.kill_all()
-        client.wait()
         await_unlocked(lab, 15)
     wait_until(lambda: not journals(lab), 15, "the journal to go")
     start_rollout(lab)
-    await_rollout(lab, timeout=40)
+    await_rollout(lab, timeout=25)
 
 
 def test_the_roles_are_enough_and_every_action_is_used(fleet):
