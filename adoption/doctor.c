@@ -54,7 +54,8 @@ static void check_mode(Doctor *doctor) {
     } else if (doctor->fix && site->fleet->make_manual(site->fleet, &error)) {
         doctor_find(doctor, "upgrade-mode", LEVEL_WARNING, "switched to Manual, in place");
         doctor_advise(doctor, "set upgrade_mode = \"Manual\" in Terraform before its next apply, which would "
-                              "otherwise REPLACE the scale set");
+                              "otherwise REPLACE the scale set. Keep any rolling_upgrade_policy block, since "
+                              "removing that replaces it too");
     } else {
         doctor_find(doctor, "upgrade-mode", LEVEL_PROBLEM,
                     "not Manual, so the cloud reimages instances under their jobs%s%s",
@@ -201,8 +202,10 @@ static void check_peers(Doctor *doctor) {
             continue;
         doctor_find(doctor, "supervisor", LEVEL_WARNING,
                     "instance %s has no supervisor, so no rollout touches it", peer->id);
-        doctor_advise(doctor, "run: launchpadctl adopt --fleet %s --instance %s --store %s",
-                      site->identity.fleet, peer->id, site->config->fleet.store);
+        doctor_advise(
+            doctor,
+            "run: launchpadctl adopt --fleet %s --instance %s FILE, with a copy of this launchpad.conf",
+            site->identity.fleet, peer->id);
         doctor_suspect_protection(doctor, peer);
     }
 }

@@ -5,6 +5,10 @@
 #include "base/paths.h"
 #include "rollout/machine.h"
 
+#include <sys/fsuid.h>
+
+#define NOBODY 65534
+
 static void check_runners(Doctor *doctor, const Runners *runners, const Local *local) {
     size_t expected = MAX(local->units, (size_t)doctor->site->config->fleet.runners);
     if (local->stray) {
@@ -60,16 +64,30 @@ static void check_hooks(Doctor *doctor, RunnerService *service, const Runners *r
     }
 }
 
+/* The firewall goes by the file system user of whoever made the socket. */
+static bool job_reaches_metadata(const Site *site) {
+    AUTO_FREE char *url = xasprintf("%s/metadata/versions", site->config->azure.metadata_url);
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    Http *http = http_new(&site->config->network);
+    Error ignored;
+    uid_t own = (uid_t)setfsuid(NOBODY);
+    bool replied = http->send(http, &(HttpRequest){"GET", url, .direct = true}, &reply, &ignored);
+    setfsuid(own);
+    http->destroy(http);
+    return replied;
+}
+
 static void check_isolation(Doctor *doctor, const Runners *runners) {
     bool as_root = false;
     for (size_t i = 0; i < runners->count; i++)
         as_root |= process_status(runners->items[i].listener.pid, "Uid", 10) == 0;
     if (!text_is_true(doctor->site->config->fleet.isolate_identity)) {
         doctor_find(doctor, "isolation", LEVEL_OK, "off, so every job can use the instance's identity");
-    } else if (!file_exists(ISOLATED_PATH)) {
+    } else if (job_reaches_metadata(doctor->site)) {
         doctor_find(doctor, "isolation", LEVEL_PROBLEM,
                     "isolate_identity is set, but its firewall rules are not loaded");
-        doctor_advise(doctor, "see: journalctl -u launchpad-isolate");
+        doctor_advise(doctor, "run: sudo systemctl start launchpad-isolate. If that fails, see: journalctl "
+                              "-u launchpad-isolate");
     } else if (as_root) {
         doctor_find(doctor, "isolation", LEVEL_PROBLEM,
                     "a runner runs as root, which isolate_identity lets through");

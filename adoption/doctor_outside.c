@@ -20,7 +20,10 @@ static void examine(Doctor *doctor, const Instance *instance) {
     if (error.kind == ERROR_NOT_FOUND) {
         doctor_find(doctor, "supervisor", LEVEL_WARNING,
                     "Launchpad is not installed, so no rollout touches this instance");
-        doctor_advise(doctor, "run: launchpadctl adopt --fleet %s --store URL", fleet);
+        doctor_advise(doctor,
+                      "run: launchpadctl adopt --fleet %s --instance %s --store URL. If the fleet has a "
+                      "launchpad.conf, give that in place of --store",
+                      fleet, instance->id);
         doctor_suspect_protection(doctor, instance);
     } else {
         doctor_find(doctor, "supervisor", LEVEL_PROBLEM, "%s", error.text);

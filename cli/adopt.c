@@ -8,6 +8,8 @@
 #include "base/typed_text.h"
 #include "build_info.h"
 
+/* install.sh lets a file that starts so replace only another of its kind. */
+#define MINIMAL_MARK "# From adopt --store."
 #define INSTALL_TIMEOUT (30 * MINUTE)
 
 /* Leaves `text` empty if the instances are to keep what they have. */
@@ -23,7 +25,7 @@ static bool read_config(const Options *options, Buf *text, Error *error) {
         return true;
     /* Drift must start no rollout while the model lacks Launchpad: the instance would come back without. */
     if (options->store)
-        buf_printf(&bytes, "[fleet]\nstore = %s\nauto = false\n", options->store);
+        buf_printf(&bytes, MINIMAL_MARK "\n[fleet]\nstore = %s\nauto = false\n", options->store);
     else if (!file_read(path, 64 * KIB, &bytes, error))
         return FAIL(error, ERROR_USAGE, "%s", error->text);
     if (!config_parse(&config, &bytes, text_or(path, "--store"), error))
@@ -109,7 +111,7 @@ const Command command_adopt = {
     1,
     "--fleet RESOURCE-ID [OPTIONS] [CONFIG-FILE]",
     "Install Launchpad on live instances, without ending a job",
-    "It works from outside, through Azure's Run Command, and is safe to repeat. Give it --store, or a whole\n"
-    "launchpad.conf; with neither, each instance keeps the one that it has. It ends with doctor's report,\n"
+    "It works from outside, through Azure's Run Command, and is safe to repeat. Give it a whole\n"
+    "launchpad.conf, or --store for instances that have none yet. It ends with doctor's report,\n"
     "and exits with 3 if that holds a problem.",
 };

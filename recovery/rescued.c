@@ -2,7 +2,9 @@
  * takes a "base", the stored state's hash at the time, or a lock that has been held ever since. */
 #include "recovery/recovery.h"
 
+#include "base/file.h"
 #include "base/hash.h"
+#include "base/paths.h"
 #include "recovery/rescue.h"
 
 #define BASE_WITHIN (10 * SECOND)
@@ -120,6 +122,12 @@ static void gather(Recovery *recovery) {
             json_object_set(known, trusted[i], json_at(rescue, trusted[i]));
         json_put_text(known, "id", id);
     }
+    /* Under isolate_identity a job may have no access to the state, so its own word does not get one pushed.
+     */
+    bool distrust = recovery->unattended && file_exists(ISOLATED_PATH);
+    json_object_foreach (spooled, id, rescue)
+        if (distrust)
+            json_object_del(rescue, "base");
     json_object_foreach (spooled, id, rescue)
         if (text_equal(json_text(rescue, "state"), state->name) &&
             text_equal(json_text(rescue, "table"), state->backend->table))

@@ -4,6 +4,7 @@
 #include "rollout/presence.h"
 
 #define POLL (5 * SECOND)
+#define PROTECTION_LAG (6 * SECOND)
 
 typedef struct {
     Site *site;
@@ -115,27 +116,38 @@ static bool call_and_wait(Site *site, Call call, const char *id, Error *error) {
                            call_name(call), id, duration_text(config->operation_timeout).text);
 }
 
+static bool seems_idle(const Site *site, const Instance *instance, Error *error) {
+    return !(instance->protected && instance->running) ||
+           FAIL(error, ERROR_REFUSED,
+                "instance %s is protected, so it may have a job, and is not reimaged. Run this again when "
+                "the job has ended, or if "
+                "it has none, after: launchpadctl unprotect --fleet %s --instance %s",
+                instance->id, site->identity.fleet, instance->id);
+}
+
 bool force_reimage_blindly(Site *site, const char *id, Error *error) {
     AUTO(fleet_view_clear) FleetView view = {0};
     const Instance *instance =
         site->fleet->view(site->fleet, &view, error) ? fleet_view_require(&view, id, error) : NULL;
     if (!instance)
         return false;
-    if (instance->protected && instance->running)
-        return FAIL(
-            error, ERROR_REFUSED,
-            "instance %s is protected, so it may have a job. Once you know that it has none, run this "
-            "again after: launchpadctl unprotect --fleet %s --instance %s",
-            id, site->identity.fleet, id);
+    if (!seems_idle(site, instance, error))
+        return false;
     for (const Instance *each = view.instances; each < view.instances + view.count; each++)
         if (each->provisioning == PROVISIONING_BUSY)
             return FAIL(error, ERROR_REFUSED,
                         "the cloud is changing instance %s, and only one may be out of service. Try again "
                         "when it has finished",
                         each->id);
-    bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
-              (instance->latest || call_and_wait(site, CALL_UPGRADE, id, error)) &&
-              call_and_wait(site, CALL_REIMAGE, id, error);
+    if ((instance->protected && !site->fleet->protect(site->fleet, id, false, error)) ||
+        (!instance->latest && !call_and_wait(site, CALL_UPGRADE, id, error)))
+        return false;
+    /* The runners stayed open meanwhile, and their supervisor could not protect the instance until now. */
+    if (!instance->latest && instance->running)
+        site->clock->sleep(site->clock, PROTECTION_LAG);
+    Instance upgraded;
+    bool ok = site->fleet->instance(site->fleet, id, &upgraded, error) &&
+              seems_idle(site, &upgraded, error) && call_and_wait(site, CALL_REIMAGE, id, error);
     if (ok)
         say("instance %s is reimaged", id);
     return ok;

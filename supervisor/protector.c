@@ -5,6 +5,7 @@
 #include "base/message.h"
 
 #define LONGEST_RETRY MINUTE
+#define BUSY_RETRY (5 * SECOND)
 
 typedef struct {
     Worker worker;
@@ -61,6 +62,10 @@ static Millis work(Worker *worker, const Local *local) {
     protector->retry_gap =
         ok ? 0
            : MIN(MAX(2 * protector->retry_gap, SECOND / 2), MIN(LONGEST_RETRY, 4 * config->poll_interval));
+    /* While the cloud changes this instance, a write is turned away. A job must be covered as soon as it can.
+     */
+    if (!ok && busy && error.kind == ERROR_UNAVAILABLE)
+        protector->retry_gap = MIN(protector->retry_gap, BUSY_RETRY);
     protector->retry_at = monotonic_now() + protector->retry_gap;
     if (!ok)
         return protector->retry_gap;

@@ -13,8 +13,11 @@ fail() {
 }
 
 apt_get() { apt-get -y -q -o DPkg::Lock::Timeout=600 -o Dpkg::Options::=--force-confold "$@"; }
+is_minimal() { grep -qx '# From adopt --store.' "$1"; }
+# That timeout does not cover the lock on the lists, which a new machine's own update often holds.
+update_lists() { for _ in 1 2 3 4 5 6 7 8; do apt_get update && return; sleep 15; done && false; }
 try_install() { apt_get install --no-remove --no-install-recommends --allow-downgrades "$1"; }
-install_package() { try_install "$1" || { apt_get update && try_install "$1"; } || fail "apt cannot install $1"; }
+install_package() { try_install "$1" || { update_lists && try_install "$1"; } || fail "apt cannot install $1"; }
 
 [ -x /usr/lib/apt/apt-helper ] || fail "the packages are for Debian and Ubuntu, and this machine has no apt"
 [ -n "$config_base64" ] || [ -e $conf ] || fail "this instance has no $conf yet. Give adopt --store URL, or a file"
@@ -40,7 +43,9 @@ fi
 if [ -n "$config_base64" ]; then
     echo "$config_base64" | base64 -d >"$work/launchpad.conf"
     launchpadctl config "$work/launchpad.conf" >/dev/null
-    if ! cmp -s "$work/launchpad.conf" $conf; then
+    if [ -e $conf ] && is_minimal "$work/launchpad.conf" && ! is_minimal $conf; then
+        echo "launchpad: keeping $conf" >&2
+    elif ! cmp -s "$work/launchpad.conf" $conf; then
         [ ! -e $conf ] || cp -p $conf $conf.previous
         cp "$work/launchpad.conf" $conf.new
         mv $conf.new $conf

@@ -86,5 +86,10 @@ resource "azurerm_linux_virtual_machine_scale_set" "runners" {
     protected_settings   = jsonencode({ script = base64gzip(local.script) })
   }
 
-  depends_on = [azurerm_role_assignment.runners, azurerm_subnet_nat_gateway_association.this]
+  depends_on = [
+    azurerm_role_assignment.runners,
+    azurerm_subnet_nat_gateway_association.this,
+    azurerm_nat_gateway_public_ip_association.this,
+    azurerm_private_endpoint.blob,
+  ]
 }

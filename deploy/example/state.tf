@@ -35,7 +35,7 @@ resource "azurerm_federated_identity_credential" "deploy" {
   user_assigned_identity_id = azurerm_user_assigned_identity.deploy.id
   issuer                    = "https://token.actions.githubusercontent.com"
   audience                  = ["api://AzureADTokenExchange"]
-  subject                   = "repo:${var.repository}:environment:launchpad"
+  subject                   = "${var.oidc_subject_prefix}:environment:launchpad"
 }
 
 resource "azurerm_role_assignment" "deploy" {

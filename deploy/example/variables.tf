@@ -21,6 +21,11 @@ variable "repository" {
   }
 }
 
+variable "oidc_subject_prefix" {
+  description = "How GitHub names the repository in its tokens: repo:OWNER/NAME, or for newer ones repo:OWNER@ID/NAME@ID. See: gh api repos/OWNER/NAME/actions/oidc/customization/sub"
+  type        = string
+}
+
 variable "operator_id" {
   description = "The object id of the person or group who may set the key vault's secret, and move the state in."
   type        = string

@@ -26,6 +26,7 @@ jobs:
       - uses: hashicorp/setup-terraform@v3
         with:
           terraform_version: 1.15.5
+          terraform_wrapper: false # it needs Node on PATH
       - run: terraform init -input=false
         working-directory: launchpad
       - id: tree
@@ -63,6 +64,7 @@ jobs:
           working-directory: launchpad
           plan: ${{ runner.temp }}/tfplan
           args: -lock-timeout=10m
+          require-supervisor: ${{ vars.WITHOUT_SUPERVISOR != 'true' }}
       # Waits for the other instances. This one goes once the job has ended.
       - if: steps.apply.outputs.rollout == 'true'
         uses: OWNER/launchpad@v0.1.0

@@ -32,6 +32,7 @@ jobs:
       - uses: hashicorp/setup-terraform@v3
         with:
           terraform_version: 1.15.5
+          terraform_wrapper: false # it needs Node on PATH
       - run: terraform init -input=false
         working-directory: launchpad
       - uses: OWNER/launchpad@v0.1.0
@@ -40,5 +41,5 @@ jobs:
           working-directory: launchpad
           dry-run: ${{ inputs.dry-run }}
           release: ${{ inputs.release }}
-          dismiss: ${{ inputs.dismiss }}
-          reason: ${{ inputs.reason }}
+          dismiss: ${{ !inputs.dry-run && inputs.dismiss || '' }}
+          reason: ${{ !inputs.dry-run && inputs.dismiss && inputs.reason || '' }}

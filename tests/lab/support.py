@@ -5,6 +5,8 @@ import subprocess
 import time
 from typing import Any, Sequence
 
+import pytest  # type: ignore[import]
+
 from harness import Lab, names, wait_until
 from harness.instance import Instance
 from harness.job import Job
@@ -28,6 +30,11 @@ QUICK = {
 def options(conf: dict[str, Any] | None = None, fleet: dict[str, Any] | None = None, **more: Any) -> Any:
     """Lab's arguments for a fleet with Launchpad. `fleet` overrides keys of [fleet]."""
     return {"launchpad": True, "conf": {"fleet": QUICK | (fleet or {}), **(conf or {})}, **more}
+
+
+def long(*values: Any) -> Any:
+    """One case of a test, for `tools/test long`."""
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def presence(lab: Lab, instance: Instance) -> dict[str, Any]:

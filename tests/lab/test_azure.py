@@ -33,6 +33,7 @@ def test_retry_after_is_obeyed(fleet):
     assert accepted.time - refused.time >= 3
 
 
+@pytest.mark.long
 def test_a_rollout_at_the_default_pace_stays_within_azures_budgets(fleet):
     lab = fleet(instances=3, fleet={"poll_interval": None})
     lab.throttle.enabled = True

@@ -17,6 +17,7 @@ from support import (
     await_summary,
     ctl,
     hold_job,
+    long,
     record,
     runs,
     start_rollout,
@@ -32,11 +33,8 @@ def kill(instance, victim):
         assert instance.kill(victim)
 
 
-@pytest.mark.parametrize(
-    "phase",
-    [pytest.param("plan", marks=pytest.mark.long), pytest.param("show", marks=pytest.mark.long), "apply"],
-)
-@pytest.mark.parametrize("victim", ["launchpadctl", "runner", SUPERVISOR])
+@pytest.mark.parametrize("phase", [long("plan"), long("show"), "apply"])
+@pytest.mark.parametrize("victim", [long("launchpadctl"), "runner", SUPERVISOR])
 def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
     lab = fleet(managed=True)
     instance, gate = lab.instance(0), lab.gate()
@@ -84,7 +82,7 @@ def pause_at(lab, moment):
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-@pytest.mark.parametrize("victim", [COORDINATOR, SUPERVISOR])
+@pytest.mark.parametrize("victim", [COORDINATOR, long(SUPERVISOR)])
 def test_a_rollout_survives(fleet, victim, moment):
     lab = fleet(switches={"kill_delay": 1.5}, fleet={"quiet_period": "10s"})
     with pause_at(lab, moment):

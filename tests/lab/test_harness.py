@@ -216,6 +216,7 @@ def test_a_missing_hook_fails_the_job(make_lab):
 
 
 @pytest.mark.parametrize("engine", ["terraform", "tofu"])
+@pytest.mark.long
 def test_an_engine_works_with_every_credential(make_lab, engine):
     lab = make_lab(runners=1, managed=True, engine=engine)
     for auth in ("msi", "oidc"):

@@ -1,6 +1,7 @@
 """isolate_identity, with real firewall rules in the lab's network namespace."""
 
 import fcntl
+import hashlib
 import json
 import subprocess
 
@@ -8,8 +9,8 @@ import pytest
 
 from harness import wait_until
 from harness.host import CACHE
-from project import Project, await_claim, await_quiet, await_unlocked, kinds, slow_apply
-from support import assert_clean_rollout, ctl, findings, start_rollout
+from project import QUICK, Project, await_claim, await_quiet, await_unlocked, kinds, slow_apply
+from support import assert_clean_rollout, ctl, findings, record, start_rollout
 
 ISOLATED = {"isolate_identity": True, "check_interval": "2s"}
 
@@ -88,3 +89,31 @@ def test_an_http_states_journal_goes_through_the_supervisor_and_nothing_else_doe
         request = {"format": 1, "op": "shelf", "action": "put", "state": state, "key": key, "body": "{}"}
         reply = instance.run(["python3", "-c", ask], "runner", input=json.dumps(request) + "\n")
         assert json.loads(reply.stdout)["exit_code"] == 3
+
+
+def test_a_jobs_own_word_gets_no_state_pushed_and_doctor_sees_rules_that_are_gone(fleet):
+    lab = fleet(runners=1, fleet={"isolate_identity": True})
+    instance = lab.instance(0)
+    project = Project(lab, QUICK)
+    project.apply()
+    stored = lab.backend.get()
+    forged = json.dumps(json.loads(stored) | {"serial": 99, "resources": []})
+    name = f"/var/lib/launchpad/rescued/{hashlib.sha256(forged.encode()).hexdigest()[:16]}"
+    note = {
+        "format": 1,
+        "state": project.recover()["state"],
+        "table": "",
+        "at": "2026-01-01T00:00:00Z",
+        "base": hashlib.sha256(stored).hexdigest(),
+    }
+    instance.run(f"cat >{name}.tfstate", "runner", input=forged)
+    instance.run(f"cat >{name}.new && mv {name}.new {name}.json", "runner", input=json.dumps(note))
+    wait_until(
+        lambda: not instance.path(f"{name}.json").exists() and record(lab).get("history"),
+        30,
+        "root to weigh it",
+    )
+    assert lab.backend.get() == stored and "1 thing to recover" in str(record(lab)["alerts"])
+
+    subprocess.run(["nft", "delete table inet launchpad"], check=True)
+    assert "not loaded" in findings(ctl(instance, "doctor", "--json", check=False), "problem")["isolation"]

@@ -9,6 +9,7 @@ from support import (
     await_summary,
     ctl,
     destructive_requests,
+    long,
     record,
     status,
     stays_untouched,
@@ -17,7 +18,9 @@ from support import (
 CHANGE = {"custom_data": "v2"}
 
 
-@pytest.mark.parametrize("instances, engine", [(1, "terraform"), (3, "terraform"), (1, "tofu"), (3, "tofu")])
+@pytest.mark.parametrize(
+    "instances, engine", [(1, "terraform"), long(3, "terraform"), long(1, "tofu"), (3, "tofu")]
+)
 def test_r1_an_apply_changes_its_own_fleet(fleet, instances, engine):
     lab = fleet(instances=instances, runners=5, managed=True, engine=engine)
     later = lab.gate()
@@ -46,6 +49,7 @@ def test_r1_an_apply_changes_its_own_fleet(fleet, instances, engine):
     )
 
 
+@pytest.mark.long
 def test_a_saved_plan_and_a_step_that_waits_for_the_rollout(fleet):
     lab = fleet(instances=3, managed=True, fleet={"patience": "1s"})
     steps = [

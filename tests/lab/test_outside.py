@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -116,3 +117,25 @@ def test_verify_fails_with_the_cause(fleet, fault, cause):
     lab.events.wait("machine_killed")
     failed = verify(lab, "--interval", "200ms")
     assert failed.returncode == 1 and cause in failed.stderr and "s3cret" not in failed.stderr + failed.stdout
+
+
+def test_force_spares_a_job_that_began_during_the_upgrade(fleet):
+    lab = fleet(runners=1, switches={"upgrade_seconds": 4})
+    lab.fleet.change_model(custom_data="v2")
+    force = lab.spawn(["launchpadctl", "rollout", "--fleet", lab.fleet_id, "--instance", "0", "--force"])
+    lab.events.wait("upgrade_started")
+    job, gate = hold_job(lab, 0)
+    assert "is not reimaged" in force.communicate(timeout=60)[0] and force.returncode == 3
+    gate.open()
+    assert job.wait() == "succeeded" and lab.events.reimages() == {}
+
+
+@pytest.mark.long
+def test_a_rolling_set_that_keeps_its_policy_plans_no_change_after_the_fix(make_lab):
+    lab = make_lab(runners=1, managed=True, vars={"upgrade_mode": "Rolling"})
+    assert "rolling_upgrade_policy" in from_outside(lab, "doctor", "--fix").stdout
+    checkout = Path(lab.checkout())
+    (checkout / "a_override.tf").write_text(
+        'resource "azurerm_linux_virtual_machine_scale_set" "launchpad" {\n  upgrade_mode = "Manual"\n}\n'
+    )
+    lab.run("terraform init && terraform plan -detailed-exitcode", cwd=str(checkout))

@@ -206,4 +206,8 @@ def test_adopt_installs_nothing_that_it_cannot_vouch_for(make_lab):
     assert from_outside(lab, "adopt", *adopt[:2], "own.conf").returncode == 0
     assert "runners = 1" in ctl(lab.instance(1), "config").stdout
     assert "auto = false" in lab.instance(1).path("/etc/launchpad/launchpad.conf.previous").read_text()
+    assert (
+        from_outside(lab, "adopt", *adopt).returncode == 0
+        and "runners = 1" in ctl(lab.instance(1), "config").stdout
+    )
     assert len(lab.events.find("runners_listening")) == 2

@@ -343,6 +343,7 @@ def test_a_newer_ledger_is_refused_and_unknown_fields_survive(make_lab):
     assert wait_until(lambda: '"table"' in shelf(lab) and shelf(lab), 30, "a write").count('"novel":[1]') == 1
 
 
+@pytest.mark.long
 def test_encrypted_state_is_recovered_and_stays_encrypted(make_lab):
     lab = make_lab(instances=0, backend="s3", engine="tofu")
     gate = lab.gate()
