@@ -5,7 +5,7 @@ import subprocess
 import time
 from typing import Any, Sequence
 
-import pytest  # type: ignore[import]
+import pytest
 
 from harness import Lab, names, wait_until
 from harness.instance import Instance

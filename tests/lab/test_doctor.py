@@ -51,9 +51,8 @@ def test_runners_hooks_and_a_supervisor_that_is_down(fleet):
     assert "2 runners without Launchpad's hooks" in findings(doctor(lab.instance(1)), "warning")["hooks"]
     instance.run(f"systemctl stop {instance.runner_unit(2)}")
     instance.run("echo ACTIONS_RUNNER_HOOK_JOB_STARTED=/opt/own.sh >>/opt/actions-runner/1/.env")
-    instance.run(
-        f"printf '[Service]\\nEnvironment=ACTIONS_RUNNER_HOOK_JOB_COMPLETED=/opt/own.sh\\n' >>/etc/systemd/system/{instance.runner_unit(2)}"
-    )
+    own = "[Service]\nEnvironment=ACTIONS_RUNNER_HOOK_JOB_COMPLETED=/opt/own.sh\n"
+    instance.run(f"cat >>/etc/systemd/system/{instance.runner_unit(2)}", input=own)
     own = instance.run(
         f"systemctl daemon-reload && systemctl show -p Environment {instance.runner_unit(2)}"
     ).stdout

@@ -17,7 +17,7 @@ ISOLATED = {"isolate_identity": True, "check_interval": "2s"}
 
 @pytest.fixture(autouse=True)
 def alone_with_the_firewall():
-    """All labs share one network namespace, and the rules have one name. The other labs' ports are not matched."""
+    """All labs share one network namespace, and the rules have one name."""
     with open(CACHE / "firewall.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -26,7 +26,8 @@ def alone_with_the_firewall():
 
 def token_request(instance):
     query = "api-version=2018-02-01&resource=https://storage.azure.com/"
-    return f"curl -sS --noproxy '*' -H Metadata:true '{instance.metadata_url}/metadata/identity/oauth2/token?{query}'"
+    url = f"{instance.metadata_url}/metadata/identity/oauth2/token?{query}"
+    return f"curl -sS --noproxy '*' -H Metadata:true '{url}'"
 
 
 def job_gets_token(lab):
@@ -80,7 +81,10 @@ def test_an_http_states_journal_goes_through_the_supervisor_and_nothing_else_doe
     report = project.recover("--yes")
     assert len(report["imported"]) == 2 and kinds(report) == {"terraform_data.c": "in-flight"}
 
-    ask = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('/run/launchpad/control.sock'); s.sendall(sys.stdin.buffer.read()); print(s.makefile().readlines()[1])"
+    ask = (
+        "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('/run/launchpad/control.sock'); "
+        "s.sendall(sys.stdin.buffer.read()); print(s.makefile().readlines()[1])"
+    )
     for state, key in (
         (report["state"], "../../fleet.json"),
         (report["state"], "a?comp=list"),

@@ -121,8 +121,9 @@ class Instance:
         done = self.run([script], check=False)
         if done.returncode != 0:
             self.vm.failure = (
-                "VM has reported a failure when processing extension 'runners'. Error message: 'Enable failed: "
-                f"failed to execute command: command terminated with exit status={done.returncode}\n"
+                "VM has reported a failure when processing extension 'runners'. Error message: "
+                "'Enable failed: failed to execute command: "
+                f"command terminated with exit status={done.returncode}\n"
                 f"[stdout]\n{done.stdout[-4096:]}\n[stderr]\n{done.stderr[-4096:]}'"
             )
         elif self.running:

@@ -1,4 +1,4 @@
-"""Azure's role-based access control. The instances' identity has the Terraform module's roles, and no more."""
+"""Azure's role-based access control. The instances have the Terraform module's roles, and no more."""
 
 import json
 import re

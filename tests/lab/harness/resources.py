@@ -1,4 +1,4 @@
-"""The resources that the Terraform module makes: roles, their assignments, a container and a lifecycle policy."""
+"""What the Terraform module makes: roles, their assignments, a container and a lifecycle policy."""
 
 import re
 from typing import Callable
@@ -11,8 +11,9 @@ _AUTHORIZATION = r"(?i)(.*)/providers/Microsoft\.Authorization/(roleDefinitions|
 _STORAGE = rf"(?i){names.ACCOUNT_ID}/(blobServices/default/containers|managementPolicies)/([^/]+)"
 # Of Microsoft's list, those near to what the module may ask for.
 _KNOWN_ACTIONS = (
-    r"(?i)Microsoft\.Compute/(locations/operations/read|virtualMachineScaleSets/(read|write|delete|delete/action"
-    r"|manualUpgrade/action|virtualMachines/(read|write|delete|instanceView/read|reimage/action|runCommand/action)))"
+    r"(?i)Microsoft\.Compute/(locations/operations/read|virtualMachineScaleSets/"
+    r"(read|write|delete|delete/action|manualUpgrade/action|virtualMachines/"
+    r"(read|write|delete|instanceView/read|reimage/action|runCommand/action)))"
 )
 _KNOWN_DATA_ACTIONS = (
     r"(?i)Microsoft\.Storage/storageAccounts/blobServices/containers/blobs/(read|write|delete)"
@@ -43,7 +44,7 @@ class Resources:
     def _create(self, kind: str, name: str, path: str, scope: str, properties: Json) -> Json:
         if kind == "roledefinitions":
             self._check_role(properties)
-            path = f"/subscriptions/{names.SUBSCRIPTION}/providers/Microsoft.Authorization/roleDefinitions/{name}"
+            path = f"/subscriptions/{names.SUBSCRIPTION}{path.removeprefix(scope)}"
         elif kind == "roleassignments":
             self._assign(name, scope, properties)
             properties = properties | {"scope": scope}
