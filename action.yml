@@ -26,6 +26,10 @@ inputs:
     description: "For rollout with force, doctor and unprotect: one instance"
   force:
     description: "For rollout and unprotect: go ahead even if that may end a job"
+  spare:
+    description: "For rollout: prove the model on an added instance first"
+  now:
+    description: "For rollout from outside: wait for no window"
   timeout:
     description: "For rollout and verify: how long to wait, as in 90m"
   interval:
@@ -91,6 +95,8 @@ runs:
         LAUNCHPAD_INPUT_FLEET: ${{ inputs.fleet }}
         LAUNCHPAD_INPUT_INSTANCE: ${{ inputs.instance }}
         LAUNCHPAD_INPUT_FORCE: ${{ inputs.force }}
+        LAUNCHPAD_INPUT_SPARE: ${{ inputs.spare }}
+        LAUNCHPAD_INPUT_NOW: ${{ inputs.now }}
         LAUNCHPAD_INPUT_TIMEOUT: ${{ inputs.timeout }}
         LAUNCHPAD_INPUT_INTERVAL: ${{ inputs.interval }}
         LAUNCHPAD_INPUT_REASON: ${{ inputs.reason }}

@@ -67,7 +67,7 @@ configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
 sources = []
-foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'adoption']
+foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'notify', 'adoption']
   subdir(folder)
 endforeach
 core = declare_dependency(

@@ -1,8 +1,11 @@
 /* The findings, and the checks of the cloud and the storage. */
 #include "adoption/doctor.h"
 
+#include "notify/notice.h"
 #include "rollout/presence.h"
 #include "rollout/record.h"
+
+#include <unistd.h>
 
 /* Storage refuses signed requests at 15 minutes, and sign-in allows five. */
 #define SKEW_WARNING (30 * SECOND)
@@ -113,7 +116,8 @@ void doctor_suspect_protection(Doctor *doctor, const Instance *instance) {
 static void check_permissions(Doctor *doctor) {
     Permissions permissions = {0};
     Error error;
-    if (!doctor->site->fleet->permissions(doctor->site->fleet, &permissions, &error)) {
+    unsigned features = text_is_true(doctor->site->config->fleet.spare) ? FEATURE_SPARE : 0;
+    if (!doctor->site->fleet->permissions(doctor->site->fleet, features, &permissions, &error)) {
         doctor_find(doctor, "permission", LEVEL_WARNING, "%s", error.text);
         doctor_advise(doctor, "check by hand that the identity has the roles of the Terraform module");
     }
@@ -145,6 +149,43 @@ static void check_clock(Doctor *doctor) {
     doctor_advise(doctor, "turn time synchronisation on. See: timedatectl");
 }
 
+static void check_spare(Doctor *doctor, const Record *record) {
+    const Config *config = doctor->site->config;
+    Millis superseded = record_last_event(record, "spare-superseded"),
+           served = record_last_event(record, "spare-serving");
+    if (!text_is_true(config->fleet.spare))
+        return;
+    if (superseded && superseded >= served) {
+        doctor_find(doctor, "spare", LEVEL_WARNING,
+                    "the fleet's size was set by someone else while it last had a spare");
+        doctor_advise(
+            doctor,
+            "if that was Terraform, add to the scale set: lifecycle { ignore_changes = [instances] }");
+    } else if (!served) {
+        doctor_find(doctor, "spare", LEVEL_WARNING,
+                    "none has served yet, so it is not known that a new instance can register its runners");
+        doctor_advise(doctor,
+                      "make sure that the install script fetches a fresh registration token, that runners' "
+                      "names differ by host, and that the scale set has ignore_changes = [instances]");
+    } else {
+        doctor_find(doctor, "spare", LEVEL_OK, "one served at %.19sZ", time_text(served).text);
+    }
+}
+
+static void check_channels(Doctor *doctor) {
+    const NotifyConfig *config = &doctor->site->config->notify;
+    for (const Channel *channel = channels; channel < channels + CHANNEL_COUNT; channel++) {
+        Error error;
+        if (!channel->is_set(config) || !channel->check)
+            continue;
+        bool ok = channel->check(config, &error);
+        doctor_find(doctor, "notify", ok ? LEVEL_OK : LEVEL_PROBLEM, "%s: %s", channel->name,
+                    ok ? "its secret is in place" : error.text);
+        if (!ok)
+            doctor_advise(doctor, "have the install script write that file, for root alone to read");
+    }
+}
+
 static bool check_store(Doctor *doctor) {
     Site *site = doctor->site;
     AUTO(record_clear) Record record = {0};
@@ -159,8 +200,10 @@ static bool check_store(Doctor *doctor) {
                                                   : "check 'store' in [fleet], and apply the Terraform "
                                                     "module, which makes the container and grants access");
     }
-    if (readable)
+    if (readable) {
         check_clock(doctor);
+        check_spare(doctor, &record);
+    }
     return readable;
 }
 
@@ -230,6 +273,8 @@ json_t *doctor_report(Doctor *doctor) {
                     "none is configured, so locks are left to 'apply' and 'recover'");
     if (self)
         doctor_check_machine(doctor);
+    if (self && geteuid() == 0)
+        check_channels(doctor);
     doctor->instance = NULL;
     if (readable)
         check_peers(doctor);

@@ -4,6 +4,7 @@
 
 #include "base/config_keys.h"
 #include "base/file.h"
+#include "base/period.h"
 #include "base/typed_text.h"
 
 #include <ini.h>
@@ -17,30 +18,25 @@ typedef struct {
     const char *rest;
     int line;
     const char *section;
+    void *item; /* of a named section, else NULL */
     int section_line;
     int set_on[CONFIG_KEY_LIMIT]; /* the line that set each key */
     bool failed;
     Error *error;
 } Reader;
 
-static bool in_state(const Reader *reader) {
-    return text_equal(reader->section, "state");
-}
-
 static void *section_base(const Reader *reader) {
-    Config *config = reader->config;
-    return in_state(reader) ? (void *)&config->states[config->state_count - 1] : config;
+    return reader->item ? reader->item : reader->config;
 }
 
-/* Applies the defaults of the [state] section that just ended, and checks that it is whole. */
-static bool end_state(Reader *reader) {
-    for (size_t i = 0; in_state(reader) && i < config_key_count; i++) {
+/* Applies the defaults of the named section that just ended, and checks that it is whole. */
+static bool end_item(Reader *reader) {
+    for (size_t i = 0; reader->item && i < config_key_count; i++) {
         const ConfigKey *key = &config_keys[i];
-        if (!text_equal(key->section, "state"))
+        if (!text_equal(key->section, reader->section))
             continue;
-        bool unset = !*(char **)((char *)section_base(reader) + key->offset);
-        bool applies =
-            !key->backend || text_equal(key->backend, ((StateConfig *)section_base(reader))->backend);
+        bool unset = !*(char **)((char *)reader->item + key->offset);
+        bool applies = config_key_applies(key, reader->item);
         if (!unset && !applies) {
             reader->line = reader->set_on[i];
             return FAIL(reader->error, ERROR_USAGE, "'%s' needs 'backend = %s' in this section", key->name,
@@ -48,14 +44,18 @@ static bool end_state(Reader *reader) {
         }
         if (unset && applies && key->required) {
             reader->line = reader->section_line;
-            return FAIL(reader->error, ERROR_USAGE, "this [state] section needs a '%s'", key->name);
+            return FAIL(reader->error, ERROR_USAGE, "this [%s] section needs a '%s'", reader->section,
+                        key->name);
         }
-        if (unset && key->fallback &&
-            !config_key_set(key, section_base(reader), key->fallback, reader->error))
+        if (unset && key->fallback && !config_key_set(key, reader->item, key->fallback, reader->error))
             return false;
         reader->set_on[i] = 0;
     }
-    return true;
+    const PeriodConfig *period = TAKE(reader->item);
+    if (!period || text_equal(reader->section, "state") || period_parse(period, &(Period){0}, reader->error))
+        return true;
+    reader->line = reader->section_line;
+    return false;
 }
 
 /* Strips quotes and a trailing comment, in place. */
@@ -88,19 +88,19 @@ static bool unquote(char *value, bool shell, Error *error) {
     return true;
 }
 
-static bool begin_state(Reader *reader, char *name) {
+static bool begin_item(Reader *reader, const NamedSection *named, char *name) {
     Config *config = reader->config;
     if (!unquote(name, false, reader->error))
         return false;
     if (!text_is_word(name, "-_."))
         return FAIL(reader->error, ERROR_USAGE,
-                    "name this section with letters, digits, '-', '_' and '.', as in [state prod]");
-    for (size_t i = 0; i < config->state_count; i++)
-        if (text_equal(config->states[i].name, name))
-            return FAIL(reader->error, ERROR_USAGE, "[state %s] stands twice. Rename one", name);
-    if (config->state_count == SECTION_LIMIT)
-        return FAIL(reader->error, ERROR_USAGE, "more than %d [state] sections", SECTION_LIMIT);
-    APPEND(config->states, config->state_count)->name = xstrdup(name);
+                    "name this section with letters, digits, '-', '_' and '.', as in [%s prod]", named->kind);
+    for (size_t i = 0; i < named_count(named, config); i++)
+        if (text_equal(*(char **)named_item(named, config, i), name))
+            return FAIL(reader->error, ERROR_USAGE, "[%s %s] stands twice. Rename one", named->kind, name);
+    if (named_count(named, config) == SECTION_LIMIT)
+        return FAIL(reader->error, ERROR_USAGE, "more than %d [%s] sections", SECTION_LIMIT, named->kind);
+    reader->item = named_add(named, config, name);
     return true;
 }
 
@@ -108,7 +108,7 @@ static bool begin_section(Reader *reader, const char *line) {
     const char *close = strchr(line, ']');
     if (!close || !strchr("#;", close[1 + strspn(close + 1, " \t")]))
         return FAIL(reader->error, ERROR_USAGE, "a section stands alone on its line, as in [fleet]");
-    if (!end_state(reader))
+    if (!end_item(reader))
         return false;
     AUTO_FREE char *title = text_lower(text_trim(xstrndup(line + 1, (size_t)(close - line) - 1)));
     AUTO_FREE char *label = text_trim(xstrdup(title + strcspn(title, " \t")));
@@ -117,13 +117,13 @@ static bool begin_section(Reader *reader, const char *line) {
     for (size_t i = 1; i < config_key_count; i++)
         if (text_distance(title, config_keys[i].section) < text_distance(title, nearest))
             nearest = config_keys[i].section;
-    bool state = text_equal(nearest, "state");
-    if (!text_equal(title, nearest) || (*label && !state))
+    const NamedSection *named = named_section(nearest);
+    if (!text_equal(title, nearest) || (*label && !named))
         return FAIL(reader->error, ERROR_USAGE, "unknown section %.*s. Did you mean [%s%s]?",
-                    (int)(close - line) + 1, line, nearest, state ? " NAME" : "");
+                    (int)(close - line) + 1, line, nearest, named ? " NAME" : "");
     reader->section = nearest;
     reader->section_line = reader->line;
-    return !state || begin_state(reader, label);
+    return !named || begin_item(reader, named, label);
 }
 
 static const ConfigKey *nearest_key(const char *section, const char *name) {
@@ -152,14 +152,14 @@ static bool set_key(Reader *reader, const char *typed_name, const char *typed_va
                     key->name, key->section);
     if (!text_equal(key->section, reader->section))
         return FAIL(error, ERROR_USAGE, "'%s' belongs under a [%s%s] line", name, key->section,
-                    text_equal(key->section, "state") ? " NAME" : "");
+                    named_section(key->section) ? " NAME" : "");
     int *set_on = &reader->set_on[key - config_keys];
     if (*set_on)
         return FAIL(error, ERROR_USAGE, "'%s' is already set on line %d. Keep one of the two", name, *set_on);
     *set_on = reader->line;
     AUTO_FREE char *value = xstrdup(typed_value);
     /* An empty value, as a template leaves it, keeps the default. */
-    if (unquote(value, text_ends(key->name, "_command"), error) &&
+    if (unquote(value, text_ends(key->name, "command"), error) &&
         (!*value || config_key_set(key, section_base(reader), value, error)))
         return true;
     return FAIL_WITHIN(error, "%s", name);
@@ -196,6 +196,15 @@ static bool check_whole(const Config *config, Error *error) {
         return FAIL(
             error, ERROR_USAGE,
             "[fleet] needs a 'store', as in: store = https://ACCOUNT.blob.core.windows.net/launchpad");
+    const NotifyConfig *notify = &config->notify;
+    bool app = notify->github_app_id && notify->github_app_key_file;
+    bool any = notify->github_repository || notify->github_token_file || notify->github_app_id ||
+               notify->github_app_key_file;
+    if (any && (!text_is_word(notify->github_repository, "/._-") || !strchr(notify->github_repository, '/') ||
+                app == (notify->github_token_file != NULL)))
+        return FAIL(error, ERROR_USAGE,
+                    "for a commit status, [notify] needs 'github_repository = OWNER/NAME', and either "
+                    "github_token_file or both github_app_id and github_app_key_file");
     return true;
 }
 
@@ -211,7 +220,7 @@ static bool add_text(Config *config, const Buf *bytes, const char *name, Error *
     int bad_line = ini_parse_stream(next_line, &reader, on_pair, &reader);
     if (bad_line != 0)
         return FAIL(error, ERROR_USAGE, "%s:%d: expected 'key = value'", name, bad_line);
-    if (reader.failed || !end_state(&reader))
+    if (reader.failed || !end_item(&reader))
         return FAIL_WITHIN(error, "%s:%d", name, reader.line);
     return true;
 }

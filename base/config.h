@@ -8,10 +8,11 @@
 typedef struct {
     char *provider, *store, *id, *runner, *health_command, *admin_group;
     char *automatic; /* "true", "false", or NULL to let the fleet's size decide */
-    char *isolate_identity;
+    char *isolate_identity, *spare, *roll_on_new_image;
     int64_t runners, max_attempts, max_reimages_per_day;
     Millis patience, drain_timeout, quiet_period, operation_timeout, health_timeout;
     Millis poll_interval, check_interval, protection_linger, credential_lifetime, lock_alert;
+    Millis max_disk_age, eviction_poll, eviction_margin;
 } FleetConfig;
 
 typedef struct {
@@ -29,12 +30,29 @@ typedef struct {
     char *proxy, *no_proxy, *ca_file;
 } NetworkConfig;
 
+/* A [window] or a [freeze]. */
+typedef struct {
+    char *name, *start, *end, *repeat, *until, *time_zone;
+} PeriodConfig;
+
+typedef struct {
+    char *webhook_file, *webhook_format, *command;
+    char *github_repository, *github_api_url, *github_token_file, *github_app_id, *github_app_key_file;
+} NotifyConfig;
+
+typedef struct {
+    char *listen;
+} MonitorConfig;
+
 typedef struct {
     FleetConfig fleet;
     AzureConfig azure;
     NetworkConfig network;
+    NotifyConfig notify;
+    MonitorConfig monitor;
     StateConfig *states;
-    size_t state_count;
+    PeriodConfig *windows, *freezes;
+    size_t state_count, window_count, freeze_count;
 } Config;
 
 /* Reads PATH, then PATH.d/NAME.conf in order. Every error is ERROR_USAGE, and names the file and the line. */

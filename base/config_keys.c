@@ -1,5 +1,7 @@
 #include "base/config_keys.h"
 
+#include "base/period.h"
+
 #include <arpa/inet.h>
 #include <strings.h>
 
@@ -11,6 +13,24 @@
     { "network", #key, kind, .offset = offsetof(Config, network.key) }
 #define STATE(key, kind, ...)                                                                                \
     { "state", #key, kind, offsetof(StateConfig, key), __VA_ARGS__ }
+
+#define NOTIFY(key, kind, ...)                                                                               \
+    { "notify", #key, kind, offsetof(Config, notify.key), __VA_ARGS__ }
+#define PERIOD(section, key, kind, ...)                                                                      \
+    { section, #key, kind, offsetof(PeriodConfig, key), __VA_ARGS__ }
+#define PERIOD_KEYS(section)                                                                                 \
+    PERIOD(section, start, VALUE_TIME, .required = true),                                                    \
+        PERIOD(section, end, VALUE_TIME, .required = true),                                                  \
+        PERIOD(section, repeat, VALUE_CHOICE, .fallback = "never",                                           \
+               .choices = "never, daily, weekly, monthly, yearly"),                                          \
+        PERIOD(section, until, VALUE_TIME, .fallback = NULL),                                                \
+        PERIOD(section, time_zone, VALUE_ZONE, .fallback = "UTC")
+
+static const NamedSection named_sections[] = {
+    {"state", offsetof(Config, states), offsetof(Config, state_count), sizeof(StateConfig)},
+    {"window", offsetof(Config, windows), offsetof(Config, window_count), sizeof(PeriodConfig)},
+    {"freeze", offsetof(Config, freezes), offsetof(Config, freeze_count), sizeof(PeriodConfig)},
+};
 
 const ConfigKey config_keys[] = {
     FLEET(provider, VALUE_CHOICE, .fallback = "azure", .choices = "azure"),
@@ -34,6 +54,11 @@ const ConfigKey config_keys[] = {
     FLEET(lock_alert, VALUE_DURATION, .fallback = "1h", .least = SECOND),
     FLEET(admin_group, VALUE_TEXT, .fallback = "launchpad-admin"),
     FLEET(isolate_identity, VALUE_FLAG, .fallback = "false"),
+    FLEET(spare, VALUE_FLAG, .fallback = "false"),
+    FLEET(roll_on_new_image, VALUE_FLAG, .fallback = "false"),
+    FLEET(max_disk_age, VALUE_DURATION, .fallback = "0"),
+    FLEET(eviction_poll, VALUE_DURATION, .fallback = "1s"),
+    FLEET(eviction_margin, VALUE_DURATION, .fallback = "1m", .least = SECOND),
     STATE(backend, VALUE_CHOICE, .fallback = "azurerm", .choices = "azurerm, s3, http"),
     STATE(url, VALUE_CONTAINER, .required = true),
     STATE(fleet_key, VALUE_TEXT, .fallback = NULL),
@@ -63,9 +88,57 @@ const ConfigKey config_keys[] = {
     NETWORK(proxy, VALUE_PROXY),
     NETWORK(no_proxy, VALUE_TEXT),
     NETWORK(ca_file, VALUE_PATH),
+    NOTIFY(webhook_file, VALUE_PATH, .fallback = NULL),
+    NOTIFY(webhook_format, VALUE_CHOICE, .choices = "slack, teams, json"),
+    NOTIFY(command, VALUE_TEXT, .fallback = NULL),
+    NOTIFY(github_repository, VALUE_TEXT, .fallback = NULL),
+    NOTIFY(github_api_url, VALUE_URL, .fallback = "https://api.github.com"),
+    NOTIFY(github_token_file, VALUE_PATH, .fallback = NULL),
+    NOTIFY(github_app_id, VALUE_TEXT, .fallback = NULL),
+    NOTIFY(github_app_key_file, VALUE_PATH, .fallback = NULL),
+    {"monitor", "listen", VALUE_ADDRESS, .offset = offsetof(Config, monitor.listen)},
+    PERIOD_KEYS("window"),
+    PERIOD_KEYS("freeze"),
 };
 const size_t config_key_count = COUNT(config_keys);
 _Static_assert(COUNT(config_keys) <= CONFIG_KEY_LIMIT, "raise CONFIG_KEY_LIMIT");
+
+const NamedSection *named_section(const char *kind) {
+    for (size_t i = 0; i < COUNT(named_sections); i++)
+        if (text_equal(named_sections[i].kind, kind))
+            return &named_sections[i];
+    return NULL;
+}
+
+size_t named_count(const NamedSection *section, const Config *config) {
+    return *(const size_t *)((const char *)config + section->count);
+}
+
+void *named_item(const NamedSection *section, const Config *config, size_t index) {
+    char *items = NULL;
+    memcpy(&items, (const char *)config + section->items, sizeof(items));
+    return items + index * section->size;
+}
+
+void *named_add(const NamedSection *section, Config *config, const char *name) {
+    size_t *count = (size_t *)((char *)config + section->count);
+    char *items = grow_array(*count ? named_item(section, config, 0) : NULL, *count, section->size);
+    memcpy((char *)config + section->items, &items, sizeof(items));
+    char **item = named_item(section, config, (*count)++);
+    *item = xstrdup(name);
+    return item;
+}
+
+bool socket_address_parse(const char *text, struct sockaddr_in *address) {
+    const char *colon = strrchr(text, ':');
+    AUTO_FREE char *host = colon ? xstrndup(text, (size_t)(colon - text)) : NULL;
+    int64_t port = 0;
+    if (!colon || !text_to_number(colon + 1, &port) || port < 1 || port > UINT16_MAX)
+        return false;
+    *address = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
+    return inet_pton(AF_INET, text_equal_nocase(host, "localhost") ? "127.0.0.1" : host,
+                     &address->sin_addr) == 1;
+}
 
 static bool is_number(const ConfigKey *key) {
     return key->type == VALUE_COUNT || key->type == VALUE_DURATION;
@@ -137,6 +210,12 @@ bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *
         return FAIL(error, ERROR_USAGE, "'%s' is not supported. Use one of: %s", value, key->choices);
     if (key->type == VALUE_FLAG && !flag_word(text))
         return FAIL(error, ERROR_USAGE, "'%s' is neither true nor false", value);
+    if (key->type == VALUE_TIME && !local_time_parse(text, &(LocalTime){0}, error))
+        return false;
+    if (key->type == VALUE_ZONE && !zone_check(text, error))
+        return false;
+    if (key->type == VALUE_ADDRESS && !socket_address_parse(text, &(struct sockaddr_in){0}))
+        return FAIL(error, ERROR_USAGE, "write an IPv4 address and a port, as in 127.0.0.1:9739");
     if (key->type == VALUE_PATH && text[0] != '/')
         return FAIL(error, ERROR_USAGE, "this must be the full path of a file, starting with /");
     if ((key->type == VALUE_URL || key->type == VALUE_CONTAINER) && !clean_url(key, text, error))
@@ -146,15 +225,12 @@ bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *
     return true;
 }
 
-static bool is_state_key(const ConfigKey *key) {
-    return text_equal(key->section, "state");
-}
-
 void config_defaults(Config *config) {
     *config = (Config){0};
     Error error;
     for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++)
-        if (key->fallback && !is_state_key(key) && !config_key_set(key, config, key->fallback, &error))
+        if (key->fallback && !named_section(key->section) &&
+            !config_key_set(key, config, key->fallback, &error))
             abort();
 }
 
@@ -177,15 +253,21 @@ static void put_value(json_t *section, const ConfigKey *key, const void *base) {
         json_put_text(section, key->name, text_or(hidden, text));
 }
 
+bool config_key_applies(const ConfigKey *key, const void *item) {
+    return !key->backend || text_equal(key->backend, ((const StateConfig *)item)->backend);
+}
+
 json_t *config_to_json(const Config *config) {
     json_t *root = json_object();
     for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
-        if (!is_state_key(key))
+        const NamedSection *named = named_section(key->section);
+        if (!named)
             put_value(json_child(root, key->section), key, config);
-        for (size_t i = 0; is_state_key(key) && i < config->state_count; i++) {
-            AUTO_FREE char *name = xasprintf("state %s", config->states[i].name);
-            if (!key->backend || text_equal(key->backend, config->states[i].backend))
-                put_value(json_child(root, name), key, &config->states[i]);
+        for (size_t i = 0; named && i < named_count(named, config); i++) {
+            char **item = named_item(named, config, i);
+            AUTO_FREE char *title = xasprintf("%s %s", key->section, *item);
+            if (config_key_applies(key, item))
+                put_value(json_child(root, title), key, item);
         }
     }
     return root;
@@ -193,13 +275,17 @@ json_t *config_to_json(const Config *config) {
 
 void config_clear(Config *config) {
     for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
-        if (!is_state_key(key) && !is_number(key))
+        const NamedSection *named = named_section(key->section);
+        if (!named && !is_number(key))
             free_pointer((char *)config + key->offset);
-        for (size_t i = 0; is_state_key(key) && !is_number(key) && i < config->state_count; i++)
-            free_pointer((char *)&config->states[i] + key->offset);
+        for (size_t i = 0; named && !is_number(key) && i < named_count(named, config); i++)
+            free_pointer((char *)named_item(named, config, i) + key->offset);
     }
-    for (size_t i = 0; i < config->state_count; i++)
-        free(config->states[i].name);
-    free(config->states);
+    for (const NamedSection *named = named_sections; named < named_sections + COUNT(named_sections);
+         named++) {
+        for (size_t i = 0; i < named_count(named, config); i++)
+            free_pointer(named_item(named, config, i));
+        free_pointer((char *)config + named->items);
+    }
     *config = (Config){0};
 }

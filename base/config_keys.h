@@ -13,12 +13,15 @@ typedef enum {
     VALUE_URL,       /* https, or plain http to loopback and link-local addresses */
     VALUE_CONTAINER, /* a URL that has a path */
     VALUE_PROXY,
+    VALUE_TIME, /* a local date, and perhaps a time */
+    VALUE_ZONE,
+    VALUE_ADDRESS,
 } ValueType;
 
 typedef struct {
     const char *section, *name;
     ValueType type;
-    size_t offset;        /* into Config, or into StateConfig for [state NAME] */
+    size_t offset;        /* into Config, or into the item of a named section */
     const char *fallback; /* the default, as a user would write it */
     const char *choices;  /* joined by ", " */
     int64_t least;
@@ -26,9 +29,26 @@ typedef struct {
     const char *backend; /* the only kind of [state] that has this key, or NULL */
 } ConfigKey;
 
-#define CONFIG_KEY_LIMIT 64
+/* A kind of section that may stand many times, as in [state NAME]. Each item begins with its name. */
+typedef struct {
+    const char *kind;
+    size_t items, count; /* offsets into Config */
+    size_t size;
+} NamedSection;
+
+#define CONFIG_KEY_LIMIT 128
+
+/* NULL for a section that stands once. */
+const NamedSection *named_section(const char *kind);
+size_t named_count(const NamedSection *section, const Config *config);
+void *named_item(const NamedSection *section, const Config *config, size_t index);
+void *named_add(const NamedSection *section, Config *config, const char *name);
+/* As in 127.0.0.1:9739. */
+struct sockaddr_in;
+bool socket_address_parse(const char *text, struct sockaddr_in *address);
 
 extern const ConfigKey config_keys[];
 extern const size_t config_key_count;
 
 MUST_USE bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *error);
+bool config_key_applies(const ConfigKey *key, const void *item);

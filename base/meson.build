@@ -11,6 +11,7 @@ sources += files(
   'log.c',
   'memory.c',
   'message.c',
+  'period.c',
   'process.c',
   'say.c',
   'systemd.c',

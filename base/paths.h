@@ -22,3 +22,4 @@
 #define WAITING_PATH RUNTIME_FOLDER "/waiting.json"
 #define COORDINATOR_LOCK_PATH RUNTIME_FOLDER "/coordinator.lock"
 #define ISOLATED_PATH RUNTIME_FOLDER "/isolated"
+#define EVICTION_PATH RUNTIME_FOLDER "/eviction.json"

@@ -1,5 +1,7 @@
 #include "base/systemd.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <systemd/sd-bus.h>
 
 #define SERVICE "org.freedesktop.systemd1"
@@ -110,6 +112,22 @@ bool systemd_reload(Systemd *systemd, Error *error) {
     return connect_bus(systemd, error) &&
            checked(sd_bus_call_method(systemd->bus, MANAGER, "Reload", &problem, NULL, ""), &problem,
                    "reload", "its units", error);
+}
+
+int systemd_inhibit(Systemd *systemd, const char *why, Error *error) {
+    if (!connect_bus(systemd, error))
+        return -1;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    AUTO(sd_bus_message_unrefp) sd_bus_message *reply = NULL;
+    int fd = -1,
+        result = sd_bus_call_method(systemd->bus, "org.freedesktop.login1", "/org/freedesktop/login1",
+                                    "org.freedesktop.login1.Manager", "Inhibit", &problem, &reply, "ssss",
+                                    "shutdown:sleep", "Launchpad", why, "block");
+    if (result >= 0)
+        result = sd_bus_message_read(reply, "h", &fd);
+    if (result >= 0 && (fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
+        result = -errno;
+    return checked(result, &problem, "hold off", "a shutdown", error) ? fd : -1;
 }
 
 void systemd_close(Systemd *systemd) {

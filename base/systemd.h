@@ -25,4 +25,6 @@ MUST_USE bool systemd_start(Systemd *systemd, const char *unit, Error *error);
 MUST_USE bool systemd_stop(Systemd *systemd, const char *unit, Error *error);
 MUST_USE bool systemd_start_transient(Systemd *systemd, const TransientUnit *unit, Error *error);
 MUST_USE bool systemd_reload(Systemd *systemd, Error *error);
+/* Asks logind to hold off shutdown and sleep until the returned descriptor is closed. -1 on failure. */
+int systemd_inhibit(Systemd *systemd, const char *why, Error *error);
 void systemd_close(Systemd *systemd);

@@ -44,6 +44,8 @@ static const struct {
     {"dismiss", INPUT_LINES},
     {"dry-run", INPUT_SWITCH},
     {"force", INPUT_SWITCH},
+    {"spare", INPUT_SWITCH},
+    {"now", INPUT_SWITCH},
     {"require-supervisor", INPUT_SWITCH, "apply"},
     {"wait", INPUT_SWITCH, "rollout"},
 };

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/paths.h"
+#include "base/period.h"
 #include "providers/azure/resource_id.h"
 
 static void print_setting(const char *key, const json_t *value) {
@@ -42,6 +43,12 @@ static int show_config(const Options *options) {
             print_setting(key, value);
         gap = "\n";
     }
+    Millis now = wall_now(), opens = schedule_opens(&config, now);
+    if (opens != now)
+        printf("\n# %s%.*s\n",
+               opens ? "The next turn may begin at "
+                     : "No turn may begin: no window is left outside the freezes",
+               opens ? 48 : 0, time_text(opens).text);
     return EXIT_DONE;
 }
 

@@ -95,6 +95,7 @@ const Command command_guard = {
     "  replace-fleet    the scale set or its resource group is replaced\n"
     "  delete-fleet     either is deleted\n"
     "  scale-in         the set shrinks below its busy instances\n"
+    "  spare-size       the set shrinks while it has a spare\n"
     "  upgrade-mode     the model changes outside Manual mode\n"
     "  provider-rolls   the model changes without roll_instances_when_required = false",
 };

@@ -60,6 +60,10 @@ static json_t *ask_an_instance(Site *site, const json_t *request, Error *error) 
         list_addf(&words, "--reason=%s", json_text(request, "reason"));
     if (json_flag(request, "dry_run"))
         list_add(&words, "--dry-run");
+    if (json_flag(request, "spare"))
+        list_add(&words, "--spare");
+    if (json_flag(request, "now"))
+        list_add(&words, "--now");
     return remote_ask(site, &words, error);
 }
 

@@ -29,6 +29,8 @@ static const Option known[] = {
     {"dismiss", "ADDRESS", AT(dismiss), "let this finding go, with --reason; may be repeated"},
     {"instance", "ID", AT(instance), "the instance, as 'status' names it"},
     {"force", NULL, AT(force), "go ahead even if that may end a job"},
+    {"spare", NULL, AT(spare), "prove the model on an added instance first"},
+    {"now", NULL, AT(now), "wait for no window, and despite any freeze (root or the admin group)"},
     {"fix", NULL, AT(fix), "switch the scale set to Manual mode, in place"},
     {"store", "URL", AT(store), "the Blob container for the fleet's record"},
     {"from", "URL", AT(from), "the folder of a release's packages; by default this release's"},

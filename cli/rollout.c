@@ -37,10 +37,16 @@ static int judge(const json_t *report, bool waiter) {
         say("every instance is up to date");
         return EXIT_DONE;
     }
+    if (waiter && state_is(report, "scheduled")) {
+        say("the reimages wait for their window, and this job does not: %s",
+            text_or(json_text(report, "summary"), ""));
+        return EXIT_DONE;
+    }
     size_t hosts = 0, unsupervised = 0;
     AUTO_FREE char *ids = outdated_ids(report, "waiter", true, &hosts);
     AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
-    if (!waiter || !state_is(report, "rolling") || json_at(report, "turn") || !hosts ||
+    if (!waiter || !state_is(report, "rolling") || json_at(report, "turn") ||
+        json_flag(report, "awaits_spare") || !hosts ||
         (int64_t)(hosts + unsupervised) < json_int(report, "outdated"))
         return EXIT_IN_PROGRESS;
     say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
@@ -107,6 +113,8 @@ static bool check_options(const Options *options, Millis *timeout, Error *error)
     if (options->force != (options->instance != NULL))
         return FAIL(error, ERROR_USAGE,
                     "--instance ID and --force go together. Without them, every outdated instance rolls");
+    if (options->spare && options->force)
+        return FAIL(error, ERROR_USAGE, "--force reimages at once, so it goes without --spare");
     if (options->dry_run && (options->wait || options->force))
         return FAIL(error, ERROR_USAGE,
                     "--dry-run changes nothing, so it goes with neither --wait nor --force");
@@ -130,6 +138,8 @@ static int rollout(const Options *options) {
     json_put_text(request, "instance", options->instance);
     json_put_text(request, "reason", options->reason);
     json_put_flag(request, "dry_run", options->dry_run);
+    json_put_flag(request, "spare", options->spare);
+    json_put_flag(request, "now", options->now);
     json_put_flag(request, "waiter", waiter);
     AUTO_JSON json_t *reply = link_ask(&link, request, &error);
     if (!reply)
@@ -146,7 +156,7 @@ static int rollout(const Options *options) {
 const Command command_rollout = {
     "rollout",
     rollout,
-    "wait timeout dry-run instance force reason fleet config json ",
+    "wait timeout spare now dry-run instance force reason fleet config json ",
     0,
     0,
     "[OPTIONS]",

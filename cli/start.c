@@ -46,6 +46,7 @@ static json_t *make_order(const Options *options, const char *kind, const char *
     json_put_text(order, "program", strrchr(program, '/') + 1);
     json_put_text(order, "directory", directory);
     json_put_text(order, "job_url", job.url);
+    json_put_text(order, "commit", job.commit);
     put_packed(order, "command", &command);
     put_packed(order, "environment", &environment);
     json_put_int(order, "umask", mask);

@@ -22,7 +22,10 @@ static void add_row(Table *table, const json_t *report, const json_t *instance) 
     job = text_equal(job, json_text(report, "job_url")) ? NULL : job;
     table_cell(table, "%s%s", id, text_equal(id, json_text(report, "instance")) ? " (here)" : "");
     table_cell(table, "%s", text_or(json_text(instance, "host"), "-"));
-    table_cell(table, "%s", json_flag(instance, "outdated") ? "outdated" : "latest");
+    table_cell(table, "%s",
+               json_flag(instance, "spare")      ? "spare"
+               : json_flag(instance, "outdated") ? "outdated"
+                                                 : "latest");
     if (json_flag(instance, "supervised"))
         table_cell(table, "%d/%d", (int)json_int(instance, "listening"), (int)json_int(instance, "runners"));
     else

@@ -34,7 +34,7 @@ static bool ask_cloud(Watch *watch, Error *error) {
     for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
         /* One with an older model may yet be mended by the newer. */
         if (each->provisioning == PROVISIONING_FAILED && each->latest)
-            return FAIL(error, ERROR_REFUSED, "instance %s did not come back: %s", each->id,
+            return FAIL(error, ERROR_REFUSED, "instance %s failed on the latest model: %s", each->id,
                         text_or(each->problem, "it failed to provision"));
         changing = each->provisioning == PROVISIONING_BUSY ? each : changing;
         can_ask |= each->running && each->provisioning != PROVISIONING_BUSY;
@@ -104,8 +104,8 @@ static int verify(const Options *options) {
         if (code != EXIT_IN_PROGRESS)
             return code;
         Millis left = began + timeout - monotonic_now();
-        if (left <= 0) {
-            say("the rollout has not ended after %s: %s", duration_text(timeout).text,
+        if (left <= 0 || json_time(watch.report, "opens_at") - json_time(watch.report, "now") > left) {
+            say("the rollout does not end within %s: %s", duration_text(timeout).text,
                 text_or(json_text(watch.report, "summary"), watch.trouble.text));
             return EXIT_IN_PROGRESS;
         }

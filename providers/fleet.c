@@ -1,7 +1,7 @@
 #include "providers/fleet.h"
 
 const char *call_name(Call call) {
-    return call == CALL_UPGRADE ? "upgrade" : "reimage";
+    return (const char *const[]){"upgrade", "reimage", "remove"}[call];
 }
 
 const Instance *fleet_view_find(const FleetView *view, const char *id) {

@@ -23,7 +23,7 @@ typedef struct {
     bool unhealthy;
     bool protected;
     Provisioning provisioning;
-    char problem[256]; /* the cloud's words for a failure */
+    char problem[640]; /* the cloud's words for a failure */
     Millis created;
 } Instance;
 
@@ -34,12 +34,16 @@ typedef struct {
     char model[160];     /* changes when the model does */
     Instance *instances;
     size_t count;
+    char version[64]; /* changes with every write to the fleet */
+    bool settled;     /* no such write is still being carried out */
 } FleetView;
 
 /* The destructive requests. */
 typedef enum {
     CALL_UPGRADE,
     CALL_REIMAGE,
+    CALL_REMOVE,
+    CALL_COUNT,
 } Call;
 
 typedef enum {
@@ -51,7 +55,7 @@ typedef enum {
 
 typedef struct {
     OperationState state;
-    char problem[400];
+    char problem[700];
 } Operation;
 
 typedef struct {
@@ -63,6 +67,19 @@ typedef struct {
     Permission *items;
     size_t count;
 } Permissions;
+
+/* What the caller needs beyond a plain rollout. */
+enum {
+    FEATURE_SPARE = 1 << 0,
+};
+
+/* The cloud's notice that it will take this instance away, for a while or for good. */
+typedef struct {
+    char id[64]; /* empty if there is none */
+    char kind[24];
+    Millis left; /* until it may happen */
+    bool own;    /* it concerns no other instance, and has not begun */
+} Eviction;
 
 /* Of a script's output, no more than this comes back. */
 #define SCRIPT_OUTPUT_LIMIT 4096
@@ -80,11 +97,20 @@ typedef struct Fleet {
     /* Stops the cloud from rolling the instances by itself. */
     bool (*make_manual)(struct Fleet *fleet, Error *error);
     /* Those that an instance needs, and whether the caller has each. */
-    bool (*permissions)(struct Fleet *fleet, Permissions *permissions, Error *error);
+    bool (*permissions)(struct Fleet *fleet, unsigned features, Permissions *permissions, Error *error);
     /* Runs a shell script as root on that instance, at most once. Its exit code is lost. */
     bool (*run_script)(struct Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                        Error *error);
+    /* Only while the fleet is at `version`, else ERROR_CONFLICT. So it is safe to send twice. */
+    bool (*resize)(struct Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error);
+    /* Leaves `version` NULL unless the model follows an image's latest, and that is newer than the
+     * instance's. */
+    bool (*newer_image)(struct Fleet *fleet, const char *id, char **version, Error *error);
+    /* These two are about the calling instance. The earliest notice comes first. */
+    bool (*eviction)(struct Fleet *fleet, const char *id, Eviction *eviction, Error *error);
+    bool (*approve)(struct Fleet *fleet, const Eviction *eviction, Error *error);
     void (*destroy)(struct Fleet *fleet);
+    bool reimage_to_newest; /* a reimage asks for the newest image by its version */
 } Fleet;
 
 const char *call_name(Call call);

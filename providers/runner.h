@@ -8,6 +8,7 @@ typedef struct {
     char unit[256]; /* empty for a runner that systemd did not start */
     bool stopped;   /* no process, and systemd will start none */
     bool listening;
+    bool connected; /* has listened since it started */
     bool frozen;
     bool arriving; /* a job is on its way in or out, with no worker */
     ProcessId listener, worker;
@@ -23,7 +24,7 @@ typedef struct {
 typedef struct {
     ProcessId worker; /* pid 0 outside a job */
     char url[256];
-    const char *workspace;
+    const char *workspace, *commit;
 } Job;
 
 typedef enum {

@@ -24,6 +24,7 @@ Site *site_open(const Config *config, char *const *variables, Clock *clock, Http
         return NULL;
     site->credentials = azure;
     site->fleet = azure_fleet_new(azure, site->identity.fleet);
+    site->fleet->reimage_to_newest = text_is_true(config->fleet.roll_on_new_image);
     site->store = azure_store_new(azure, config->fleet.store, site->identity.fleet);
     site->states = xcalloc(config->state_count, sizeof(StateBackend *));
     for (size_t i = 0; i < config->state_count; i++)

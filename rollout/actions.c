@@ -1,6 +1,8 @@
 /* Carries out a decision. Each action can be cut short at any point and is safe to decide again. */
 #include "rollout/coordinator.h"
 
+#include "rollout/conditions.h"
+
 typedef struct {
     Site *site;
     Host *host;
@@ -30,6 +32,7 @@ static bool take_turn(const Act *act, Error *error) {
         .runners = (int64_t)seen->local.units,
         .fleet_size = (int64_t)seen->census.view.count,
         .insist = local_busy(&seen->local),
+        .retire = is_retiring(seen),
     };
     SET_TEXT(turn->instance, "%s", seen->self_id);
     SET_TEXT(turn->install_id, "%s", seen->install_id);
@@ -118,6 +121,14 @@ static bool settle(const Act *act, const char *event, Error *error) {
     return act->host->mark(act->host, marker, error);
 }
 
+static bool finish(const Act *act, Error *error) {
+    Record *record = act->record;
+    record->request = (Note){0};
+    record_log(record, act->seen->now, "finished", NULL, act->why);
+    json_object_del(record->document, "commits");
+    return record_save(act->site, record, error);
+}
+
 bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error) {
     Observation *seen = &coordinator->seen;
     Site *site = coordinator->site;
@@ -148,6 +159,8 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return send_call(&act, CALL_UPGRADE, error);
     case ACTION_REIMAGE:
         return send_call(&act, CALL_REIMAGE, error);
+    case ACTION_REMOVE:
+        return send_call(&act, CALL_REMOVE, error);
     case ACTION_ADVANCE:
         return settle(&act, phase_name(act.row->to), error);
     case ACTION_RETRY:
@@ -159,6 +172,7 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
     case ACTION_START_OVER:
         /* The halt stays, for the others, until this instance has proved the newer model. */
         record->turn.attempts = 0;
+        record->turn.retry = true;
         return settle(&act, "retrying", error);
     case ACTION_COMPLETE:
         if (!turn.forced || text_equal(record->halt.instance, turn.instance))
@@ -170,8 +184,8 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return save(&act, act.row->action == ACTION_COMPLETE ? "healthy" : "turn-freed", turn.instance,
                     error);
     case ACTION_FINISH:
-        record->request = (Note){0};
-        return save(&act, "finished", NULL, error);
+        return finish(&act, error);
+    default:
+        return coordinator_act_on_spare(coordinator, decision, error);
     }
-    return false;
 }

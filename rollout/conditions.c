@@ -55,6 +55,30 @@ bool is_leaving(const Observation *seen, Reason *why) {
     return seen->leaving && because(why, "Launchpad is being removed from this instance");
 }
 
+bool is_evicted(const Observation *seen, Reason *why) {
+    return seen->local.evicted && !seen->leaving &&
+           because(why, "the cloud is about to restart or remove this instance, so it takes no new job");
+}
+
+bool evicted_and_open(const Observation *seen, Reason *why) {
+    return !local_drained(&seen->local) && is_evicted(seen, why);
+}
+
+bool outside_window(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    bool exempt =
+        seen->record.urgent || is_retiring(seen) || (holds_turn(seen) && (turn->forced || turn->retry));
+    if (exempt || (seen->opens_at && seen->opens_at <= seen->now))
+        return false;
+    why->until = seen->opens_at;
+    if (!seen->opens_at)
+        return because(why, "no maintenance window is left outside the freezes") &&
+               remedy(why, true, "add a [window], or run: sudo launchpadctl rollout --now");
+    return because(why, "waiting until %.19sZ, for a maintenance window or the end of a freeze",
+                   time_text(seen->opens_at).text) &&
+           remedy(why, false, "to go ahead anyway, run: sudo launchpadctl rollout --now");
+}
+
 bool intake_closing(const Observation *seen, Reason *why) {
     return seen->local.closing;
 }
@@ -68,11 +92,11 @@ bool has_work(const Observation *seen, Reason *why) {
 }
 
 bool not_latched(const Observation *seen, Reason *why) {
-    return !seen->local.outdated;
+    return !seen->local.outdated && !is_retiring(seen);
 }
 
 bool nothing_requested(const Observation *seen, Reason *why) {
-    return !seen->record.request.at;
+    return !seen->record.request.at && !seen->record.spare.phase;
 }
 
 bool up_to_date_and_not_due(const Observation *seen, Reason *why) {

@@ -8,7 +8,7 @@ Condition host_unreadable, intake_closing, intake_open_now, has_work, not_latche
     up_to_date_and_not_due, told_to_stop, hosts_waiter, setback_is_recent, over_daily_cap, busy_but_patient,
     busy_and_others_first, job_came_late, drain_timed_out, not_drained, blind_too_long, blind,
     failing_for_good, failing_too_long, failing_with_intake_closed, own_turn_overdue, peer_turn_not_due,
-    force_on_offer, is_leaving, peer_turn_overdue;
+    force_on_offer, is_leaving, is_evicted, evicted_and_open, outside_window, peer_turn_overdue;
 
 /* The fleet and the locks: conditions_fleet.c */
 Condition is_halted, halt_stands, not_manual, peer_down, peer_yet_to_answer, still_settling, peer_settling,
@@ -20,6 +20,17 @@ Condition self_settling, self_protected, lacks_model, call_in_flight, outcome_op
     disk_is_new, install_under_way, newer_model_after_halt, runners_missing, not_provisioned,
     health_command_fails, presence_lags, verification_may_fail, verification_failed;
 
+/* The spare: conditions_spare.c */
+Condition is_proving, spare_due_a_look, spare_not_serving, is_idle_spare, retires, retires_and_is_idle,
+    no_longer_retiring, needs_spare, spare_unfit, only_spare_is_left, spare_may_start, spare_early_due,
+    spare_is_lacking, spares_spent, spare_gone, size_to_restore, spare_replaced, spare_superseded,
+    spare_appeared, spare_unsent, spare_request_stale, spare_never_came, spare_failed, spare_lost,
+    own_proof_overdue, own_proof_failed, spare_not_needed, spare_cannot_leave;
+
+/* This instance is the spare, and is to remove itself. */
+bool is_retiring(const Observation *seen);
+/* An instance that was not there when the spare was asked for. */
+const Instance *newcomer(const Observation *seen);
 bool halted_in_this_phase(const Observation *seen);
 /* Words the reason, and returns true. */
 bool because(Reason *why, const char *format, ...) PRINTF(2, 3);

@@ -24,7 +24,8 @@ bool lacks_model(const Observation *seen, Reason *why) {
 
 static bool record_shows_call(const Observation *seen) {
     Phase phase = seen->record.turn.phase;
-    return holds_turn(seen) && (phase == PHASE_UPGRADING || phase == PHASE_REIMAGING);
+    return holds_turn(seen) &&
+           (phase == PHASE_UPGRADING || phase == PHASE_REIMAGING || phase == PHASE_REMOVING);
 }
 
 /* The marker knows more, but an upgrade can wipe it. */
@@ -35,8 +36,13 @@ bool call_in_flight(const Observation *seen, Reason *why) {
 
 static Outcome outcome_of(const Observation *seen, Reason *why) {
     bool marked = seen->marker.stage == MARK_SENT;
-    bool upgrade = marked ? seen->marker.call == CALL_UPGRADE : seen->record.turn.phase == PHASE_UPGRADING;
-    const char *name = call_name(upgrade ? CALL_UPGRADE : CALL_REIMAGE);
+    Phase phase = seen->record.turn.phase;
+    Call unmarked = phase == PHASE_UPGRADING  ? CALL_UPGRADE
+                    : phase == PHASE_REMOVING ? CALL_REMOVE
+                                              : CALL_REIMAGE;
+    Call call = marked ? seen->marker.call : unmarked;
+    bool upgrade = call == CALL_UPGRADE;
+    const char *name = call_name(call);
     OperationState state = seen->known & FACT_OPERATION ? seen->operation.state : OPERATION_UNKNOWN;
     const Instance *self = seen->known & FACT_SELF ? &seen->self : NULL;
     bool upgraded = upgrade && self && self->latest && self->provisioning == PROVISIONING_DONE;
@@ -121,7 +127,8 @@ bool newer_model_after_halt(const Observation *seen, Reason *why) {
 bool runners_missing(const Observation *seen, Reason *why) {
     const Local *local = &seen->local;
     size_t configured = (size_t)seen->config->fleet.runners;
-    size_t expected = configured ? configured : MAX(MAX(local->units, (size_t)seen->record.turn.runners), 1);
+    int64_t before = holds_turn(seen) ? seen->record.turn.runners : seen->record.spare.runners;
+    size_t expected = configured ? configured : MAX(MAX(local->units, (size_t)before), 1);
     if (local->listening >= expected)
         return false;
     because(why, "%zu of %zu runners are listening", local->listening, expected);

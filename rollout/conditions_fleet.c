@@ -13,7 +13,7 @@ bool halt_stands(const Observation *seen, Reason *why) {
     const Halt *halt = &seen->record.halt;
     bool retries =
         text_equal(halt->instance, seen->self_id) && !text_equal(halt->model, seen->census.view.model);
-    return !retries && because(why, "the rollout is halted");
+    return !retries && !is_retiring(seen) && because(why, "the rollout is halted");
 }
 
 bool not_manual(const Observation *seen, Reason *why) {
@@ -147,6 +147,8 @@ bool holder_gone_and_fleet_whole(const Observation *seen, Reason *why) {
 bool all_supervised_current(const Observation *seen, Reason *why) {
     const Census *census = &seen->census;
     size_t left = 0;
+    if (seen->record.spare.phase)
+        return false;
     for (size_t i = 0; i < census->view.count; i++) {
         if (!census_outdated(census, &census->view.instances[i]))
             continue;

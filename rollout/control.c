@@ -6,11 +6,14 @@
 typedef struct {
     const char *by, *reason;
     const FleetConfig *config;
+    bool spare, urgent;
 } Order;
 
 static bool request_rollout(Record *record, Millis now, const void *context, Error *error) {
     const Order *order = context;
     record_request(record, now, order->by, order->reason);
+    record->wants_spare |= order->spare;
+    record->urgent |= order->urgent;
     return true;
 }
 
@@ -42,6 +45,7 @@ static bool resume_rollouts(Record *record, Millis now, const void *context, Err
     record->pause = record->hold = record->applying = (Note){0};
     record->halt = (Halt){0};
     json_object_del(record->document, "reimages");
+    json_object_del(record->document, "spares");
     record_log(record, now, "resumed", NULL, order->by);
     return true;
 }
@@ -61,7 +65,8 @@ static json_t *status(Control *control, bool fresh, Error *error) {
     AUTO(record_clear) Record record = {0};
     if (!record_load(control->site, &record, error) || !refresh_census(control, &record, fresh, error))
         return NULL;
-    return report_status(&control->site->identity, &record, &control->census, site_now(control->site));
+    return report_status(&control->site->identity, control->site->config, &record, &control->census,
+                         site_now(control->site));
 }
 
 static json_t *history(Site *site, Error *error) {
@@ -91,7 +96,8 @@ static json_t *rollout(Control *control, const json_t *request, const Order *ord
     if (!record_update(control->site, request_rollout, order, error) ||
         !record_load(control->site, &record, error))
         return NULL;
-    return report_status(&control->site->identity, &record, &control->census, site_now(control->site));
+    return report_status(&control->site->identity, control->site->config, &record, &control->census,
+                         site_now(control->site));
 }
 
 /* The reply needs no cloud: a pause must work, and say so, while the cloud's API is down. */
@@ -104,7 +110,8 @@ static json_t *switch_rollouts(Site *site, RecordEdit *edit, const Order *order,
 
 json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error) {
     const char *op = json_text(request, "op");
-    Order order = {by, json_text(request, "reason"), &control->site->config->fleet};
+    Order order = {by, json_text(request, "reason"), &control->site->config->fleet,
+                   json_flag(request, "spare"), json_flag(request, "now")};
     if (text_equal(op, "status"))
         return status(control, false, error);
     if (text_equal(op, "history"))
@@ -141,8 +148,10 @@ static bool note_apply(Record *record, Millis now, const void *context, Error *e
     if (text_equal(news->notice, "succeeded")) {
         /* The retry of a failed apply may have nothing left to change in the fleet, and still lifts its hold.
          */
-        if (changes || record->hold.at || record->applying.at)
+        if (changes || record->hold.at || record->applying.at) {
+            record_add_commit(record, now, json_text(facts, "commit"), job);
             record_request(record, now, text_or(job, by), "an apply changed the fleet");
+        }
         record->applying = record->hold = (Note){0};
     } else if (changes && text_equal(news->notice, "started")) {
         record->applying = note_make(now, by, job);
@@ -171,14 +180,36 @@ bool control_report_runs(Site *site, bool *news, Error *error) {
     return true;
 }
 
-bool control_report_drift(Site *site, Error *error) {
+bool control_report_drift(Site *site, const char *cause, Error *error) {
     const FleetConfig *config = &site->config->fleet;
     FleetView view = {0};
     bool looked = text_equal(config->automatic, "false") || site->fleet->view(site->fleet, &view, error);
-    /* The only instance is not put at risk unasked. */
-    bool starts = looked && view.manual && (view.count > 1 || text_equal(config->automatic, "true"));
+    /* The only instance is not put at risk unasked. With a spare, it is at none. */
+    bool starts =
+        looked && view.manual &&
+        (view.count > 1 || cause || text_is_true(config->spare) || text_equal(config->automatic, "true"));
     fleet_view_clear(&view);
     AUTO_FREE char *by = xasprintf("instance %s", site->identity.instance);
-    return starts ? record_update(site, request_rollout, &(Order){by, "found outdated", config}, error)
+    return starts ? record_update(site, request_rollout,
+                                  &(Order){by, text_or(cause, "found outdated"), config}, error)
                   : looked;
+}
+
+static bool note_wait(Record *record, Millis now, const void *context, Error *error) {
+    const Order *order = context;
+    record_mark(record, "calls", order->by, now);
+    record_log(record, now, "needs-person", order->by, order->reason);
+    return true;
+}
+
+bool control_report_wait(Site *site, const Record *record, const Presence *presence, Error *error) {
+    const Reason *why = &presence->waiting;
+    Millis now = site_now(site), last = record_last_mark(record, "calls", site->identity.instance);
+    /* A person made the pause, and the other two have entries of their own. */
+    bool known = record->pause.at || record->halt.note.at || record->hold.at;
+    bool lasts = why->needs_person && now - presence->waiting_since >= 4 * site->config->fleet.poll_interval;
+    if (known || !lasts || now - last < (last < presence->waiting_since ? HOUR : DAY))
+        return true;
+    AUTO_FREE char *detail = xasprintf("%s%s%s", why->text, *why->remedy ? ". Next: " : "", why->remedy);
+    return record_update(site, note_wait, &(Order){site->identity.instance, detail}, error);
 }

@@ -19,5 +19,8 @@ void control_clear(Control *control);
 
 /* Tells the record how this machine's applies that manage the fleet are going. */
 MUST_USE bool control_report_runs(Site *site, bool *news, Error *error);
-/* For an instance that finds itself outdated with no rollout under way. */
-MUST_USE bool control_report_drift(Site *site, Error *error);
+/* For an instance that finds itself outdated with no rollout under way. `cause` is set if a setting of the
+ * operator's, and not the model, makes it so. */
+MUST_USE bool control_report_drift(Site *site, const char *cause, Error *error);
+/* Enters a lasting wait for a person in the history, from where it is announced. */
+MUST_USE bool control_report_wait(Site *site, const Record *record, const Presence *presence, Error *error);

@@ -1,5 +1,7 @@
 #include "rollout/coordinator.h"
 
+#include "base/period.h"
+
 #define RECORD_POLL (2 * SECOND)
 /* Azure refills 15 operation polls and 12 reads of an instance a minute. */
 #define CLOUD_POLL (5 * SECOND)
@@ -12,14 +14,18 @@ void coordinator_init(Coordinator *coordinator, Site *site, Host *host) {
     coordinator->seen.host_name = host->name;
 }
 
-void coordinator_clear(Coordinator *coordinator) {
-    Observation *seen = &coordinator->seen;
+static void forget_facts(Observation *seen) {
     record_clear(&seen->record);
     census_clear(&seen->census);
     free_pointer(&seen->locks.items);
     seen->locks.count = 0;
     list_clear(&seen->fleet_states);
     seen->tried = seen->known = 0;
+}
+
+void coordinator_clear(Coordinator *coordinator) {
+    forget_facts(&coordinator->seen);
+    free_pointer(&coordinator->resize_handle);
 }
 
 static Millis pace_length(const Coordinator *coordinator, Pace pace) {
@@ -67,7 +73,9 @@ static bool gather_record(Coordinator *coordinator, Error *error) {
         coordinator->next_census = now + pace_length(coordinator, PACE_CENSUS);
     }
     bool new_request = !turn->phase && seen->record.last_request != coordinator->seen_request;
-    seen->census_due = now >= coordinator->next_census || new_request;
+    bool spare_moved = seen->record.spare.since != coordinator->seen_spare;
+    seen->census_due = now >= coordinator->next_census || new_request || spare_moved;
+    seen->opens_at = schedule_opens(seen->config, now);
     return true;
 }
 
@@ -78,6 +86,7 @@ static bool gather_census(Coordinator *coordinator, Error *error) {
     coordinator->fleet_size = seen->census.view.count;
     coordinator->next_census = site_now(coordinator->site) + pace_length(coordinator, PACE_CENSUS);
     coordinator->seen_request = seen->record.last_request;
+    coordinator->seen_spare = seen->record.spare.since;
     const Instance *self = fleet_view_find(&seen->census.view, seen->self_id);
     if (!self)
         return FAIL(error, ERROR_UNAVAILABLE, "the cloud does not list this instance");
@@ -117,6 +126,10 @@ static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
         return gather_locks(site, seen, error);
     case FACT_CENSUS:
         return gather_census(coordinator, error);
+    case FACT_RESIZE:
+        seen->resize = (Operation){0};
+        return !coordinator->resize_handle || seen->record.spare.phase != SPARE_ADDING ||
+               site->fleet->operation(site->fleet, coordinator->resize_handle, &seen->resize, error);
     case FACT_HEALTH:
         seen->health_passed = !command || host->check_health(host, command, &seen->health);
         return true;
@@ -131,7 +144,7 @@ static void keep_since(Millis *since, bool holds, Millis now) {
 
 static Decision observe(Coordinator *coordinator) {
     Observation *seen = &coordinator->seen;
-    coordinator_clear(coordinator);
+    forget_facts(seen);
     for (;;) {
         seen->now = site_now(coordinator->site);
         if (seen->known & FACT_HOST)

@@ -8,10 +8,11 @@ typedef struct {
     Site *site;
     Host *host;
     Observation seen;
-    Millis next_census, seen_request;
+    Millis next_census, seen_request, seen_spare;
     size_t fleet_size;
     Marker marker; /* the last one seen, in the phase that began at marker_phase */
     Millis marker_phase;
+    char *resize_handle;
 } Coordinator;
 
 typedef struct {
@@ -26,3 +27,4 @@ void coordinator_run(Coordinator *coordinator);
 void coordinator_clear(Coordinator *coordinator);
 
 MUST_USE bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error);
+MUST_USE bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision, Error *error);

@@ -13,6 +13,7 @@ typedef enum {
     FACT_LOCKS = 1 << 4,
     FACT_CENSUS = 1 << 5,
     FACT_HEALTH = 1 << 6,
+    FACT_RESIZE = 1 << 7,
 } Fact;
 
 typedef struct {
@@ -27,7 +28,9 @@ typedef struct {
     Local local;
     Marker marker;
     Record record;
+    Millis opens_at; /* when a turn may next begin, by the windows and freezes; 0 for never */
     Operation operation;
+    Operation resize; /* the request for a spare, if this coordinator sent it */
     Instance self;
     StateLocks locks;
     Census census;
@@ -60,6 +63,15 @@ typedef enum {
     ACTION_COMPLETE,
     ACTION_FREE_TURN,
     ACTION_FINISH,
+    ACTION_REMOVE,
+    /* spare_actions.c */
+    ACTION_PLAN_SPARE,
+    ACTION_ADD_SPARE,
+    ACTION_MOVE_SPARE,
+    ACTION_FAIL_SPARE,
+    ACTION_REMOVE_SPARE,
+    ACTION_RESTORE_SIZE,
+    ACTION_FORGET_SPARE,
 } Action;
 
 /* Where this instance stands: a phase of its own turn, or one of these. */
@@ -71,6 +83,7 @@ enum {
     IN_REIMAGING = 1 << PHASE_REIMAGING,
     IN_VERIFYING = 1 << PHASE_VERIFYING,
     IN_FORCED = 1 << PHASE_FORCED,
+    IN_REMOVING = 1 << PHASE_REMOVING,
     IN_PEERS_TURN = 1 << PHASE_COUNT,
     IN_BLIND = 1 << (PHASE_COUNT + 1), /* a fact that is needed cannot be had */
 };
@@ -97,6 +110,7 @@ typedef struct {
     Condition *only;  /* asked before the needs are gathered */
     unsigned wants;   /* facts to try for, and to do without */
     const char *mark; /* for record_mark */
+    SparePhase spare_to;
 } Row;
 
 typedef struct {

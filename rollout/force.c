@@ -34,7 +34,7 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
             "instance %s has the turn, and only one may be out of service. Wait for it, or force that one",
             turn->instance);
     bool request_out = turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING ||
-                       (turn->phase == PHASE_FORCED && turn->attempts);
+                       turn->phase == PHASE_REMOVING || (turn->phase == PHASE_FORCED && turn->attempts);
     if (holder && request_out && now < turn->deadline)
         return FAIL(error, ERROR_REFUSED,
                     "instance %s is already being upgraded or reimaged. Try again after %s", id,

@@ -15,7 +15,6 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#define HEALTH_COMMAND_TIMEOUT MINUTE
 #define WATCH_LIMIT 64
 
 typedef struct {
@@ -111,24 +110,7 @@ static bool machine_latch(Host *host, Error *error) {
 }
 
 static bool machine_check_health(Host *host, const char *command, Error *error) {
-    AUTO_LIST List argv = {0};
-    AUTO_LIST List environment = {0};
-    list_extend(&argv, (char *[]){"sh", "-c", (char *)command, NULL});
-    list_add(&environment, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    list_add(&environment, "HOME=/root");
-    pid_t child =
-        launch(&(Launch){"/bin/sh", -1, &argv, &environment, STDERR_FILENO, STDERR_FILENO, -1}, error);
-    if (child < 0)
-        return false;
-    AUTO_CLOSE int watch = process_watch(process_id(child));
-    bool late = watch >= 0 && poll(&(struct pollfd){watch, POLLIN, 0}, 1, (int)HEALTH_COMMAND_TIMEOUT) == 0;
-    if (late)
-        kill(-child, SIGKILL);
-    int status = 0;
-    waitpid(child, &status, 0);
-    if (late)
-        return FAIL(error, ERROR_FAILED, "health_command did not end within a minute");
-    return status == 0 || FAIL(error, ERROR_FAILED, "health_command exits with %d", wait_status_code(status));
+    return shell_run("health_command", command, NULL, error);
 }
 
 static void machine_explain(Host *host, const char *step, const Reason *reason, bool waiting, Millis now) {

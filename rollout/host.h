@@ -25,13 +25,15 @@ typedef struct {
 
 typedef struct {
     size_t units, listening, stopped;
-    size_t jobs;     /* running, or on their way in */
-    size_t arriving; /* of those, the ones with no worker */
-    size_t runs;     /* running, or not yet reported to the fleet record */
-    size_t rescued;  /* states whose only copy is on this disk */
-    pid_t stray;     /* a runner that systemd did not start, and that we therefore cannot stop */
-    bool closing;    /* intake is not simply open */
+    size_t connected; /* have listened since they started, even if GitHub is down now */
+    size_t jobs;      /* running, or on their way in */
+    size_t arriving;  /* of those, the ones with no worker */
+    size_t runs;      /* running, or not yet reported to the fleet record */
+    size_t rescued;   /* states whose only copy is on this disk */
+    pid_t stray;      /* a runner that systemd did not start, and that we therefore cannot stop */
+    bool closing;     /* intake is not simply open */
     bool outdated, waiter;
+    bool evicted; /* the cloud has given notice */
     char job_url[256], run_id[48];
 } Local;
 

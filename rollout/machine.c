@@ -4,9 +4,13 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "recovery/rescue.h"
+#include "terraform/engine.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <sys/file.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define MARKER_FORMAT 1
@@ -37,16 +41,40 @@ bool latch_outdated(Error *error) {
     return file_exists(OUTDATED_PATH) || file_write(OUTDATED_PATH, "", 0644, error);
 }
 
+bool shell_run(const char *name, const char *command, char *const *variables, Error *error) {
+    AUTO_LIST List argv = {0};
+    AUTO_LIST List environment = {0};
+    list_extend(&argv, (char *[]){"sh", "-c", (char *)command, NULL});
+    list_add(&environment, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    list_add(&environment, "HOME=/root");
+    list_extend(&environment, variables);
+    pid_t child =
+        launch(&(Launch){"/bin/sh", -1, &argv, &environment, STDERR_FILENO, STDERR_FILENO, -1}, error);
+    if (child < 0)
+        return false;
+    AUTO_CLOSE int watch = process_watch(process_id(child));
+    bool late = watch >= 0 && poll(&(struct pollfd){watch, POLLIN, 0}, 1, (int)MINUTE) == 0;
+    if (late)
+        kill(-child, SIGKILL);
+    int status = 0;
+    waitpid(child, &status, 0);
+    if (late)
+        return FAIL(error, ERROR_FAILED, "%s did not end within a minute", name);
+    return status == 0 || FAIL(error, ERROR_FAILED, "%s exits with %d", name, wait_status_code(status));
+}
+
 Local local_summary(const Runners *runners, const Runs *runs) {
     Local local = {
         .closing = file_exists(CLOSED_RUNNERS_PATH) || file_exists(MARKER_PATH),
         .rescued = rescues_count(),
         .outdated = file_exists(OUTDATED_PATH),
         .waiter = file_exists(WAITER_PATH),
+        .evicted = file_exists(EVICTION_PATH),
     };
     for (const Runner *runner = runners->items; runner < runners->items + runners->count; runner++) {
         local.units += *runner->unit != '\0';
         local.listening += runner->listening;
+        local.connected += runner->connected;
         local.stopped += runner->stopped;
         local.jobs += runner_busy(runner);
         local.arriving += runner->arriving;
@@ -68,7 +96,7 @@ bool local_same(const Local *a, const Local *b) {
     return a->units == b->units && a->listening == b->listening && a->stopped == b->stopped &&
            a->jobs == b->jobs && a->arriving == b->arriving && a->runs == b->runs && a->stray == b->stray &&
            a->rescued == b->rescued && a->closing == b->closing && a->outdated == b->outdated &&
-           a->waiter == b->waiter && text_equal(a->job_url, b->job_url);
+           a->waiter == b->waiter && a->evicted == b->evicted && text_equal(a->job_url, b->job_url);
 }
 
 static const char *const stage_names[] = {"absent", "unsent", "sent", "put-off", "rejected", "settled"};
@@ -82,8 +110,10 @@ bool marker_read(Marker *marker, Error *error) {
     for (MarkStage stage = MARK_UNSENT; stage < COUNT(stage_names); stage++)
         if (text_equal(json_text(object, "stage"), stage_names[stage]))
             marker->stage = stage;
-    marker->call =
-        text_equal(json_text(object, "call"), call_name(CALL_UPGRADE)) ? CALL_UPGRADE : CALL_REIMAGE;
+    marker->call = CALL_REIMAGE;
+    for (Call call = 0; call < CALL_COUNT; call++)
+        if (text_equal(json_text(object, "call"), call_name(call)))
+            marker->call = call;
     marker->at = json_time(object, "at");
     SET_TEXT(marker->handle, "%s", text_or(json_text(object, "handle"), ""));
     SET_TEXT(marker->problem, "%s", text_or(json_text(object, "problem"), ""));

@@ -9,6 +9,9 @@ char *install_id(Error *error);
 char *host_name(void);
 MUST_USE bool latch_outdated(Error *error);
 
+/* An operator's command, for a minute at most. `name` is its key in the configuration. */
+MUST_USE bool shell_run(const char *name, const char *command, char *const *variables, Error *error);
+
 Local local_summary(const Runners *runners, const Runs *runs);
 bool local_same(const Local *a, const Local *b);
 

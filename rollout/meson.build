@@ -4,6 +4,7 @@ sources += files(
   'conditions.c',
   'conditions_call.c',
   'conditions_fleet.c',
+  'conditions_spare.c',
   'control.c',
   'coordinator.c',
   'force.c',
@@ -15,6 +16,7 @@ sources += files(
   'presence.c',
   'record.c',
   'report.c',
+  'spare_actions.c',
   'table.c',
   'warden.c',
 )

@@ -9,11 +9,12 @@ json_t *reason_to_json(const Reason *reason, Millis since) {
     json_put_text(object, "job_url", text_or(reason->job_url, NULL));
     json_put_flag(object, "needs_person", reason->needs_person);
     json_put_time(object, "since", since);
+    json_put_time(object, "until", reason->until);
     return object;
 }
 
 Reason reason_from_json(const json_t *object, Millis *since) {
-    Reason reason = {.needs_person = json_flag(object, "needs_person")};
+    Reason reason = {.needs_person = json_flag(object, "needs_person"), .until = json_time(object, "until")};
     READ_TEXT(reason.text, object, "reason");
     READ_TEXT(reason.remedy, object, "remedy");
     READ_TEXT(reason.job_url, object, "job_url");

@@ -13,6 +13,7 @@ typedef struct {
     char remedy[320];
     char job_url[256];
     bool needs_person;
+    Millis until; /* when the next window opens, if that is what it waits for */
 } Reason;
 
 typedef struct {

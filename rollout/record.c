@@ -2,17 +2,25 @@
 
 #define HISTORY_LIMIT 200
 #define ALERT_LIMIT 100
+#define COMMIT_LIMIT 10
 #define SIZE_LIMIT (4 * MIB)
 #define CONFLICT_TRIES 20
 /* The Date header has whole seconds and arrives late, so a smaller difference is noise. */
 #define SKEW_NOISE (5 * SECOND)
 
 static const char *const phase_names[PHASE_COUNT] = {
-    "none", "draining", "upgrading", "upgraded", "reimaging", "verifying", "forced",
+    "none", "draining", "upgrading", "upgraded", "reimaging", "verifying", "forced", "removing",
+};
+static const char *const spare_phase_names[SPARE_PHASE_COUNT] = {
+    "none", "adding", "proving", "serving", "leaving", "removing",
 };
 
 const char *phase_name(Phase phase) {
     return phase_names[phase];
+}
+
+const char *spare_phase_name(SparePhase phase) {
+    return spare_phase_names[phase];
 }
 
 Note note_make(Millis at, const char *by, const char *reason) {
@@ -44,9 +52,26 @@ static bool read_turn(const json_t *object, Turn *turn) {
     turn->fleet_size = MIN(MAX(json_int(object, "fleet_size"), 0), 100000);
     turn->insist = json_flag(object, "insist");
     turn->forced = json_flag(object, "forced");
+    turn->retry = json_flag(object, "retry");
+    turn->retire = json_flag(object, "retire");
     bool has_disk = turn->phase != PHASE_REIMAGING || *turn->install_id;
     return !object ||
            (turn->phase && text_is_word(turn->instance, "-_") && turn->since && turn->deadline && has_disk);
+}
+
+static bool read_spare(const json_t *object, Spare *spare) {
+    for (SparePhase phase = SPARE_ADDING; phase < SPARE_PHASE_COUNT; phase++)
+        if (text_equal(json_text(object, "phase"), spare_phase_names[phase]))
+            spare->phase = phase;
+    READ_TEXT(spare->instance, object, "instance");
+    READ_TEXT(spare->version, object, "version");
+    spare->capacity = MIN(json_int(object, "capacity"), 100000);
+    spare->runners = MIN(MAX(json_int(object, "runners"), 0), 100000);
+    spare->since = json_time(object, "since");
+    spare->deadline = json_time(object, "deadline");
+    json_to_list(json_at(object, "others"), &spare->others);
+    return !object || (spare->phase && spare->capacity > 0 && spare->since && spare->deadline &&
+                       spare->others.count && !list_has(&spare->others, spare->instance));
 }
 
 bool record_parse(const Buf *text, Record *record, Error *error) {
@@ -59,13 +84,17 @@ bool record_parse(const Buf *text, Record *record, Error *error) {
     READ_TEXT(record->halt.model, document, "halt.model");
     SET_TEXT(record->fleet_state, "%s", text_or(json_text(document, "fleet_state"), ""));
     record->halt.overdue = json_flag(document, "halt.overdue");
+    record->halt.spare = json_flag(document, "halt.spare");
+    record->wants_spare = json_flag(document, "request.spare");
+    record->urgent = json_flag(document, "request.urgent");
     record->last_request = json_time(document, "last_request");
     record->free_since = json_time(document, "free_since");
     /* A part that cannot be read must not pass for one that is absent. */
     if (read_note(document, "request", &record->request) && read_note(document, "pause", &record->pause) &&
         read_note(document, "applying", &record->applying) && read_note(document, "hold", &record->hold) &&
         read_note(document, "halt", &record->halt.note) &&
-        read_turn(json_at(document, "turn"), &record->turn))
+        read_turn(json_at(document, "turn"), &record->turn) &&
+        read_spare(json_at(document, "spare"), &record->spare))
         return true;
     return FAIL(error, ERROR_FAILED, "the fleet record is damaged");
 }
@@ -112,6 +141,25 @@ static json_t *write_note(json_t *document, const char *key, const Note *note) {
     return object;
 }
 
+/* Written only when set, so that a record from before the flag comes back unchanged. */
+static void write_rare_flag(json_t *object, const char *key, bool flag) {
+    if (flag)
+        json_put_flag(object, key, true);
+    else
+        json_object_del(object, key);
+}
+
+static void write_spare(json_t *object, const Spare *spare) {
+    json_put_text(object, "phase", spare_phase_name(spare->phase));
+    json_put_text(object, "instance", text_or(spare->instance, NULL));
+    json_put_text(object, "version", spare->version);
+    json_put_int(object, "capacity", spare->capacity);
+    json_put_int(object, "runners", spare->runners);
+    json_put_time(object, "since", spare->since);
+    json_put_time(object, "deadline", spare->deadline);
+    json_object_set_new(object, "others", json_from_list(&spare->others));
+}
+
 static void write_turn(json_t *object, const Turn *turn) {
     json_put_text(object, "instance", turn->instance);
     json_put_text(object, "phase", phase_name(turn->phase));
@@ -124,11 +172,15 @@ static void write_turn(json_t *object, const Turn *turn) {
     json_put_int(object, "fleet_size", turn->fleet_size);
     json_put_flag(object, "insist", turn->insist);
     json_put_flag(object, "forced", turn->forced);
+    write_rare_flag(object, "retry", turn->retry);
+    write_rare_flag(object, "retire", turn->retire);
 }
 
 void record_encode(Record *record) {
     json_t *document = record->document;
-    write_note(document, "request", &record->request);
+    json_t *request = write_note(document, "request", &record->request);
+    write_rare_flag(request, "spare", record->wants_spare);
+    write_rare_flag(request, "urgent", record->urgent);
     write_note(document, "pause", &record->pause);
     write_note(document, "applying", &record->applying);
     write_note(document, "hold", &record->hold);
@@ -137,7 +189,12 @@ void record_encode(Record *record) {
         json_put_text(halt, "instance", record->halt.instance);
         json_put_text(halt, "model", record->halt.model);
         json_put_flag(halt, "overdue", record->halt.overdue);
+        write_rare_flag(halt, "spare", record->halt.spare);
     }
+    if (record->spare.phase)
+        write_spare(child(document, "spare", false), &record->spare);
+    else
+        json_object_del(document, "spare");
     if (record->turn.phase)
         write_turn(child(document, "turn", false), &record->turn);
     else
@@ -172,18 +229,32 @@ bool record_update(Site *site, RecordEdit *edit, const void *context, Error *err
 
 void record_clear(Record *record) {
     json_decref(record->document);
+    list_clear(&record->spare.others);
     *record = (Record){0};
 }
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail) {
     json_t *history = child(record->document, "history", true), *entry = json_object();
+    json_put_int(entry, "number",
+                 json_int(json_array_get(history, json_array_size(history) - 1), "number") + 1);
     json_put_time(entry, "at", now);
     json_put_text(entry, "event", event);
     json_put_text(entry, "instance", text_or(instance, NULL));
     json_put_text(entry, "detail", text_or(detail, NULL));
+    if (text_in(event, (const char *const[]){"applied", "halted", "finished", NULL}) &&
+        json_at(record->document, "commits"))
+        json_object_set_new(entry, "commits", json_deep_copy(json_at(record->document, "commits")));
     json_array_append_new(history, entry);
     while (json_array_size(history) > HISTORY_LIMIT)
         json_array_remove(history, 0);
+}
+
+Millis record_last_event(const Record *record, const char *event) {
+    const json_t *history = json_at(record->document, "history");
+    for (size_t i = json_array_size(history); i-- > 0;)
+        if (text_equal(json_text(json_array_get(history, i), "event"), event))
+            return json_time(json_array_get(history, i), "at");
+    return 0;
 }
 
 bool record_alert(Record *record, Millis now, const char *state, const char *text) {
@@ -206,11 +277,26 @@ bool record_alert(Record *record, Millis now, const char *state, const char *tex
 
 void record_request(Record *record, Millis now, const char *by, const char *reason) {
     record->last_request = now;
+    if (record->halt.spare) {
+        record->halt = (Halt){0};
+        record_log(record, now, "resumed", NULL, by);
+    }
     if (record->request.at)
         return;
     record->request = note_make(now, by, reason);
     AUTO_FREE char *detail = xasprintf("%s (%s)", record->request.reason, record->request.by);
     record_log(record, now, "requested", NULL, detail);
+}
+
+void record_add_commit(Record *record, Millis now, const char *commit, const char *job_url) {
+    /* Those that led to a halt keep their verdict. */
+    if (record->halt.note.at)
+        json_object_del(record->document, "commits");
+    if (!commit || json_object_get(json_at(record->document, "commits"), commit) ||
+        json_object_size(json_at(record->document, "commits")) >= COMMIT_LIMIT)
+        return;
+    json_put_text(child(record->document, "commits", false), commit, text_or(job_url, ""));
+    record_log(record, now, "applied", NULL, commit);
 }
 
 void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config) {

@@ -16,7 +16,8 @@ typedef enum {
     PHASE_UPGRADED,
     PHASE_REIMAGING, /* the request may have been sent */
     PHASE_VERIFYING,
-    PHASE_FORCED, /* an operator offers it the turn, or (with an attempt) reimages it from elsewhere */
+    PHASE_FORCED,   /* an operator offers it the turn, or (with an attempt) reimages it from elsewhere */
+    PHASE_REMOVING, /* the spare; the request may have been sent */
     PHASE_COUNT,
 } Phase;
 
@@ -38,6 +39,8 @@ typedef struct {
     int64_t fleet_size;
     bool insist; /* a job that arrives late does not end the turn */
     bool forced; /* by an operator, so the state of the other instances does not count */
+    bool retry;  /* of an instance that is out of service already */
+    bool retire; /* the spare's, which ends with its removal */
 } Turn;
 
 typedef struct {
@@ -45,7 +48,29 @@ typedef struct {
     char instance[64];
     char model[160];
     bool overdue; /* only late, not failed: it lifts when the turn moves on */
+    bool spare;   /* it cost only a spare, so the next request lifts it */
 } Halt;
+
+typedef enum {
+    SPARE_NONE,
+    SPARE_ADDING,
+    SPARE_PROVING,
+    SPARE_SERVING,
+    SPARE_LEAVING,
+    SPARE_REMOVING, /* by a peer, since it cannot remove itself */
+    SPARE_PHASE_COUNT,
+} SparePhase;
+
+/* It belongs to no coordinator: whichever looks next takes the next step. */
+typedef struct {
+    SparePhase phase;
+    char instance[64]; /* empty until it appears */
+    char version[64];  /* of the fleet, which alone the request for it fits */
+    int64_t capacity;  /* without it */
+    int64_t runners;
+    Millis since, deadline;
+    List others; /* the instances that were there before */
+} Spare;
 
 typedef struct {
     json_t *document;
@@ -54,12 +79,15 @@ typedef struct {
     Note applying, hold; /* an apply that changes the fleet is running, or has failed */
     Turn turn;
     Halt halt;
-    Millis last_request; /* request.at stays at the first */
+    Spare spare;
+    bool wants_spare, urgent; /* of the request. An urgent one waits for no window. */
+    Millis last_request;      /* request.at stays at the first */
     Millis free_since;
     char fleet_state[1280]; /* the state that manages the fleet, as state_name gives it */
 } Record;
 
 const char *phase_name(Phase phase);
+const char *spare_phase_name(SparePhase phase);
 Note note_make(Millis at, const char *by, const char *reason);
 
 /* Also corrects site->skew. */
@@ -77,13 +105,19 @@ typedef bool RecordEdit(Record *record, Millis now, const void *context, Error *
 MUST_USE bool record_update(Site *site, RecordEdit *edit, const void *context, Error *error);
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail);
+/* When the history last had that event, or 0. */
+Millis record_last_event(const Record *record, const char *event);
 /* What a state needs a person for; NULL for nothing. True if that is news. */
 bool record_alert(Record *record, Millis now, const char *state, const char *text);
 void record_request(Record *record, Millis now, const char *by, const char *reason);
+/* The commit whose apply asked for the rollout. The entries "applied", "halted" and "finished" name those
+ * that are open. */
+void record_add_commit(Record *record, Millis now, const char *commit, const char *job_url);
 void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config);
 void record_free_turn(Record *record, Millis now);
 
-/* Instants kept for each instance for a day, under "reimages", "drain_timeouts" or "setbacks". */
+/* Instants kept for each instance for a day, under "reimages", "drain_timeouts", "setbacks" or "calls"; and
+ * under "spares" for "fleet" and "served". */
 void record_mark(Record *record, const char *kind, const char *instance, Millis now);
 size_t record_marks_since(const Record *record, const char *kind, const char *instance, Millis since);
 Millis record_last_mark(const Record *record, const char *kind, const char *instance);

@@ -16,6 +16,8 @@ typedef struct {
 
 /* An instance is not done until it has given the turn back. */
 static bool is_outdated(const Record *record, const Census *census, const Instance *instance) {
+    if (text_equal(record->spare.instance, instance->id))
+        return false;
     return census_outdated(census, instance) || text_equal(record->turn.instance, instance->id);
 }
 
@@ -44,7 +46,7 @@ static Tally tally(const Record *record, const Census *census) {
 static const Presence *speaking(const Record *record, const Census *census, const Instance *instance) {
     const Presence *presence = instance ? census_presence(census, instance) : NULL;
     const Turn *turn = &record->turn;
-    if (!presence || !*presence->waiting.text || !(record->request.at || turn->phase))
+    if (!presence || !*presence->waiting.text || !(record->request.at || turn->phase || record->spare.phase))
         return NULL;
     if (!turn->phase)
         return presence;
@@ -55,7 +57,7 @@ static const Presence *speaking(const Record *record, const Census *census, cons
 
 static bool newer_model_pending(const Record *record, const Census *census) {
     const Instance *failed = fleet_view_find(&census->view, record->halt.instance);
-    if (!failed || record->halt.overdue)
+    if (!failed || record->halt.overdue || record->halt.spare)
         return false;
     if (!record->turn.phase)
         return !text_equal(record->halt.model, census->view.model) && census_outdated(census, failed);
@@ -67,6 +69,11 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
     Reason *what = &line->what;
     if (record->halt.note.at && !newer_model_pending(record, census)) {
         *line = (Headline){.state = "halted", .since = record->halt.note.at};
+        if (record->halt.spare)
+            return because(what, "%s", record->halt.note.reason) &&
+                   remedy(what, true,
+                          "no other instance was touched for it. Apply a corrected model, or to try again, "
+                          "run: launchpadctl rollout");
         return because(what, "%s", record->halt.note.reason) &&
                remedy(what, true,
                       "mend the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
@@ -99,13 +106,16 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
 static void describe_rollout(const Record *record, const Census *census, const Tally *count, Headline *line) {
     const Turn *turn = &record->turn;
     const Instance *holder = fleet_view_find(&census->view, turn->instance);
-    const Instance *subject = holder ? holder : count->next;
+    const Instance *spare = fleet_view_find(&census->view, record->spare.instance);
+    const Instance *subject = holder ? holder : count->next ? count->next : spare;
     const Presence *voice = speaking(record, census, subject);
     *line = (Headline){.state = "rolling", .since = turn->phase ? turn->since : record->request.at};
     if (voice) {
         line->what = voice->waiting;
         line->since = voice->waiting_since;
-        line->state = voice->waiting.needs_person ? "blocked" : "rolling";
+        line->state = voice->waiting.needs_person ? "blocked"
+                      : voice->waiting.until      ? "scheduled"
+                                                  : "rolling";
     }
     if (holder)
         because(&line->what, "instance %s is %s%s%s", holder->id,
@@ -113,6 +123,9 @@ static void describe_rollout(const Record *record, const Census *census, const T
                 voice ? ": " : "", line->what.text);
     else if (voice)
         because(&line->what, "instance %s is next: %s", subject->id, line->what.text);
+    else if (record->spare.phase && (!count->next || record->spare.phase != SPARE_SERVING))
+        because(&line->what, "the spare is %s",
+                record->spare.phase == SPARE_ADDING ? "being added" : spare_phase_name(record->spare.phase));
     else if (turn->phase)
         because(&line->what, "instance %s was deleted during its turn", turn->instance);
     else if (subject)
@@ -128,7 +141,7 @@ static Headline headline(const Record *record, const Census *census, const Tally
     Headline line = {.state = "idle", .since = record->free_since};
     if (describe_stop(record, census, &line))
         return line;
-    if (record->request.at || record->turn.phase) {
+    if (record->request.at || record->turn.phase || record->spare.phase) {
         describe_rollout(record, census, count, &line);
     } else if (count->next) {
         line = (Headline){.state = "outdated"};
@@ -164,6 +177,7 @@ static json_t *describe_instance(const Record *record, const Census *census, con
     json_put_int(object, "runners", presence->runners);
     json_put_int(object, "listening", instance->running ? presence->listening : 0);
     json_put_flag(object, "waiter", presence->waiter);
+    json_put_flag(object, "spare", text_equal(record->spare.instance, instance->id));
     json_put_text(object, "phase", holder ? phase_name(record->turn.phase) : NULL);
     json_object_set_new(object, "waiting",
                         voice ? reason_to_json(&voice->waiting, voice->waiting_since) : json_null());
@@ -177,7 +191,8 @@ static json_t *pick(const json_t *source, const char *const *keys) {
     return object;
 }
 
-json_t *report_status(const Identity *identity, const Record *record, const Census *census, Millis now) {
+json_t *report_status(const Identity *identity, const Config *config, const Record *record,
+                      const Census *census, Millis now) {
     static const char *const note_keys[] = {"at", "by", "reason", NULL};
     static const char *const turn_keys[] = {"instance", "phase", "since", "deadline", "attempts", NULL};
     Tally count = tally(record, census);
@@ -196,6 +211,13 @@ json_t *report_status(const Identity *identity, const Record *record, const Cens
     json_put_int(report, "outdated", (int64_t)count.outdated);
     json_object_set_new(report, "request", pick(json_at(record->document, "request"), note_keys));
     json_object_set_new(report, "turn", pick(json_at(record->document, "turn"), turn_keys));
+    json_put_time(report, "opens_at", line.what.until);
+    json_object_set_new(report, "spare",
+                        pick(json_at(record->document, "spare"),
+                             (const char *const[]){"phase", "instance", "since", "deadline", NULL}));
+    bool awaited = record->request.at && count.next && record->spare.phase != SPARE_SERVING;
+    json_put_flag(report, "awaits_spare",
+                  awaited && (record->wants_spare || text_is_true(config->fleet.spare)));
     json_t *alerts = json_array(), *alert = NULL, *stored = json_at(record->document, "alerts");
     const char *name = NULL;
     json_object_foreach (stored, name, alert) {

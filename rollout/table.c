@@ -3,9 +3,12 @@
 #include "rollout/conditions.h"
 
 #define IN_CLOSING (IN_DRAINING | IN_UPGRADED)
-#define IN_CALL (IN_UPGRADING | IN_REIMAGING)
+#define IN_CALL (IN_UPGRADING | IN_REIMAGING | IN_REMOVING)
 #define IN_ANY (~0U)
 #define OUTCOME (FACT_OPERATION | FACT_SELF)
+#define IN_ASIDE (IN_FREE | IN_PEERS_TURN)
+#define ON_SPARE(name, in, when, action, ...)                                                                \
+    { name, in, when, FACT_CENSUS, action, .only = spare_due_a_look, __VA_ARGS__ }
 
 // clang-format off
 const Row rollout_table[] = {
@@ -21,6 +24,10 @@ const Row rollout_table[] = {
         .wants = OUTCOME},
     {"await-outcome", IN_ANY, outcome_open, 0, ACTION_WAIT, .only = call_in_flight, .wants = OUTCOME,
         .pace = PACE_CLOUD},
+
+    /* The cloud has given notice. That needs neither the store nor a turn. */
+    {"close-for-eviction", IN_ANY, evicted_and_open, 0, ACTION_CLOSE},
+    {"await-eviction", IN_ANY, is_evicted, 0, ACTION_WAIT, .pace = PACE_JOBS},
 
     /* Without the store or the cloud, runners take jobs and nothing is reimaged. */
     {"reopen-blind", IN_BLIND, blind_too_long, 0, ACTION_REOPEN},
@@ -41,13 +48,17 @@ const Row rollout_table[] = {
     {"attempts-spent", IN_CALL, attempts_spent, FACT_SELF, ACTION_GIVE_UP},
     {"upgrade-failed", IN_UPGRADING, call_failed, FACT_SELF, ACTION_RETRY, .to = PHASE_DRAINING},
     {"reimage-failed", IN_REIMAGING, call_failed, FACT_SELF, ACTION_RETRY, .to = PHASE_UPGRADED},
+    {"remove-failed", IN_REMOVING, call_failed, FACT_SELF, ACTION_RETRY, .to = PHASE_DRAINING},
 
     /* Draining. */
+    {"spare-stays", IN_CLOSING, no_longer_retiring, FACT_CENSUS, ACTION_YIELD,
+        .only = retires_and_is_idle},
     {"replaced-meanwhile", IN_DRAINING, not_latched, FACT_SELF, ACTION_ADVANCE,
         "was reimaged by someone else", .to = PHASE_VERIFYING, .only = not_latched},
     {"cannot-go-on", IN_CLOSING, failing_for_good, 0, ACTION_GIVE_UP},
     {"keeps-failing", IN_CLOSING, failing_too_long, 0, ACTION_YIELD, .mark = "setbacks"},
     {"stand-down", IN_CLOSING, told_to_stop, 0, ACTION_YIELD},
+    {"window-closed", IN_CLOSING, outside_window, 0, ACTION_YIELD},
     {"yield-to-waiter", IN_CLOSING, hosts_waiter, 0, ACTION_YIELD},
     {"late-job", IN_DRAINING, job_came_late, 0, ACTION_YIELD},
     {"drain-timeout", IN_CLOSING, drain_timed_out, 0, ACTION_YIELD, .mark = "drain_timeouts"},
@@ -59,12 +70,15 @@ const Row rollout_table[] = {
         .mark = "setbacks"},
     {"yield-to-mode", IN_CLOSING, not_manual, FACT_CENSUS, ACTION_YIELD},
     {"yield-to-peer", IN_CLOSING, peer_down, FACT_CENSUS, ACTION_YIELD},
+    {"yield-to-spare", IN_CLOSING, spare_unfit, FACT_CENSUS, ACTION_YIELD, .only = needs_spare},
     {"await-lock", IN_CLOSING, lock_in_the_way, FACT_LOCKS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"await-peer", IN_CLOSING, peer_settling, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"await-self", IN_CLOSING, self_settling, FACT_SELF, ACTION_WAIT, .pace = PACE_CLOUD},
     {"await-install", IN_UPGRADED, install_under_way, 0, ACTION_WAIT,
         "the upgrade replaced the disk, and its runners are still being installed", .pace = PACE_CLOUD},
     {"unprotect", IN_CLOSING, self_protected, FACT_SELF, ACTION_UNPROTECT, "lifting protection"},
+    {"remove", IN_CLOSING, retires, FACT_SELF | FACT_CENSUS, ACTION_REMOVE, "drained, so removing the spare",
+        .to = PHASE_REMOVING},
     {"upgrade", IN_CLOSING, lacks_model, FACT_SELF | FACT_CENSUS, ACTION_UPGRADE, "drained, so upgrading",
         .to = PHASE_UPGRADING},
     {"reimage", IN_CLOSING, NULL, FACT_CENSUS, ACTION_REIMAGE, "drained and upgraded, so reimaging",
@@ -81,6 +95,35 @@ const Row rollout_table[] = {
     {"await-presence", IN_VERIFYING, presence_lags, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"healthy", IN_VERIFYING, NULL, 0, ACTION_COMPLETE, "healthy on a new disk"},
 
+    /* The spare, as any instance sees it. */
+    ON_SPARE("restore-size", IN_ASIDE, size_to_restore, ACTION_RESTORE_SIZE),
+    ON_SPARE("spare-replaced", IN_ASIDE, spare_replaced, ACTION_MOVE_SPARE, .spare_to = SPARE_PROVING),
+    ON_SPARE("spare-gone", IN_ASIDE, spare_gone, ACTION_FORGET_SPARE),
+    ON_SPARE("spare-superseded", IN_FREE, spare_superseded, ACTION_FORGET_SPARE),
+    ON_SPARE("spare-appeared", IN_ASIDE, spare_appeared, ACTION_MOVE_SPARE, .spare_to = SPARE_PROVING),
+    ON_SPARE("no-spare", IN_FREE, spare_never_came, ACTION_FAIL_SPARE, .wants = FACT_RESIZE),
+    ON_SPARE("spare-withdrawn", IN_FREE, spare_request_stale, ACTION_FORGET_SPARE),
+    ON_SPARE("ask-for-spare", IN_FREE, spare_unsent, ACTION_ADD_SPARE),
+    ON_SPARE("spare-lost", IN_FREE, spare_lost, ACTION_MOVE_SPARE, .spare_to = SPARE_LEAVING),
+    ON_SPARE("spare-failed", IN_FREE, spare_failed, ACTION_FAIL_SPARE),
+    ON_SPARE("release-spare", IN_FREE, spare_not_needed, ACTION_MOVE_SPARE, .spare_to = SPARE_LEAVING),
+    ON_SPARE("remove-spare", IN_ASIDE, spare_cannot_leave, ACTION_REMOVE_SPARE),
+
+    /* The spare proves itself, as a reimaged instance does. */
+    {"spare-unhealthy", IN_FREE, own_proof_failed, FACT_SELF | FACT_HEALTH, ACTION_FAIL_SPARE,
+        .only = own_proof_overdue},
+    {"spare-runners", IN_FREE, runners_missing, 0, ACTION_WAIT, .pace = PACE_CLOUD, .only = is_proving},
+    {"spare-provisioning", IN_FREE, not_provisioned, FACT_SELF, ACTION_WAIT, .pace = PACE_CLOUD,
+        .only = is_proving},
+    {"spare-health", IN_FREE, health_command_fails, FACT_HEALTH, ACTION_WAIT, .pace = PACE_CLOUD,
+        .only = is_proving},
+    {"spare-presence", IN_FREE, presence_lags, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD,
+        .only = is_proving},
+    {"spare-healthy", IN_FREE, is_proving, 0, ACTION_MOVE_SPARE, "healthy on the latest model",
+        .spare_to = SPARE_SERVING},
+    {"serve", IN_FREE, is_idle_spare, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"await-spare", IN_FREE, spare_not_serving, 0, ACTION_WAIT, .pace = PACE_RECORD},
+
     /* Someone else's turn. It never expires. */
     {"await-turn", IN_PEERS_TURN | IN_FORCED, peer_turn_not_due, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"free-turn", IN_PEERS_TURN, holder_gone_and_fleet_whole, FACT_CENSUS, ACTION_FREE_TURN},
@@ -93,10 +136,16 @@ const Row rollout_table[] = {
     {"await-others", IN_FREE, up_to_date_and_not_due, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"finish", IN_FREE, all_supervised_current, FACT_CENSUS, ACTION_FINISH, .only = not_latched},
     {"watch-others", IN_FREE, not_latched, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"unasked", IN_FREE, only_spare_is_left, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"stopped", IN_FREE, told_to_stop, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"halted", IN_FREE, halt_stands, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS, .only = is_halted},
     {"daily-cap", IN_FREE, over_daily_cap, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"back-off", IN_FREE, setback_is_recent, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"await-window", IN_FREE, outside_window, 0, ACTION_WAIT, .pace = PACE_JOBS},
+    /* A spare takes minutes, so it need not wait for the jobs here. */
+    {"spares-spent", IN_FREE, spares_spent, 0, ACTION_FAIL_SPARE},
+    {"add-spare-early", IN_FREE, spare_may_start, FACT_LOCKS | FACT_CENSUS, ACTION_PLAN_SPARE,
+        .only = spare_early_due},
     {"await-waiter", IN_FREE, hosts_waiter, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"await-quiet", IN_FREE, busy_but_patient, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"idle-go-first", IN_FREE, busy_and_others_first, 0, ACTION_WAIT, .pace = PACE_RECORD},
@@ -105,6 +154,9 @@ const Row rollout_table[] = {
     {"await-answers", IN_FREE, peer_yet_to_answer, FACT_CENSUS, ACTION_WAIT, .pace = PACE_JOBS},
     {"peer-down", IN_FREE, peer_down, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS},
     {"cloud-stuck", IN_FREE, still_settling, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS},
+    {"add-spare", IN_FREE, spare_may_start, FACT_LOCKS | FACT_CENSUS, ACTION_PLAN_SPARE,
+        .only = spare_is_lacking},
+    {"spare-first", IN_FREE, spare_unfit, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS, .only = needs_spare},
     {"take-turn", IN_FREE, NULL, FACT_CENSUS, ACTION_TAKE_TURN, "took the turn", .to = PHASE_DRAINING},
 };
 // clang-format on

@@ -10,7 +10,6 @@
 #include "rollout/locks.h"
 #include "rollout/warden.h"
 
-#define COORDINATOR_UNIT "launchpad-rollout.service"
 #define RETRY_GAP (5 * SECOND)
 
 typedef struct {
@@ -23,6 +22,7 @@ typedef struct {
     bool knows_boots;
     char ended_boots[sizeof(((Presence *)0)->ended_boots)];
     Millis checked_request, checked_turn, answers;
+    Freshness freshness;
 } Agent;
 
 /* The guard reads this, so that it knows the fleet even while the supervisor is down. */
@@ -87,17 +87,22 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     Site *site = agent->worker.site;
     Instance self;
     Presence stored = {0};
-    if (!site->fleet->instance(site->fleet, site->identity.instance, &self, error) ||
-        (!self.latest && !latch_outdated(error)) || !presence_load(site, &self, &stored, error))
+    if (!text_equal(record->spare.instance, site->identity.instance))
+        freshness_check(&agent->freshness, site, agent->worker.supervisor->constant.install_id);
+    const char *cause = text_or(agent->freshness.cause, NULL);
+    if (!site->fleet->instance(site->fleet, site->identity.instance, &self, error))
         return false;
-    if (!self.latest && !outdated) {
-        log_event(LOG_NOTICE, "outdated", NULL, "this instance lacks the latest model");
+    bool stale = !self.latest || cause;
+    if ((stale && !latch_outdated(error)) || !presence_load(site, &self, &stored, error))
+        return false;
+    if (stale && !outdated) {
+        log_event(LOG_NOTICE, "outdated", NULL, "%s", text_or(cause, "this instance lacks the latest model"));
         supervisor_nudge();
     }
     if (!stored.present && record->turn.phase != PHASE_FORCED)
         json_decref(TAKE(agent->published));
-    if ((!self.latest || outdated) && !record->request.at && !record->applying.at) {
-        if (!control_report_drift(site, error))
+    if ((stale || outdated) && !record->request.at && !record->applying.at) {
+        if (!control_report_drift(site, self.latest ? cause : NULL, error))
             return false;
         agent->next_poll = 0;
     }
@@ -107,14 +112,51 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     return true;
 }
 
+/* `record` is NULL if it cannot be read. */
+static void take_pulse(Supervisor *supervisor, const Record *record, const Error *error) {
+    pthread_mutex_lock(&supervisor->lock);
+    Pulse *pulse = &supervisor->pulse;
+    bool news = !record || pulse->lost_at || !text_equal(pulse->version, record->version);
+    if (record) {
+        *pulse = (Pulse){wall_now(),
+                         record->request.at,
+                         record_last_event(record, "finished"),
+                         record->halt.note.at != 0,
+                         record->pause.at != 0,
+                         record->hold.at != 0,
+                         record->spare.phase != SPARE_NONE,
+                         json_object_size(json_at(record->document, "alerts"))};
+        SET_TEXT(pulse->version, "%s", record->version);
+    } else {
+        pulse->lost_at = pulse->lost_at ? pulse->lost_at : monotonic_now();
+        pulse->trouble = *error;
+    }
+    pthread_mutex_unlock(&supervisor->lock);
+    for (size_t i = 0; news && i < CHANNEL_COUNT; i++)
+        if (supervisor->heralds[i])
+            worker_wake(supervisor->heralds[i]);
+}
+
+static bool call_for_help(Agent *agent, const Record *record, Error *error) {
+    Supervisor *supervisor = agent->worker.supervisor;
+    pthread_mutex_lock(&supervisor->lock);
+    Presence presence = supervisor->presence;
+    pthread_mutex_unlock(&supervisor->lock);
+    return control_report_wait(agent->worker.site, record, &presence, error);
+}
+
 static bool poll_record(Agent *agent, const Local *local, Error *error) {
     Site *site = agent->worker.site;
     AUTO(record_clear) Record record = {0};
-    if (!record_load(site, &record, error))
+    if (!record_load(site, &record, error)) {
+        take_pulse(agent->worker.supervisor, NULL, error);
         return false;
+    }
+    take_pulse(agent->worker.supervisor, &record, NULL);
     agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
     agent->answers = record.request.at ? record.request.at : agent->answers;
-    if ((record.request.at || record.turn.phase) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
+    if ((record.request.at || record.turn.phase || record.spare.phase) &&
+        (!systemd_start(&agent->systemd, COORDINATOR_UNIT, error) || !call_for_help(agent, &record, error)))
         return false;
     if (monotonic_now() >= agent->next_sweep) {
         agent->next_sweep = monotonic_now() + 4 * site->config->fleet.poll_interval;

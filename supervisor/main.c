@@ -41,9 +41,20 @@ static bool start(Supervisor *supervisor, Error *error) {
     supervisor->service = runner_service_new(&supervisor->systemd);
     supervisor->agent = agent_new(supervisor);
     supervisor->protector = protector_new(supervisor);
-    return describe_self(&supervisor->constant, error) && folder_make(RUNS_FOLDER, 0755, error) &&
-           watch_start(supervisor, error) && worker_start(supervisor->agent, error) &&
-           worker_start(supervisor->protector, error);
+    supervisor->sentry = sentry_new(supervisor);
+    if (!describe_self(&supervisor->constant, error) || !folder_make(RUNS_FOLDER, 0755, error) ||
+        !watch_start(supervisor, error))
+        return false;
+    /* A port that is taken must not cost the instance its supervisor. */
+    if (!monitor_start(supervisor, error))
+        log_event(LOG_ERR, "monitor-failed", NULL, "%s", error->text);
+    for (size_t i = 0; i < CHANNEL_COUNT; i++) {
+        supervisor->heralds[i] = herald_new(supervisor, &channels[i]);
+        if (supervisor->heralds[i] && !worker_start(supervisor->heralds[i], error))
+            return false;
+    }
+    return worker_start(supervisor->agent, error) && worker_start(supervisor->protector, error) &&
+           worker_start(supervisor->sentry, error);
 }
 
 /* A broken configuration leaves the rules as they are. */

@@ -83,10 +83,11 @@ static json_t *survey(Worker *worker, const Errand *errand, Error *error) {
             return NULL;
     }
     AUTO(census_clear) Census census = {0};
-    if (!census_take(worker->site, &census, error))
+    AUTO(record_clear) Record record = {0};
+    if (!census_take(worker->site, &census, error) || !record_load(worker->site, &record, error))
         return NULL;
-    return json_pack("{si ss sI}", "format", MESSAGE_FORMAT, "fleet", worker->site->identity.fleet, "busy",
-                     (json_int_t)census_busy(&census));
+    return json_pack("{si ss sI sb}", "format", MESSAGE_FORMAT, "fleet", worker->site->identity.fleet, "busy",
+                     (json_int_t)census_busy(&census), "spare", record.spare.phase != SPARE_NONE);
 }
 
 Worker *protector_new(Supervisor *supervisor) {

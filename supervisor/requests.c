@@ -45,6 +45,8 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
         return NULL;
     if (json_flag(request, "fix") && !require_admin(supervisor, peer, "doctor --fix", error))
         return NULL;
+    if (json_flag(request, "now") && !require_admin(supervisor, peer, "--now", error))
+        return NULL;
     if (text_equal(op, "force")) {
         const char *instance = json_text(request, "instance");
         if (!require_admin(supervisor, peer, "--force", error))
@@ -57,6 +59,7 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
         watch_soon(supervisor);
         json_put_text(request, "op", "rollout");
         json_put_flag(request, "always", true);
+        json_put_flag(request, "now", true);
     }
     if (json_flag(request, "waiter"))
         watch_add_waiter(supervisor, peer->process.pid);

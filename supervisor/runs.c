@@ -40,6 +40,11 @@ static bool start_unit(Supervisor *supervisor, json_t *order, uid_t reader, Erro
         return FAIL(error, ERROR_REFUSED,
                     "this instance is about to be reimaged, so it starts no run. See: launchpadctl status");
     }
+    if (eviction_is_imminent()) {
+        folder_remove(folder);
+        return FAIL(error, ERROR_REFUSED,
+                    "the cloud is about to take this instance away, so it starts no run. Run the job again");
+    }
     AUTO_FREE char *name = xasprintf("launchpad-run-%s.service", id);
     AUTO_FREE char *field = xasprintf("LAUNCHPAD_RUN=%s", id);
     AUTO_FREE char *description = xasprintf("Launchpad run %s", id);

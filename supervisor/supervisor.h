@@ -1,7 +1,8 @@
 /* launchpadd. The main thread watches the machine and serves the socket, and never waits on the network.
- * Two workers do that: one for protection and one for the store, so that neither holds up the other. */
+ * Workers do that, one for each outside system, so that none holds up another. */
 #pragma once
 
+#include "notify/notice.h"
 #include "rollout/machine.h"
 #include "rollout/record.h"
 #include "supervisor/peer.h"
@@ -10,6 +11,7 @@
 #include <systemd/sd-event.h>
 
 #define QUEUE_LIMIT 64
+#define COORDINATOR_UNIT "launchpad-rollout.service"
 
 /* A request that a worker is to answer. */
 typedef struct {
@@ -37,10 +39,21 @@ typedef struct Worker {
     size_t queued;
 } Worker;
 
+/* The fleet record as the agent last read it. */
+typedef struct {
+    Millis read_at, requested_at, finished_at;
+    bool halted, paused, held, spare;
+    size_t alerts;
+    char version[STORE_VERSION_SIZE];
+    Millis lost_at; /* since when it cannot be read, by the monotonic clock; else 0 */
+    Error trouble;
+} Pulse;
+
 struct Supervisor {
     Config config;
     Presence constant; /* the fields that last as long as the process */
-    Worker *agent, *protector;
+    Worker *agent, *protector, *sentry;
+    Worker *heralds[CHANNEL_COUNT]; /* NULL for a channel that is not configured */
 
     /* The main thread's. */
     sd_event *loop;
@@ -49,7 +62,7 @@ struct Supervisor {
     RunnerService *service;
     ProcessId waiters[QUEUE_LIMIT];
     size_t engines;
-    Millis looked_at, next_rescue, next_isolation;
+    Millis looked_at, closed_at, next_rescue, next_isolation;
     char *last_pid;
     bool look_wanted;
     Error trouble, recovery_trouble, isolation_trouble;
@@ -58,6 +71,7 @@ struct Supervisor {
     Local local;
     Millis busy_at; /* the last look that found work, or else the first */
     Presence presence;
+    Pulse pulse;
 };
 
 /* watch.c */
@@ -82,6 +96,27 @@ MUST_USE bool states_start_recovery(Systemd *systemd, Error *error);
 MUST_USE bool states_watch(Supervisor *supervisor, const Local *local, Error *error);
 bool states_need_a_look(Site *site, const Record *record);
 
+/* freshness.c */
+typedef struct {
+    Millis next_image_check;
+    char cause[160]; /* why the disk should be replaced although its model is the latest, or "" */
+    Error trouble;
+} Freshness;
+void freshness_check(Freshness *freshness, Site *site, const char *disk);
+
+/* sentry.c */
+/* The cloud's notice has all but run out. */
+bool eviction_is_imminent(void);
+void eviction_interrupt(const Runs *runs);
+
+/* monitor.c */
+MUST_USE bool monitor_start(Supervisor *supervisor, Error *error);
+
+/* metrics.c */
+char *metrics_text(Supervisor *supervisor);
+/* Why the instance counts as healthy, or NULL if it does not. */
+const char *health_reason(const Supervisor *supervisor);
+
 /* isolation.c */
 #define ISOLATION_UNIT "launchpad-isolate.service"
 MUST_USE bool isolation_apply(const Config *config, Error *error);
@@ -96,3 +131,5 @@ MUST_USE bool worker_connect(Worker *worker, Error *error);
 
 Worker *agent_new(Supervisor *supervisor);
 Worker *protector_new(Supervisor *supervisor);
+Worker *sentry_new(Supervisor *supervisor);
+Worker *herald_new(Supervisor *supervisor, const Channel *channel);

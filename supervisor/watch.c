@@ -48,6 +48,10 @@ static bool look(Supervisor *supervisor, Error *error) {
         !runs_read(RUNS_FOLDER, &runs, error))
         return false;
     Local local = local_summary(&runners, &runs), before = supervisor->local;
+    if (local.evicted)
+        eviction_interrupt(&runs);
+    if (local.closing || before.closing)
+        supervisor->closed_at = supervisor->looked_at;
     Error unstarted;
     log_trouble(&supervisor->recovery_trouble, "recovery-failed",
                 states_watch(supervisor, &local, &unstarted) ? NULL : &unstarted);
@@ -68,6 +72,7 @@ static bool look(Supervisor *supervisor, Error *error) {
     pthread_mutex_unlock(&supervisor->lock);
     worker_wake(supervisor->agent);
     worker_wake(supervisor->protector);
+    worker_wake(supervisor->sentry);
 
     if (local_busy(&local) != local_busy(&before)) {
         AUTO_FREE char *field = xasprintf("LAUNCHPAD_JOB_URL=%s", local.job_url);

@@ -6,7 +6,8 @@
 #include <strings.h>
 
 const char *const guard_rules[] = {
-    "replace-fleet", "delete-fleet", "scale-in", "upgrade-mode", "provider-rolls", RULE_OLDER_COMMIT, NULL,
+    "replace-fleet",  "delete-fleet", "scale-in",        "upgrade-mode",
+    "provider-rolls", "spare-size",   RULE_OLDER_COMMIT, NULL,
 };
 
 /* Anything else counts as the model, so that a new attribute errs towards a refusal. */
@@ -269,6 +270,22 @@ bool guard_check(const json_t *plan, const char *fleet, int64_t busy, const List
                     xstrdup("Check that the scale set is in Manual mode, then allow this rule."));
     }
     return true;
+}
+
+/* A plan does not show ignore_changes, but one that takes the spare for drift shows that it is missing. */
+void guard_check_spare(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict) {
+    Check check = {plan, fleet, BUSY_UNKNOWN, allowed, verdict};
+    const json_t *changes = json_at(plan, "resource_changes");
+    for (size_t i = 0; i < json_array_size(changes); i++) {
+        const json_t *change = json_array_get(changes, i);
+        if (is_owner_type(change, "virtual_machine_scale_set") && is_fleet(&check, id_of(change)) &&
+            change_has_action(change, "update") && size_at(change, "after") < size_at(change, "before"))
+            add_finding(&check, change, "spare-size",
+                        xstrdup("the plan shrinks the fleet while it has a spare, and the cloud may remove "
+                                "another instance in its place"),
+                        xstrdup("Wait for the rollout to end, or add to the scale set:\n  lifecycle {\n    "
+                                "ignore_changes = [instances]\n  }"));
+    }
 }
 
 bool guard_check_rule_names(const List *names, Error *error) {

@@ -33,6 +33,8 @@ typedef struct {
 /* `plan` is the output of `show -json`. `busy` counts the fleet's busy instances. */
 MUST_USE bool guard_check(const json_t *plan, const char *fleet, int64_t busy, const List *allowed,
                           Verdict *verdict, Error *error);
+/* Adds to the verdict what holds only while the fleet has a spare. */
+void guard_check_spare(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict);
 MUST_USE bool guard_check_rule_names(const List *names, Error *error);
 bool verdict_refuses(const Verdict *verdict);
 void verdict_print(const Verdict *verdict, FILE *out);

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "base/paths.h"
 #include "terraform/apply_args.h"
 #include "terraform/run.h"
 #include "terraform/scribe_link.h"
@@ -143,7 +144,9 @@ static bool attend(Keeper *keeper, pid_t child, int fd, Millis timeout) {
     while (read(keeper->signals, &received, sizeof(received)) > 0)
         if (received.ssi_signo != SIGCHLD)
             interrupt(keeper, child,
-                      received.ssi_signo == SIGINT ? "it was cancelled" : "it was told to stop");
+                      received.ssi_signo == SIGINT ? "it was cancelled"
+                      : file_exists(EVICTION_PATH) ? "the cloud is about to take this instance away"
+                                                   : "it was told to stop");
     if (waits[2].revents) {
         close_descriptor(&keeper->worker);
         keeper->job_ended = true;

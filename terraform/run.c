@@ -25,6 +25,11 @@ bool run_id_valid(const char *id) {
     return text_is_word(id, "-") && strlen(id) < sizeof(((Run *)0)->id);
 }
 
+bool commit_id_valid(const char *id) {
+    size_t length = strspn(text_or(id, ""), "0123456789abcdef");
+    return (length == 40 || length == 64) && !id[length];
+}
+
 char *own_folder(const char *name) {
     if (text_after(getenv("XDG_STATE_HOME"), "/"))
         return xasprintf("%s/launchpad/%s", getenv("XDG_STATE_HOME"), name);
@@ -42,6 +47,8 @@ static json_t *first_event(const json_t *order, uid_t reader) {
         SET_TEXT(text, "%s", text_or(json_text(order, copied[i]), ""));
         json_put_text(event, copied[i], text_or(text, NULL));
     }
+    json_put_text(event, "commit",
+                  commit_id_valid(json_text(order, "commit")) ? json_text(order, "commit") : NULL);
     AUTO_FREE char *boot = boot_id();
     json_put_text(event, "boot_id", boot);
     json_put_time(event, "started_at", wall_now());

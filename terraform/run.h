@@ -29,6 +29,7 @@ typedef struct {
 
 char *run_id_new(void);
 bool run_id_valid(const char *id);
+bool commit_id_valid(const char *id);
 /* Where the user's "runs" and the like go when there is no supervisor, or NULL if the user has no home. */
 char *own_folder(const char *name);
 

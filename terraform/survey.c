@@ -5,7 +5,7 @@
 #include "base/message.h"
 #include "base/paths.h"
 
-static int64_t count_busy(const char *fleet, bool protect) {
+static int64_t count_busy(const char *fleet, bool protect, bool *spare) {
     AUTO_JSON json_t *request = message_new("survey");
     json_put_flag(request, "protect", protect);
     Error error;
@@ -13,6 +13,7 @@ static int64_t count_busy(const char *fleet, bool protect) {
     if (!reply)
         say("cannot tell which instances are busy: %s", error.text);
     bool same = text_equal(fleet, ANY_FLEET) || text_equal_nocase(fleet, json_text(reply, "fleet"));
+    *spare = same && json_flag(reply, "spare");
     return reply && same ? json_int(reply, "busy") : BUSY_UNKNOWN;
 }
 
@@ -24,7 +25,12 @@ bool guard_with_survey(const json_t *plan, const char *fleet, const List *allowe
     bool overruled = protect && verdict->count && !verdict_refuses(verdict);
     if (!verdict->scales_in && !overruled)
         return true;
-    return guard_check(plan, fleet, count_busy(fleet, protect), allowed, verdict, error);
+    bool spare = false;
+    if (!guard_check(plan, fleet, count_busy(fleet, protect, &spare), allowed, verdict, error))
+        return false;
+    if (spare)
+        guard_check_spare(plan, fleet, allowed, verdict);
+    return true;
 }
 
 char *own_fleet(void) {

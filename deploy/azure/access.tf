@@ -1,18 +1,21 @@
-# Three roles, since each is needed at a scope of its own.
+# Several roles, since each is needed at a scope or for a feature of its own.
 locals {
-  roles         = jsondecode(file("${path.module}/roles.json"))
+  features      = { always = true, spare = var.spare, roll_on_new_image = var.roll_on_new_image }
+  roles         = { for name, role in jsondecode(file("${path.module}/roles.json")) : name => role if local.features[try(role.feature, "always")] }
+  subscription  = join("/", slice(split("/", var.scale_set_id), 0, 3))
   fleet_group   = join("/", slice(split("/", var.scale_set_id), 0, 5))
   storage_group = join("/", slice(split("/", var.storage_account_id), 0, 5))
   scopes = {
     scale_set      = { fleet = var.scale_set_id }
     resource_group = { group = local.fleet_group }
+    subscription   = { subscription = local.subscription }
     containers = merge(
       { store = azurerm_storage_container.store.id },
       { for name in var.state_containers : "state ${name}" => "${var.storage_account_id}/blobServices/default/containers/${name}" },
     )
   }
   assignments = merge([
-    for name, role in local.roles : { for place, scope in local.scopes[role.scope] : place => { role = name, scope = scope } }
+    for name, role in local.roles : { for place, scope in local.scopes[role.scope] : "${place}${can(role.feature) ? " ${name}" : ""}" => { role = name, scope = scope } }
   ]...)
 }
 
@@ -22,7 +25,7 @@ resource "azurerm_role_definition" "this" {
   # A role's name is unique in its tenant.
   name        = "Launchpad ${each.key} (${basename(var.scale_set_id)} ${substr(sha256(lower(var.scale_set_id)), 0, 8)})"
   description = "Lets the instances of ${basename(var.scale_set_id)} protect and reimage themselves."
-  scope       = each.value.scope == "containers" ? local.storage_group : local.fleet_group
+  scope       = lookup({ containers = local.storage_group, subscription = local.subscription }, each.value.scope, local.fleet_group)
 
   permissions {
     actions      = each.value.actions

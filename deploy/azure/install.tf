@@ -3,7 +3,11 @@ locals {
   endpoint = trimsuffix(var.blob_endpoint, "/")
   store    = "${local.endpoint}/${var.container_name}"
   own_settings = merge(
-    { fleet = { store = local.store, isolate_identity = tostring(var.isolate_identity) } },
+    { fleet = merge(
+      { store = local.store, isolate_identity = tostring(var.isolate_identity) },
+      var.spare ? { spare = "true" } : {},
+      var.roll_on_new_image ? { roll_on_new_image = "true" } : {},
+    ) },
     var.client_id == null ? {} : { azure = { client_id = var.client_id } },
     { for name in var.state_containers : "state ${name}" => { url = "${local.endpoint}/${name}" } },
   )
@@ -26,6 +30,7 @@ locals {
   END
 
   # Runners without Launchpad can still apply the fix, unless they would get an identity that is meant to be closed to them.
-  on_failure     = var.isolate_identity ? "exit 1" : "echo 'Launchpad is not installed. The runners start without it.' >&2"
+  # A spare is there to fail.
+  on_failure     = var.isolate_identity || var.spare ? "exit 1" : "echo 'Launchpad is not installed. The runners start without it.' >&2"
   install_script = "sh -c '${replace(replace(local.program, "\r", ""), "'", "'\\''")}' </dev/null || ${local.on_failure}\n"
 }

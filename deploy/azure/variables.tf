@@ -74,6 +74,18 @@ variable "isolate_identity" {
   default     = false
 }
 
+variable "spare" {
+  description = "Prove each new model on an added instance first. The scale set needs ignore_changes = [instances]. The identity gets write access to the scale set, so set isolate_identity too."
+  type        = bool
+  default     = false
+}
+
+variable "roll_on_new_image" {
+  description = "Reimage when a newer Marketplace image stands behind \"latest\". It adds a role on the subscription that lists image versions."
+  type        = bool
+  default     = false
+}
+
 variable "settings" {
   description = "Further keys of launchpad.conf, by section, as in { fleet = { patience = \"30m\" } }. No secrets: every user of an instance can read them."
   type        = map(map(string))

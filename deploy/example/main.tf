@@ -37,9 +37,10 @@ module "launchpad" {
   blob_endpoint      = azurerm_storage_account.state.primary_blob_endpoint
   state_containers   = [azurerm_storage_container.state.name]
   isolate_identity   = true
+  spare              = true
   release_url        = var.release_url
   checksums          = var.checksums
-  settings           = { fleet = { runners = var.runners } }
+  settings           = { fleet = { runners = var.runners }, monitor = { listen = "127.0.0.1:9739" } }
 }
 
 output "fleet_id" {

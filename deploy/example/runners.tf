@@ -86,6 +86,20 @@ resource "azurerm_linux_virtual_machine_scale_set" "runners" {
     protected_settings   = jsonencode({ script = base64gzip(local.script) })
   }
 
+  extension {
+    name                       = "health"
+    publisher                  = "Microsoft.ManagedServices"
+    type                       = "ApplicationHealthLinux"
+    type_handler_version       = "1.0"
+    provision_after_extensions = ["runners"]
+    settings                   = jsonencode({ protocol = "http", port = 9739, requestPath = "/health" })
+  }
+
+  # The spare changes the size. To resize the fleet, use: az vmss scale
+  lifecycle {
+    ignore_changes = [instances]
+  }
+
   depends_on = [
     azurerm_role_assignment.runners,
     azurerm_subnet_nat_gateway_association.this,

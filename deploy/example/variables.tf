@@ -43,8 +43,9 @@ variable "ssh_public_key" {
 }
 
 variable "instances" {
-  type    = number
-  default = 1
+  description = "The first size. Later changes are ignored, for the spare's sake."
+  type        = number
+  default     = 1
 }
 
 variable "runners" {

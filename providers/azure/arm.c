@@ -17,6 +17,16 @@ bool arm_send(ScaleSet *set, const char *method, const char *url, const char *bo
     return azure_send(set->azure, AUDIENCE_MANAGEMENT, &request, reply, error);
 }
 
+bool arm_patch(ScaleSet *set, const char *body, const char *version, HttpReply *reply, Error *error) {
+    AUTO_FREE char *url = xasprintf("%s?" API_VERSION, set->url);
+    AUTO_LIST List headers = {0};
+    list_add(&headers, "Content-Type: application/json");
+    if (*version)
+        list_addf(&headers, "If-Match: %s", version);
+    return azure_send(set->azure, AUDIENCE_MANAGEMENT,
+                      &(HttpRequest){"PATCH", url, &headers, body, .once = true}, reply, error);
+}
+
 json_t *arm_get(ScaleSet *set, const char *url, Error *error) {
     AUTO(http_reply_clear) HttpReply reply = {0};
     if (!arm_send(set, "GET", url, NULL, &reply, error))
@@ -27,15 +37,6 @@ json_t *arm_get(ScaleSet *set, const char *url, Error *error) {
 char *arm_instance_url(const ScaleSet *set, const char *id, const char *tail) {
     AUTO_FREE char *encoded = url_encode(id, "");
     return xasprintf("%s/virtualMachines/%s%s" API_VERSION, set->url, encoded, tail);
-}
-
-/* Azure appends a failed script's output, which may hold the runners' token. */
-void arm_drop_script_output(char *message) {
-    char *output = strstr(message, "[stdout]");
-    output = output ? output : strstr(message, "[stderr]");
-    if (output)
-        *output = '\0';
-    text_defuse(message);
 }
 
 /* A handle is the URL to poll, after a word for how to read the answer. */
@@ -62,9 +63,10 @@ bool arm_poll(ScaleSet *set, const char *handle, Operation *operation, HttpReply
     operation->state = text_equal_nocase(status, "Succeeded") ? OPERATION_SUCCEEDED : OPERATION_RUNNING;
     if (text_equal_nocase(status, "Failed") || text_equal_nocase(status, "Canceled")) {
         operation->state = OPERATION_FAILED;
-        SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status),
-                 text_or(json_text(body, "error.message"), "no reason given"));
-        arm_drop_script_output(operation->problem);
+        AUTO_FREE char *message =
+            arm_tell_failure(text_or(json_text(body, "error.message"), "no reason given"));
+        SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status), message);
+        text_defuse(operation->problem);
     }
     return body != NULL;
 }

@@ -14,9 +14,13 @@ typedef struct {
 
 MUST_USE bool arm_send(ScaleSet *set, const char *method, const char *url, const char *body, HttpReply *reply,
                        Error *error);
+/* With `version`, unless that is empty, only while the resource has that etag. */
+MUST_USE bool arm_patch(ScaleSet *set, const char *body, const char *version, HttpReply *reply, Error *error);
 json_t *arm_get(ScaleSet *set, const char *url, Error *error);
 char *arm_instance_url(const ScaleSet *set, const char *id, const char *tail);
-void arm_drop_script_output(char *message);
+/* Azure's words for a failure, with no more of a script's output than its last lines, and with whatever looks
+ * like a secret hidden. */
+char *arm_tell_failure(const char *message);
 
 /* NULL if the reply began no operation. */
 char *arm_handle(const HttpReply *reply);
@@ -25,6 +29,9 @@ MUST_USE bool arm_poll(ScaleSet *set, const char *handle, Operation *operation, 
 /* Waits for the operation that `reply` began, if any, and leaves the last answer there. */
 MUST_USE bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *error);
 
-bool scale_set_permissions(Fleet *fleet, Permissions *permissions, Error *error);
+bool scale_set_newer_image(Fleet *fleet, const char *id, char **version, Error *error);
+bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *error);
+bool scale_set_approve(Fleet *fleet, const Eviction *eviction, Error *error);
+bool scale_set_permissions(Fleet *fleet, unsigned features, Permissions *permissions, Error *error);
 bool scale_set_run_script(Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                           Error *error);

@@ -43,7 +43,8 @@ void azure_close(Azure *azure);
 /* By Terraform's name for it. Returns what follows ".blob." in its storage URLs, or NULL. */
 const char *azure_use_cloud(Azure *azure, const char *name);
 json_t *azure_ask_cli(Azure *azure, const char *resource, Error *error);
-json_t *azure_ask_metadata(Azure *azure, const char *url, Error *error);
+/* A GET, or with a `body` a POST. */
+json_t *azure_ask_metadata(Azure *azure, const char *url, const char *body, Error *error);
 
 /* Borrowed, and good until the next call. */
 const char *azure_token(Azure *azure, Audience audience, Error *error);

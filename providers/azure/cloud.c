@@ -33,10 +33,12 @@ const char *azure_use_cloud(Azure *azure, const char *name) {
     return NULL;
 }
 
-json_t *azure_ask_metadata(Azure *azure, const char *url, Error *error) {
+json_t *azure_ask_metadata(Azure *azure, const char *url, const char *content, Error *error) {
     AUTO_LIST List headers = {0};
     list_add(&headers, "Metadata: true");
-    HttpRequest request = {.method = "GET", .url = url, .headers = &headers, .direct = true};
+    if (content)
+        list_add(&headers, "Content-Type: application/json");
+    HttpRequest request = {content ? "POST" : "GET", url, &headers, content, .direct = true};
     AUTO(http_reply_clear) HttpReply reply = {0};
     bool replied = azure->http->send(azure->http, &request, &reply, error);
     if (replied && reply.status == 429) { /* five requests a second, shared by the whole machine */
@@ -55,7 +57,7 @@ json_t *azure_ask_metadata(Azure *azure, const char *url, Error *error) {
     }
     AUTO_JSON json_t *body = json_parse(&reply.body, "the metadata service's reply", error);
     if (reply.status == 200)
-        return TAKE(body);
+        return content && !body ? json_object() : TAKE(body);
     bool passing = reply.status == 404 || reply.status == 410 || reply.status == 429 || reply.status >= 500;
     error_set(
         error, passing ? ERROR_UNAVAILABLE : ERROR_FAILED, "Azure's metadata service answered %ld: %s",
@@ -107,7 +109,7 @@ Azure *azure_open(const Config *config, const List *environment, Clock *clock, H
     } else {
         AUTO_FREE char *url =
             xasprintf("%s/metadata/instance/compute?api-version=2021-12-13", config->azure.metadata_url);
-        compute = azure_ask_metadata(azure, url, error);
+        compute = azure_ask_metadata(azure, url, NULL, error);
         if (!compute || !identify(compute, identity, error))
             return NULL;
     }

@@ -9,6 +9,7 @@
 static const struct {
     const char *action, *purpose;
     bool on_group;
+    unsigned feature;
 } needed[] = {
     {SCALE_SETS "read", "read the scale set"},
     {SCALE_SETS "virtualMachines/read", "list the instances"},
@@ -16,6 +17,8 @@ static const struct {
     {SCALE_SETS "manualUpgrade/action", "give an instance the latest model"},
     {SCALE_SETS "virtualMachines/reimage/action", "reimage an instance"},
     {"Microsoft.Compute/locations/operations/read", "follow a request, at the resource group's scope", true},
+    {SCALE_SETS "write", "add a spare", false, FEATURE_SPARE},
+    {SCALE_SETS "delete/action", "remove a spare", false, FEATURE_SPARE},
 };
 
 static bool any_matches(const json_t *patterns, const char *action) {
@@ -51,7 +54,7 @@ static json_t *roles_at(ScaleSet *set, int scope_length, Error *error) {
     return TAKE(roles);
 }
 
-bool scale_set_permissions(Fleet *fleet, Permissions *permissions, Error *error) {
+bool scale_set_permissions(Fleet *fleet, unsigned features, Permissions *permissions, Error *error) {
     ScaleSet *set = (ScaleSet *)fleet;
     const char *after_group = strcasestr(set->url, "/providers/" SCALE_SETS);
     AUTO_JSON json_t *on_set = roles_at(set, (int)strlen(set->url), error);
@@ -59,8 +62,9 @@ bool scale_set_permissions(Fleet *fleet, Permissions *permissions, Error *error)
     if (!on_group)
         return FAIL_WITHIN(error, "cannot list the identity's permissions");
     for (size_t i = 0; i < COUNT(needed); i++)
-        *APPEND(permissions->items, permissions->count) =
-            (Permission){needed[i].action, needed[i].purpose,
-                         is_granted(needed[i].on_group ? on_group : on_set, needed[i].action)};
+        if (!(needed[i].feature & ~features))
+            *APPEND(permissions->items, permissions->count) =
+                (Permission){needed[i].action, needed[i].purpose,
+                             is_granted(needed[i].on_group ? on_group : on_set, needed[i].action)};
     return true;
 }

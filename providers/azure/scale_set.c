@@ -11,6 +11,12 @@
 #define PROTECTION_TIMEOUT (2 * MINUTE)
 #define MODE_TIMEOUT (15 * MINUTE)
 
+static void note_failure(const json_t *status, Instance *instance) {
+    AUTO_FREE char *told = arm_tell_failure(text_or(json_text(status, "message"), json_text(status, "code")));
+    SET_TEXT(instance->problem, "%s", told);
+    text_defuse(instance->problem);
+}
+
 static void read_statuses(const json_t *statuses, Instance *instance) {
     for (size_t i = 0; i < json_array_size(statuses); i++) {
         const json_t *status = json_array_get(statuses, i);
@@ -20,9 +26,19 @@ static void read_statuses(const json_t *statuses, Instance *instance) {
         instance->stopped |= text_equal_nocase(code, "PowerState/deallocated") ||
                              text_equal_nocase(code, "PowerState/stopped");
         if (strcasestr(code, "ProvisioningState/failed"))
-            SET_TEXT(instance->problem, "%s", text_or(json_text(status, "message"), code));
+            note_failure(status, instance);
     }
-    arm_drop_script_output(instance->problem);
+}
+
+/* An extension's own status says more than the instance's. */
+static void read_extensions(const json_t *extensions, Instance *instance) {
+    for (size_t i = 0; instance->provisioning == PROVISIONING_FAILED && i < json_array_size(extensions);
+         i++) {
+        const json_t *status = json_array_get(json_at(json_array_get(extensions, i), "statuses"), 0);
+        if (json_text(status, "message") && strcasestr(text_or(json_text(status, "code"), ""), "/failed") &&
+            !strstr(instance->problem, "exit status"))
+            note_failure(status, instance);
+    }
 }
 
 static bool read_instance(const json_t *vm, Instance *instance, Error *error) {
@@ -46,6 +62,7 @@ static bool read_instance(const json_t *vm, Instance *instance, Error *error) {
     SET_TEXT(instance->host, "%s", text_or(json_text(properties, "osProfile.computerName"), ""));
     text_defuse(instance->host);
     read_statuses(json_at(properties, "instanceView.statuses"), instance);
+    read_extensions(json_at(properties, "instanceView.extensions"), instance);
     return true;
 }
 
@@ -80,6 +97,9 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
     view->manual = text_equal_nocase(json_text(model, "properties.upgradePolicy.mode"), "Manual");
     view->replaces_disks =
         json_flag(model, "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade");
+    READ_TEXT(view->version, model, "etag");
+    view->settled = text_in(json_text(model, "properties.provisioningState"),
+                            (const char *const[]){"Succeeded", "Failed", "Canceled", NULL});
     SET_TEXT(view->model, "%s %s", text_or(json_text(model, "sku.name"), "?"),
              text_or(json_text(model, "properties.virtualMachineProfile.timeCreated"), "?"));
     return list_instances(set, view, error) || FAIL_WITHIN(error, "cannot list the instances");
@@ -111,16 +131,34 @@ static bool set_protect(Fleet *fleet, const char *id, bool on, Error *error) {
     return FAIL_WITHIN(error, "cannot %s instance %s", on ? "protect" : "unprotect", id);
 }
 
+/* Azure's documents differ on whether a reimage takes the newest image unasked. */
+static char *reimage_body(ScaleSet *set, const char *id) {
+    AUTO_FREE char *version = NULL;
+    Error ignored;
+    if (set->fleet.reimage_to_newest && scale_set_newer_image(&set->fleet, id, &version, &ignored) && version)
+        return xasprintf("{\"forceUpdateOSDiskForEphemeral\":true,\"exactVersion\":\"%s\"}", version);
+    return xstrdup("{\"forceUpdateOSDiskForEphemeral\":true}");
+}
+
+static bool set_resize(Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error) {
+    AUTO_FREE char *body = xasprintf("{\"sku\":{\"capacity\":%zu}}", capacity);
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    if (!arm_patch((ScaleSet *)fleet, body, version, &reply, error))
+        return FAIL_WITHIN(error, "cannot set the fleet's size to %zu", capacity);
+    *handle = arm_handle(&reply);
+    return true;
+}
+
 static bool set_call(Fleet *fleet, Call call, const char *id, char **handle, Error *error) {
     ScaleSet *set = (ScaleSet *)fleet;
     if (!text_is_word(id, "")) /* "*" would mean every instance */
         return FAIL(error, ERROR_FAILED, "'%s' is not an instance id", id);
     /* The reimage goes to the instance's own URL: at the set's, a lost body means every instance. */
-    bool upgrade = call == CALL_UPGRADE;
-    AUTO_FREE char *url = upgrade ? xasprintf("%s/manualupgrade?" API_VERSION, set->url)
-                                  : arm_instance_url(set, id, "/reimage?");
-    AUTO_FREE char *body = upgrade ? xasprintf("{\"instanceIds\":[\"%s\"]}", id)
-                                   : xstrdup("{\"forceUpdateOSDiskForEphemeral\":true}");
+    bool reimage = call == CALL_REIMAGE;
+    AUTO_FREE char *url = reimage ? arm_instance_url(set, id, "/reimage?")
+                                  : xasprintf("%s/%s?" API_VERSION, set->url,
+                                              call == CALL_UPGRADE ? "manualupgrade" : "delete");
+    AUTO_FREE char *body = reimage ? reimage_body(set, id) : xasprintf("{\"instanceIds\":[\"%s\"]}", id);
     AUTO(http_reply_clear) HttpReply reply = {0};
     if (!arm_send(set, "POST", url, body, &reply, error))
         return FAIL_WITHIN(error, "cannot %s instance %s", call_name(call), id);
@@ -130,10 +168,8 @@ static bool set_call(Fleet *fleet, Call call, const char *id, char **handle, Err
 
 static bool set_make_manual(Fleet *fleet, Error *error) {
     ScaleSet *set = (ScaleSet *)fleet;
-    AUTO_FREE char *url = xasprintf("%s?" API_VERSION, set->url);
     AUTO(http_reply_clear) HttpReply reply = {0};
-    return (arm_send(set, "PATCH", url, "{\"properties\":{\"upgradePolicy\":{\"mode\":\"Manual\"}}}", &reply,
-                     error) &&
+    return (arm_patch(set, "{\"properties\":{\"upgradePolicy\":{\"mode\":\"Manual\"}}}", "", &reply, error) &&
             arm_await(set, MODE_TIMEOUT, &reply, error)) ||
            FAIL_WITHIN(error, "cannot change the upgrade mode");
 }
@@ -150,7 +186,8 @@ Fleet *azure_fleet_new(Azure *azure, const char *scale_set) {
     AUTO_FREE char *path = url_encode(scale_set, "/");
     ScaleSet *set = xcalloc(1, sizeof(*set));
     *set = (ScaleSet){{set_view, set_instance, set_protect, set_call, set_operation, set_make_manual,
-                       scale_set_permissions, scale_set_run_script, set_destroy},
+                       scale_set_permissions, scale_set_run_script, set_resize, scale_set_newer_image,
+                       scale_set_eviction, scale_set_approve, set_destroy},
                       azure,
                       xasprintf("%s%s", azure->management_url, path)};
     return &set->fleet;

@@ -36,7 +36,7 @@ static json_t *ask_managed_identity(Azure *azure, const char *resource, Error *e
     const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
     if (client)
         add_field(&path, "client_id", client);
-    json_t *reply = azure_ask_metadata(azure, path.data, error);
+    json_t *reply = azure_ask_metadata(azure, path.data, NULL, error);
     if (!reply && error->kind == ERROR_FAILED)
         error_set(error, ERROR_FAILED,
                   "%s. Give the scale set a managed identity; if it has several, set client_id in [azure]",

@@ -13,7 +13,9 @@ void job_url_from(const List *environment, char *url, size_t size) {
 }
 
 Job job_current(void) {
-    Job job = {.worker = process_ancestor(getpid(), WORKER_NAME), .workspace = getenv("GITHUB_WORKSPACE")};
+    Job job = {.worker = process_ancestor(getpid(), WORKER_NAME),
+               .workspace = getenv("GITHUB_WORKSPACE"),
+               .commit = getenv("GITHUB_SHA")};
     AUTO_LIST List environment = {0};
     list_extend(&environment, environ);
     job_url_from(&environment, job.url, sizeof(job.url));

@@ -46,6 +46,7 @@ static void read_log(Known *known, Runner *runner, const Table *table) {
     bool readable = listener_log_update(log, runner->listener, known->root);
     /* A frozen Listener can neither collect its Worker nor log the end of the job. */
     bool running = log->running && !has_ended_worker(table, runner->listener.pid);
+    runner->connected = log->connected;
     runner->listening = readable && listener_log_listening(log, wall_now());
     /* Without the log, nothing rules a job out. */
     runner->arriving = !runner->worker.pid && (!readable || log->acknowledged || log->received || running);

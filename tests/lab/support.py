@@ -24,6 +24,7 @@ QUICK = {
     "protection_linger": "500ms",
     "quiet_period": "4s",
     "auto": "false",
+    "eviction_poll": "0",
 }
 
 

@@ -10,9 +10,14 @@ from harness import CommandFailed, names, wait_until
 from harness.host import REPOSITORY
 from harness.rbac import MODULE_ROLES
 from project import Project, await_claim, await_unlocked, slow_apply
-from support import APPLY, await_rollout, ctl, findings, hold_job, start_rollout
+from support import APPLY, REIMAGE, await_rollout, ctl, findings, hold_job, record, start_rollout
 
-ACTIONS = [action for role in MODULE_ROLES.values() for action in role["actions"] + role["data_actions"]]
+ACTIONS = [
+    action
+    for role in MODULE_ROLES.values()
+    if "feature" not in role
+    for action in role["actions"] + role["data_actions"]
+]
 SUMS = f"{'A' * 64} *launchpad_1.2.3_arm64.deb\r\n{'b' * 64}  launchpadctl_1.2.3_linux_arm64\r\n"
 
 
@@ -34,6 +39,7 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
         "blob_endpoint": "https://a.blob.core.windows.net/",
         "state_containers": ["tfstate"],
         "isolate_identity": True,
+        "spare": True,
         "release_url": "https://releases.example/v1/",
         "checksums": SUMS,
         "settings": {
@@ -55,6 +61,7 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
     assert (
         settings["fleet"]["store"] == "https://a.blob.core.windows.net/launchpad"
         and settings["fleet"]["isolate_identity"]
+        and settings["fleet"]["spare"]
     )
     assert settings["fleet"]["health_command"] == inputs["settings"]["fleet"]["health_command"]
     assert (settings["state tfstate"]["fleet_key"], settings["azure"]["client_id"]) == ("k", "c")
@@ -71,7 +78,7 @@ def journals(lab):
 
 
 def do_everything(lab):
-    """Protect, free the lock of a run that died with nothing left open, tidy up after it, then roll."""
+    """Protect, free the lock of a run that died with nothing left open, tidy up, then roll with a setback."""
     hold_job(lab, 0)[1].open()
     gate = lab.gate()
     project = Project(lab, slow_apply(gate), lab.instance(0))
@@ -85,7 +92,9 @@ def do_everything(lab):
         project.kill_all()
         await_unlocked(lab, 15)
     wait_until(lambda: not journals(lab), 15, "the journal to go")
+    lab.faults.add("fail_operation", "POST", REIMAGE, code="DiskOnFire")
     start_rollout(lab)
+    wait_until(lambda: "DiskOnFire" in str(record(lab)), 25, "the cause of the failure")
     await_rollout(lab, timeout=25)
 
 

@@ -119,6 +119,21 @@ def test_verify_fails_with_the_cause(fleet, fault, cause):
     assert failed.returncode == 1 and cause in failed.stderr and "s3cret" not in failed.stderr + failed.stdout
 
 
+def test_the_runbook_brings_back_a_fleet_that_is_down(fleet):
+    lab = fleet(runners=1)
+    lab.overrides["0"] = {"launchpad": False}
+    start_rollout(lab, "#!/bin/sh\nexit 9")
+    lab.events.wait("machine_killed")
+    assert "instance 0 failed" in verify(lab, "--interval", "200ms").stderr
+    lab.overrides.clear()
+    lab.fleet.change_model(custom_data="mended")
+    assert from_outside(lab, "rollout", "--instance", "0", "--force").returncode == 0
+    assert verify(lab, "--interval", "500ms").returncode == 0
+    assert (
+        lab.instance(0).custom_data == "mended" and lab.submit(["true"], checkout=False).wait() == "succeeded"
+    )
+
+
 def test_force_spares_a_job_that_began_during_the_upgrade(fleet):
     lab = fleet(runners=1, switches={"upgrade_seconds": 4})
     lab.fleet.change_model(custom_data="v2")

@@ -2,6 +2,7 @@
  */
 #include "tests/unit/unit.h"
 
+#include "providers/azure/arm.h"
 #include "providers/site.h"
 
 #include <unistd.h>
@@ -154,12 +155,32 @@ static void locks_are_read_from_every_page_and_by_the_lease(void **state) {
     free(locks.items);
 }
 
+static void a_failed_script_shows_its_last_words_and_no_secret(void **state) {
+    static const char *const cases[][2] = {
+        {"E: Unable to locate package gti", "E: Unable to locate package gti"},
+        {"the token has expired", "the token has expired"},
+        {"/opt/actions-runner/1/config.sh: not found", "/opt/actions-runner/1/config.sh: not found"},
+        {"+ ./config.sh --token abc --unattended", "--token (hidden) --unattended"},
+        {"Authorization: Bearer abc", "Bearer (hidden)"},
+        {"GET https://a.example/b?sv=1&sig=abc failed", "sig=(hidden) failed"},
+        {"bad credentials ghp_A1b2C3d4E5f6G7h8I9j0", "bad credentials (hidden)"},
+        {"abc\nsecond\nthird", ": second / third"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        AUTO_FREE char *message = xasprintf("exit status=1\n[stdout]\nabc\n[stderr]\n%s\n", cases[i][0]);
+        AUTO_FREE char *told = arm_tell_failure(message);
+        assert_contains(told, cases[i][1]);
+        assert_null(strstr(told, "abc"));
+    }
+}
+
 int main(void) {
     clearenv();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sovereign_cloud_is_found_by_its_metadata),
         cmocka_unit_test(a_sovereign_cloud_has_its_own_login_and_oidc_audience),
         cmocka_unit_test(an_unknown_cloud_is_not_guessed),
+        cmocka_unit_test(a_failed_script_shows_its_last_words_and_no_secret),
         cmocka_unit_test(a_token_is_renewed_before_it_expires_and_used_while_renewal_fails),
         cmocka_unit_test(a_destructive_request_is_sent_once_whatever_comes_back),
         cmocka_unit_test(an_operation_is_followed_by_its_location),

@@ -3,7 +3,7 @@
 
 #include "rollout/decide.h"
 
-#define ROUNDS 300000
+#define ROUNDS 1000000
 #define NOW (1000 * DAY)
 
 static uint64_t seed = 1;
@@ -48,16 +48,36 @@ static void invent_machine(Observation *seen) {
         .waiter = rarely(),
     };
     seen->marker.stage = below(2) ? MARK_ABSENT : (MarkStage)below(MARK_SETTLED + 1);
-    seen->marker.call = (Call)below(2);
+    seen->marker.call = (Call)below(CALL_COUNT);
     seen->marker.at = some_time_ago();
     seen->install_id = below(3) ? "old" : "new";
     seen->health_passed = !rarely();
     seen->census_due = below(2);
     seen->leaving = rarely();
+    seen->local.evicted = rarely() && rarely();
+    seen->opens_at = rarely() ? NOW + HOUR : NOW;
     seen->blind_since = rarely_some_time_ago();
     seen->failing_since = rarely_some_time_ago();
     seen->failure.kind = below(2) ? ERROR_FAILED : ERROR_UNAVAILABLE;
     seen->drained_since = some_time_ago();
+}
+
+static void invent_spare(Record *record) {
+    Spare *spare = &record->spare;
+    *spare = (Spare){(SparePhase)below(SPARE_PHASE_COUNT), .capacity = 1, .since = some_time_ago()};
+    spare->deadline = spare->since + 30 * MINUTE;
+    unsigned which = rarely() ? 2 : below(2);
+    if (spare->phase > SPARE_ADDING)
+        SET_TEXT(spare->instance, "%u", which);
+    if (spare->phase)
+        list_add(&spare->others, which ? "0" : "1");
+    SET_TEXT(spare->version, "%s", rarely() ? "earlier" : "");
+    record->wants_spare = below(2);
+    record->turn.retire = spare->phase == SPARE_LEAVING && which == 0;
+    if (rarely())
+        record_mark(record, "spares", "fleet", some_time_ago());
+    if (below(2))
+        record->turn = (Turn){0};
 }
 
 static void invent_record(Record *record) {
@@ -77,6 +97,8 @@ static void invent_record(Record *record) {
     record->turn.runners = 2 + rarely();
     if (rarely())
         record_mark(record, below(2) ? "reimages" : "setbacks", "0", some_time_ago());
+    if (below(2))
+        invent_spare(record);
 }
 
 static void invent(World *world) {
@@ -86,17 +108,22 @@ static void invent(World *world) {
     for (size_t i = 0; i < 2; i++) {
         world->instances[i] = (Instance){.id = {(char)('0' + i)}, .latest = below(2), .running = !rarely()};
         world->instances[i].protected = rarely();
+        world->instances[i].stopped = !world->instances[i].running && below(2);
+
         world->instances[i].provisioning = rarely() ? (Provisioning)below(3) : PROVISIONING_DONE;
         world->presences[i] = (Presence){.present = !rarely(), .install_id = "new", .listening = !rarely()};
+        world->presences[i].runners = !rarely();
         world->presences[i].answers = rarely() ? 0 : seen->record.request.at;
     }
     size_t count = rarely() ? 1 : 2;
     seen->self = world->instances[0];
     seen->census =
         (Census){{rarely() ? 2 : count, !rarely(), .model = "m", world->instances, count}, world->presences};
+    seen->census.view.settled = !rarely();
+    seen->resize.state = (OperationState)below(4);
     seen->locks = (StateLocks){&world->lock, rarely()};
     seen->operation.state = seen->marker.stage == MARK_SENT ? (OperationState)below(4) : OPERATION_UNKNOWN;
-    world->available = rarely() ? ~(1U << below(7)) : ~0U;
+    world->available = rarely() ? ~(1U << below(8)) : ~0U;
 }
 
 static const Row *settle(World *world) {
@@ -139,6 +166,32 @@ static void check_destructive(const World *world) {
     }
 }
 
+static void check_spare(const World *world, Action action) {
+    const Observation *seen = &world->seen;
+    const Spare *spare = &seen->record.spare;
+    const FleetView *view = &seen->census.view;
+    if ((action == ACTION_UPGRADE || action == ACTION_REIMAGE) && seen->record.wants_spare)
+        assert_true(spare->phase == SPARE_SERVING && text_equal(spare->instance, "1") &&
+                    world->instances[1].latest);
+    if (action == ACTION_UPGRADE || action == ACTION_REIMAGE)
+        assert_true(seen->opens_at <= NOW && !seen->local.evicted);
+    if (action == ACTION_REMOVE) {
+        assert_true(text_equal(spare->instance, "0") && spare->phase == SPARE_LEAVING && view->capacity == 2);
+        assert_true(local_drained(&seen->local) && !seen->locks.count);
+        assert_true(view->count == 2 && world->instances[1].running);
+    }
+    if (action == ACTION_REMOVE_SPARE) {
+        const Presence *presence = &world->presences[1];
+        assert_string_equal(spare->instance, "1");
+        assert_true(world->instances[1].stopped ||
+                    !(world->instances[1].protected || (presence->present && presence->runners)));
+    }
+    if (action == ACTION_RESTORE_SIZE)
+        assert_true((int64_t)view->count <= spare->capacity);
+    if (action == ACTION_PLAN_SPARE)
+        assert_false(spare->phase || seen->record.halt.note.at || seen->record.pause.at);
+}
+
 static void check(const World *world, Action action) {
     const Observation *seen = &world->seen;
     if (action == ACTION_UPGRADE || action == ACTION_REIMAGE)
@@ -152,8 +205,11 @@ static void check(const World *world, Action action) {
         action == ACTION_EXIT)
         assert_false(request_may_still_land(seen));
     if (action == ACTION_TAKE_TURN) {
-        assert_true(seen->record.turn.phase == PHASE_NONE && seen->local.outdated && seen->record.request.at);
-        assert_false(seen->record.halt.note.at);
+        const Spare *spare = &seen->record.spare;
+        bool retiring = spare->phase == SPARE_LEAVING && text_equal(spare->instance, "0");
+        assert_int_equal(seen->record.turn.phase, PHASE_NONE);
+        assert_true(retiring ||
+                    (seen->local.outdated && seen->record.request.at && !seen->record.halt.note.at));
     }
     if (action == ACTION_FREE_TURN)
         assert_true(seen->census.view.count == 1 && seen->census.view.capacity == 1);
@@ -174,6 +230,7 @@ static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void
         const Row *row = settle(&world);
         reached[row - rollout_table] = true;
         check(&world, row->action);
+        check_spare(&world, row->action);
     }
     record_clear(&world.seen.record);
     for (size_t i = 0; i < rollout_table_size; i++)

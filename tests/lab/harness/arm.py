@@ -20,6 +20,9 @@ from .web import Json, Request, Response, arm_error, json_response
 _OPERATIONS = (
     f"/subscriptions/{names.SUBSCRIPTION}/providers/Microsoft.Compute/locations/{names.LOCATION}/operations"
 )
+_VERSIONS = _OPERATIONS.removesuffix("operations") + (
+    "publishers/Canonical/artifacttypes/vmimage/offers/ubuntu-24_04-lts/skus/server/versions"
+)
 _KEYS = f"{names.ACCOUNT_ID}/listKeys"
 _PERMISSIONS = "/providers/microsoft.authorization/permissions"
 _FLAGS = ("protectFromScaleIn", "protectFromScaleSetActions")
@@ -94,6 +97,9 @@ class Arm:
             return answer
         if (request.method, path) == ("POST", _KEYS.lower()):
             return json_response(200, {"keys": [{"keyName": "key1", "value": names.ACCOUNT_KEY}]})
+        if (request.method, path) == ("GET", _VERSIONS.lower()):
+            versions = sorted(self._fleet.switches.image_versions)
+            return json_response(200, [{"name": name, "location": names.LOCATION} for name in versions])
         if path.startswith(_OPERATIONS.lower() + "/"):
             policy, resource = "GetOperationResource", path.rpartition("/")[2]
             left = self._throttle.take(policy, resource)
@@ -247,7 +253,11 @@ class Arm:
                 operation = fleet.start_delete([instance.id], failure)
             case ("POST", "/reimage"):
                 force = body.get("forceUpdateOSDiskForEphemeral") is True
-                operation = fleet.start_reimage([instance.id], force, False, failure)
+                if body.get("exactVersion") not in (None, *fleet.switches.image_versions):
+                    raise arm_error(404, "PlatformImageNotFound", "The platform image is not available.")
+                operation = fleet.start_reimage(
+                    [instance.id], force, False, failure, body.get("exactVersion")
+                )
             case ("POST", "/runcommand"):
                 script = run_command.script_of(body)
                 operation = fleet.start_script(instance, lambda: run_command.run(instance, script), failure)

@@ -1,15 +1,21 @@
 """The instance metadata service. Instances share a loopback, so each has its own path prefix."""
 
+import json
+
 from . import names
 from .identity import Identity
 from .scaleset import ScaleSet
+from .scheduled_events import ScheduledEvents
 from .throttle import Throttle
 from .vm import Vm
 from .web import Json, Request, Response, json_response, oauth_error
 
 
 class Imds:
-    def __init__(self, fleet: ScaleSet, identity: Identity, throttle: Throttle) -> None:
+    def __init__(
+        self, fleet: ScaleSet, identity: Identity, throttle: Throttle, notices: ScheduledEvents
+    ) -> None:
+        self._notices = notices
         self._fleet, self._identity, self._throttle = fleet, identity, throttle
         self.environment = "AzurePublicCloud"
 
@@ -26,7 +32,7 @@ class Imds:
         # OpenTofu can be pointed at another address only through Cloud Shell's protocol.
         if (request.method, path) == ("POST", "/cloud-shell/token"):
             return self._token(request.form, instance_id, of_fleet)
-        if request.method != "GET":
+        if request.method != "GET" and (request.method, path) != ("POST", "/metadata/scheduledevents"):
             raise oauth_error(405, "invalid_request", "Method not allowed")
         if not request.query.get("api-version"):
             raise oauth_error(400, "invalid_request", "api-version was not specified in the request")
@@ -39,7 +45,10 @@ class Imds:
         if path == "/metadata/instance":
             return json_response(200, {"compute": self._compute(instance.vm), "network": {"interface": []}})
         if path == "/metadata/scheduledevents":
-            return json_response(200, {"DocumentIncarnation": 0, "Events": []})
+            if request.method == "GET":
+                return json_response(200, self._notices.document())
+            self._notices.approve(json.loads(request.body), instance_id)
+            return Response(200)
         raise oauth_error(404, "not_found", "Not found")
 
     def _token(self, fields: dict[str, str], instance_id: str, of_fleet: bool) -> Response:

@@ -25,9 +25,11 @@ from .imds import Imds
 from .instance import Instance, Site
 from .job import Hold, Job
 from .rbac import Rbac
+from .receivers import Receivers
 from .releases import Releases
 from .resources import Resources
 from .scaleset import ScaleSet, default_definition
+from .scheduled_events import ScheduledEvents
 from .state_server import StateServer
 from .terraform import Auth, Config, Features, Variables
 from .throttle import Throttle
@@ -104,7 +106,8 @@ class Lab:
         self.store = Blobs(host.azurite, f"launchpad-{suffix}")
         self.states = Blobs(host.azurite, f"tfstate-{suffix}")
 
-        self.rbac.grant_module_roles([self.store.container, self.states.container])
+        features = [key for key, value in (self.image.conf.get("fleet") or {}).items() if value == "true"]
+        self.rbac.grant_module_roles([self.store.container, self.states.container], features)
 
         server, metadata = (
             Server(host.certificates.server, lambda request: self.gateway.serve(request)) for _ in range(2)
@@ -118,7 +121,9 @@ class Lab:
         self._site, self.fleet = site, ScaleSet(site)
         self._cleanup.callback(self.fleet.close)
         self.switches = self.fleet.switches
-        self.imds = Imds(self.fleet, self.identity, self.throttle)
+        self.notices, self.receivers = ScheduledEvents(self.events), Receivers()
+        self._cleanup.callback(self.notices.close)
+        self.imds = Imds(self.fleet, self.identity, self.throttle, self.notices)
         self.github = GitHub(
             self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(site, auth, id)
         )
@@ -129,6 +134,8 @@ class Lab:
         others: dict[str, tuple[str, Callable[[Request], Response]]] = {
             names.AWS_HOST: ("aws", lambda request: host.moto.serve(request)),
             names.STATE_HOST: ("state", self.state_server.serve),
+            names.WEBHOOK_HOST: ("webhook", self.receivers.webhook),
+            names.GITHUB_API_HOST: ("github-api", self.receivers.github),
             names.RELEASE_HOST: ("release", self.releases.serve),
             names.DOWNLOAD_HOST: ("release", self.releases.serve),
         }

@@ -47,15 +47,18 @@ class Rbac:
         # Unverified: whether listing one's own permissions needs a permission.
         self.listing_needs_permission = False
 
-    def grant_module_roles(self, containers: Iterable[str]) -> None:
+    def grant_module_roles(self, containers: Iterable[str], features: Iterable[str] = ()) -> None:
         scopes = {
+            "subscription": [f"/subscriptions/{names.SUBSCRIPTION}"],
             "scale_set": [names.FLEET_ID],
             "resource_group": [names.GROUP_ID],
             "containers": [container_scope(name) for name in containers],
         }
         for role in MODULE_ROLES.values():
-            for scope in scopes[role["scope"]]:
-                self.assignments[scope] = Assignment(scope, list(role["actions"]), list(role["data_actions"]))
+            for scope in scopes[role["scope"]] if role.get("feature") in (None, *features) else []:
+                self.assignments[scope + role.get("feature", "")] = Assignment(
+                    scope, list(role["actions"]), list(role["data_actions"])
+                )
 
     def grant_only_reader(self) -> None:
         self.assignments = {"reader": Assignment(names.GROUP_ID, ["*/read"], [])}

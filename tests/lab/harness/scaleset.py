@@ -37,6 +37,10 @@ class Switches:
     upgrade_seconds: float = 0.1
     protection_seconds: float = 0.05
     update_seconds: float = 0.0
+    quota: int = 1000  # in instances
+    # The last is what stands behind "latest".
+    image_versions: tuple[str, ...] = ("24.04.202601010",)
+    reimage_keeps_image: bool = False  # even when the request names a version
 
 
 def _merge(target: Json, patch: Json) -> None:
@@ -119,6 +123,9 @@ class ScaleSet:
             if not self.definition:
                 self.unique_id, self.created = str(uuid.uuid4()), timestamp()
             capacity = self.definition.get("sku", {}).get("capacity")
+            if (body.get("sku", {}).get("capacity") or 0) > self.switches.quota:
+                message = "Operation could not be completed as it results in exceeding approved Total Regional Cores quota."
+                raise arm_error(409, "OperationNotAllowed", message)
             if replace:
                 self.definition = {}
             _merge(self.definition, body)
@@ -155,7 +162,11 @@ class ScaleSet:
         staying = [i for i in self.instances.values() if i.vm.state != "Deleting"]
         surplus = len(staying) - self.definition["sku"]["capacity"]
         added = [
-            Instance(self._site, Vm(str(next(self._ids)), self.model), self.delete_instance)
+            Instance(
+                self._site,
+                Vm(str(next(self._ids)), self.model, image_version=self.switches.image_versions[-1]),
+                self.delete_instance,
+            )
             for _ in range(0 if self._closed.is_set() else -surplus)
         ]
         self.instances = self.instances | {instance.id: instance for instance in added}
@@ -266,7 +277,12 @@ class ScaleSet:
             return self._start(self.named(ids), "upgrade_started", work)
 
     def start_reimage(
-        self, ids: list[str] | None, force: bool, set_level: bool = False, failure: str | None = None
+        self,
+        ids: list[str] | None,
+        force: bool,
+        set_level: bool = False,
+        failure: str | None = None,
+        version: str | None = None,
     ) -> Operation:
         """With no ids, every instance that is not protected."""
 
@@ -286,7 +302,10 @@ class ScaleSet:
                 if skipped(instance.vm):
                     self._events.add("reimage_skipped", instance.id)
             doomed = [instance for instance in self.named(ids) if not skipped(instance.vm)]
-            return self._start(doomed, "reimage_started", self._wipe)
+            operation = self._start(doomed, "reimage_started", self._wipe)
+            for instance in doomed if version and not self.switches.reimage_keeps_image else []:
+                instance.vm.image_version = str(version)
+            return operation
 
     def start_restart(self, ids: list[str], failure: str | None = None) -> Operation:
         def work(instance: Instance) -> None:

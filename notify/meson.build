@@ -1,0 +1,6 @@
+sources += files(
+  'commit_status.c',
+  'notice.c',
+  'outbox.c',
+  'webhook.c',
+)

@@ -1,0 +1,52 @@
+/* Scheduled Events. The list holds the peers' events too, and an approval counts for every instance it names.
+ */
+#include "providers/azure/arm.h"
+
+#include "base/encoding.h"
+
+static char *events_url(const ScaleSet *set) {
+    return xasprintf("%s/metadata/scheduledevents?api-version=2020-07-01", set->azure->config->metadata_url);
+}
+
+static bool names(const json_t *resources, const char *name) {
+    for (size_t i = 0; i < json_array_size(resources); i++) {
+        const char *each = json_string_value(json_array_get(resources, i));
+        if (text_equal_nocase(each, name) || text_equal_nocase(text_after(each, "_"), name))
+            return true;
+    }
+    return false;
+}
+
+bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *error) {
+    /* A Freeze only pauses the machine for seconds. */
+    static const char *const kinds[] = {"preempt", "reboot", "redeploy", "terminate", NULL};
+    ScaleSet *set = (ScaleSet *)fleet;
+    AUTO_FREE char *url = events_url(set);
+    AUTO_FREE char *set_name = url_decode(strrchr(set->url, '/') + 1);
+    AUTO_FREE char *own_name = xasprintf("%s_%s", set_name, id);
+    AUTO_JSON json_t *reply = azure_ask_metadata(set->azure, url, NULL, error);
+    const json_t *events = json_at(reply, "Events");
+    *eviction = (Eviction){0};
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        const json_t *event = json_array_get(events, i), *resources = json_at(event, "Resources");
+        Millis due = time_http_parse(json_text(event, "NotBefore"));
+        Eviction found = {.left = MAX(due - set->azure->clock->now(set->azure->clock), 0),
+                          .own = json_array_size(resources) == 1 &&
+                                 text_equal_nocase(json_text(event, "EventStatus"), "Scheduled")};
+        READ_TEXT(found.id, event, "EventId");
+        READ_TEXT(found.kind, event, "EventType");
+        if (text_in(text_lower(found.kind), kinds) && names(resources, own_name) &&
+            (!*eviction->id || found.left < eviction->left))
+            *eviction = found;
+    }
+    return reply != NULL;
+}
+
+bool scale_set_approve(Fleet *fleet, const Eviction *eviction, Error *error) {
+    ScaleSet *set = (ScaleSet *)fleet;
+    AUTO_FREE char *url = events_url(set);
+    AUTO_JSON json_t *request = json_pack("{s[{ss}]}", "StartRequests", "EventId", eviction->id);
+    AUTO_FREE char *body = json_line(request);
+    AUTO_JSON json_t *reply = azure_ask_metadata(set->azure, url, body, error);
+    return reply != NULL;
+}

@@ -1,0 +1,96 @@
+#include "rollout/coordinator.h"
+
+#include "rollout/conditions.h"
+
+static void move(Spare *spare, SparePhase phase, Millis now, const FleetConfig *config) {
+    Millis allowed = phase == SPARE_PROVING ? config->health_timeout : config->operation_timeout;
+    spare->phase = phase;
+    spare->since = now;
+    spare->deadline = now + allowed + (phase == SPARE_LEAVING ? config->drain_timeout : 0);
+}
+
+static void plan(Observation *seen) {
+    const FleetView *view = &seen->census.view;
+    Spare *spare = &seen->record.spare;
+    *spare = (Spare){.capacity = (int64_t)view->capacity, .runners = (int64_t)seen->local.units};
+    SET_TEXT(spare->version, "%s", view->version);
+    for (size_t i = 0; i < view->count; i++)
+        list_add(&spare->others, view->instances[i].id);
+    move(spare, SPARE_ADDING, seen->now, &seen->config->fleet);
+}
+
+static bool save(Coordinator *coordinator, const char *event, const char *why, Error *error) {
+    Observation *seen = &coordinator->seen;
+    record_log(&seen->record, seen->now, event, seen->record.spare.instance, why);
+    return record_save(coordinator->site, &seen->record, error);
+}
+
+static bool halt(Coordinator *coordinator, const char *why, Error *error) {
+    Observation *seen = &coordinator->seen;
+    Record *record = &seen->record;
+    AUTO_FREE char *by = xasprintf("instance %s", seen->self_id);
+    record->halt = (Halt){.note = note_make(seen->now, by, why), .spare = true};
+    if (record->spare.phase)
+        move(&record->spare, SPARE_LEAVING, seen->now, &seen->config->fleet);
+    return save(coordinator, "halted", why, error);
+}
+
+/* Lack of quota, or of a role, is a halt: going on without the spare would be a fall back that nobody chose.
+ */
+static bool add(Coordinator *coordinator, Error *error) {
+    const Spare *spare = &coordinator->seen.record.spare;
+    Fleet *fleet = coordinator->site->fleet;
+    free_pointer(&coordinator->resize_handle);
+    if (fleet->resize(fleet, (size_t)spare->capacity + 1, spare->version, &coordinator->resize_handle, error))
+        return true;
+    AUTO_FREE char *why = xasprintf("no spare can be added: %s", error->text);
+    return error->kind == ERROR_FAILED && halt(coordinator, why, error);
+}
+
+/* The record first, so that only one peer sends the request. */
+static bool remove_for_it(Coordinator *coordinator, const char *why, Error *error) {
+    Observation *seen = &coordinator->seen;
+    Fleet *fleet = coordinator->site->fleet;
+    AUTO_FREE char *handle = NULL;
+    move(&seen->record.spare, SPARE_REMOVING, seen->now, &seen->config->fleet);
+    return save(coordinator, "spare-removing", why, error) &&
+           fleet->call(fleet, CALL_REMOVE, seen->record.spare.instance, &handle, error);
+}
+
+bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision, Error *error) {
+    Observation *seen = &coordinator->seen;
+    Spare *spare = &seen->record.spare;
+    Fleet *fleet = coordinator->site->fleet;
+    const Row *row = decision->row;
+    const char *why = decision->why.text;
+    AUTO_FREE char *handle = NULL;
+    AUTO_FREE char *event = xasprintf("spare-%s", spare_phase_name(row->spare_to));
+    switch (row->action) {
+    case ACTION_PLAN_SPARE:
+        plan(seen);
+        free_pointer(&coordinator->resize_handle);
+        return save(coordinator, "spare-adding", why, error);
+    case ACTION_ADD_SPARE:
+        return add(coordinator, error);
+    case ACTION_MOVE_SPARE:
+        if (row->spare_to == SPARE_PROVING) {
+            SET_TEXT(spare->instance, "%s", newcomer(seen)->id);
+            record_mark(&seen->record, "spares", "fleet", seen->now);
+        }
+        if (row->spare_to == SPARE_SERVING)
+            record_mark(&seen->record, "spares", "served", seen->now);
+        move(spare, row->spare_to, seen->now, &seen->config->fleet);
+        return save(coordinator, event, why, error);
+    case ACTION_FAIL_SPARE:
+        return halt(coordinator, why, error);
+    case ACTION_REMOVE_SPARE:
+        return remove_for_it(coordinator, why, error);
+    case ACTION_RESTORE_SIZE:
+        return fleet->resize(fleet, (size_t)spare->capacity, seen->census.view.version, &handle, error);
+    case ACTION_FORGET_SPARE:
+        spare->phase = SPARE_NONE;
+        return save(coordinator, row->name, why, error);
+    default:
+        return false;
+    }
+}
