@@ -200,8 +200,9 @@ static bool check_whole(const Config *config, Error *error) {
     bool app = notify->github_app_id && notify->github_app_key_file;
     bool any = notify->github_repository || notify->github_token_file || notify->github_app_id ||
                notify->github_app_key_file;
-    if (any && (!text_is_word(notify->github_repository, "/._-") || !strchr(notify->github_repository, '/') ||
-                app == (notify->github_token_file != NULL)))
+    if (any &&
+        (!text_is_word(notify->github_repository, "/._-") ||
+         !strchr(text_or(notify->github_repository, ""), '/') || app == (notify->github_token_file != NULL)))
         return FAIL(error, ERROR_USAGE,
                     "for a commit status, [notify] needs 'github_repository = OWNER/NAME', and either "
                     "github_token_file or both github_app_id and github_app_key_file");

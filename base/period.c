@@ -11,8 +11,8 @@ bool local_time_parse(const char *text, LocalTime *time, Error *error) {
     struct tm day = {0}, clock = {0};
     const char *rest = strspn(text, "0123456789") == 4 ? strptime(text, "%Y-%m-%d", &day) : NULL;
     int typed_day = day.tm_mday;
-    *time = (LocalTime){timegm(&day), !text_empty(rest)};
-    if (time->has_time) {
+    *time = (LocalTime){timegm(&day), rest && *rest};
+    if (rest && *rest) {
         rest += strspn(rest, " \tTt");
         bool midnight = text_after(rest, "24:00") != NULL;
         rest = midnight ? rest + strlen("24:00") : strptime(rest, "%H:%M", &clock);

@@ -202,12 +202,17 @@ static bool note_wait(Record *record, Millis now, const void *context, Error *er
     return true;
 }
 
-bool control_report_wait(Site *site, const Record *record, const Presence *presence, Error *error) {
+bool control_report_wait(Site *site, const Record *record, const Presence *presence, bool busy,
+                         Error *error) {
     const Reason *why = &presence->waiting;
     Millis now = site_now(site), last = record_last_mark(record, "calls", site->identity.instance);
     /* A person made the pause, and the other two have entries of their own. */
     bool known = record->pause.at || record->halt.note.at || record->hold.at;
-    bool lasts = why->needs_person && now - presence->waiting_since >= 4 * site->config->fleet.poll_interval;
+    const FleetConfig *config = &site->config->fleet;
+    Millis waited = now - presence->waiting_since;
+    /* A peer that is down, or a lock, may pass by itself. A job or a window does. */
+    bool stuck = *why->remedy && !why->until && !busy && waited >= config->health_timeout;
+    bool lasts = stuck || (why->needs_person && waited >= 4 * config->poll_interval);
     if (known || !lasts || now - last < (last < presence->waiting_since ? HOUR : DAY))
         return true;
     AUTO_FREE char *detail = xasprintf("%s%s%s", why->text, *why->remedy ? ". Next: " : "", why->remedy);

@@ -23,4 +23,5 @@ MUST_USE bool control_report_runs(Site *site, bool *news, Error *error);
  * operator's, and not the model, makes it so. */
 MUST_USE bool control_report_drift(Site *site, const char *cause, Error *error);
 /* Enters a lasting wait for a person in the history, from where it is announced. */
-MUST_USE bool control_report_wait(Site *site, const Record *record, const Presence *presence, Error *error);
+MUST_USE bool control_report_wait(Site *site, const Record *record, const Presence *presence, bool busy,
+                                  Error *error);

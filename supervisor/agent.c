@@ -141,8 +141,9 @@ static bool call_for_help(Agent *agent, const Record *record, Error *error) {
     Supervisor *supervisor = agent->worker.supervisor;
     pthread_mutex_lock(&supervisor->lock);
     Presence presence = supervisor->presence;
+    bool busy = local_busy(&supervisor->local);
     pthread_mutex_unlock(&supervisor->lock);
-    return control_report_wait(agent->worker.site, record, &presence, error);
+    return control_report_wait(agent->worker.site, record, &presence, busy, error);
 }
 
 static bool poll_record(Agent *agent, const Local *local, Error *error) {

@@ -102,7 +102,7 @@ def test_a_dead_webhook_delays_nothing_and_is_told_once_it_is_back(told, death):
 
 
 def test_a_recovered_lock_a_wait_for_a_person_and_a_lost_store_are_told(told):
-    lab = told(WEBHOOK | {"webhook_format": "json"}, instances=2)
+    lab = told(WEBHOOK | {"webhook_format": "json"}, instances=2, fleet={"health_timeout": "3s"})
     gate = lab.gate()
     project = Project(lab, slow_apply(gate), lab.instance(0))
     project.spawn(APPLY)

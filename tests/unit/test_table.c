@@ -54,7 +54,7 @@ static void invent_machine(Observation *seen) {
     seen->health_passed = !rarely();
     seen->census_due = below(2);
     seen->leaving = rarely();
-    seen->local.evicted = rarely() && rarely();
+    seen->local.evicted = below(80) == 0;
     seen->opens_at = rarely() ? NOW + HOUR : NOW;
     seen->blind_since = rarely_some_time_ago();
     seen->failing_since = rarely_some_time_ago();

@@ -1,4 +1,4 @@
-"""What notifications go to: incoming webhooks as Slack and Teams document them, and GitHub's commit statuses."""
+"""Where notifications go: webhooks as Slack and Teams document them, and GitHub's commit statuses."""
 
 import base64
 import json

@@ -124,7 +124,7 @@ class ScaleSet:
                 self.unique_id, self.created = str(uuid.uuid4()), timestamp()
             capacity = self.definition.get("sku", {}).get("capacity")
             if (body.get("sku", {}).get("capacity") or 0) > self.switches.quota:
-                message = "Operation could not be completed as it results in exceeding approved Total Regional Cores quota."
+                message = "The operation results in exceeding approved Total Regional Cores quota."
                 raise arm_error(409, "OperationNotAllowed", message)
             if replace:
                 self.definition = {}
