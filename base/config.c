@@ -191,6 +191,12 @@ static char *next_line(char *out, int size, void *context) {
     return reader->failed ? NULL : out;
 }
 
+static bool is_repository(const char *text) {
+    const char *slash = text ? strchr(text, '/') : NULL;
+    return slash && slash != text && text_is_word(text, "/._-") && text_is_word(slash + 1, "._-") &&
+           !text_ends(text, ".git");
+}
+
 static bool check_whole(const Config *config, Error *error) {
     if (!config->fleet.store)
         return FAIL(
@@ -200,9 +206,7 @@ static bool check_whole(const Config *config, Error *error) {
     bool app = notify->github_app_id && notify->github_app_key_file;
     bool any = notify->github_repository || notify->github_token_file || notify->github_app_id ||
                notify->github_app_key_file;
-    if (any &&
-        (!text_is_word(notify->github_repository, "/._-") ||
-         !strchr(text_or(notify->github_repository, ""), '/') || app == (notify->github_token_file != NULL)))
+    if (any && (!is_repository(notify->github_repository) || app == (notify->github_token_file != NULL)))
         return FAIL(error, ERROR_USAGE,
                     "for a commit status, [notify] needs 'github_repository = OWNER/NAME', and either "
                     "github_token_file or both github_app_id and github_app_key_file");

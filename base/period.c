@@ -30,8 +30,10 @@ bool local_time_parse(const char *text, LocalTime *time, Error *error) {
 /* The C library would take an unknown name for UTC. */
 bool zone_check(const char *name, Error *error) {
     AUTO_FREE char *path = xasprintf("/usr/share/zoneinfo/%s", name);
-    AUTO_FREE char *data = text_is_word(name, "/_+-") && *name != '/' ? file_read_word(path) : NULL;
-    return text_equal(name, "UTC") || text_after(data, "TZif") ||
+    AUTO_FREE char *data = text_is_word(name, "/_+-") && *name != '/' && !text_after(name, "right/")
+                               ? file_read_word(path)
+                               : NULL;
+    return text_equal_nocase(name, "UTC") || text_after(data, "TZif") ||
            FAIL(error, ERROR_USAGE,
                 "there is no time zone '%s'. Write it as Europe/Berlin; see: timedatectl list-timezones",
                 name);
@@ -88,6 +90,21 @@ static time_t nth_start(const Period *period, int64_t n) {
     return parts.tm_mday == day ? start : 0;
 }
 
+/* Over a day, the end keeps its place in the calendar, or else is the month's. */
+static time_t nth_end(const Period *period, int64_t n, time_t start) {
+    time_t length = period->end.seconds - period->start.seconds;
+    if (!period->months || length <= DAY_SECONDS)
+        return start + length;
+    struct tm parts;
+    gmtime_r(&period->end.seconds, &parts);
+    int day = parts.tm_mday;
+    parts.tm_mon += (int)n * period->months;
+    time_t end = timegm(&parts);
+    return parts.tm_mday == day
+               ? end
+               : timegm(&(struct tm){.tm_year = parts.tm_year, .tm_mon = parts.tm_mon, .tm_mday = 1});
+}
+
 static Span next_in_zone(const Period *period, Millis now) {
     time_t length = period->end.seconds - period->start.seconds;
     /* A Gregorian month is 2,629,746 seconds on average. */
@@ -97,7 +114,7 @@ static Span next_in_zone(const Period *period, Millis now) {
         time_t start = nth_start(period, n);
         if (period->until.seconds && start > period->until.seconds)
             break;
-        Span span = {instant_of(start), instant_of(start + length)};
+        Span span = {instant_of(start), instant_of(nth_end(period, n, start))};
         if (span.end <= span.start) /* the clocks skipped all of it */
             span.end = span.start + length * SECOND;
         if (start && span.end > now)

@@ -9,7 +9,7 @@
 typedef struct {
     const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout, *state, *release;
     const char *store, *from, *checksums, *interval;
-    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes, fix, spare, now;
+    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes, fix, spare, no_spare, now;
     List allow, dismiss;
     List operands;
     json_t *outcome; /* NULL, or where a command leaves its last "report" and its "run", for the Action */

@@ -62,6 +62,8 @@ static json_t *ask_an_instance(Site *site, const json_t *request, Error *error) 
         list_add(&words, "--dry-run");
     if (json_flag(request, "spare"))
         list_add(&words, "--spare");
+    if (json_flag(request, "no_spare"))
+        list_add(&words, "--no-spare");
     if (json_flag(request, "now"))
         list_add(&words, "--now");
     return remote_ask(site, &words, error);

@@ -30,6 +30,7 @@ static const Option known[] = {
     {"instance", "ID", AT(instance), "the instance, as 'status' names it"},
     {"force", NULL, AT(force), "go ahead even if that may end a job"},
     {"spare", NULL, AT(spare), "prove the model on an added instance first"},
+    {"no-spare", NULL, AT(no_spare), "do without one, this once (root or the admin group)"},
     {"now", NULL, AT(now), "wait for no window, and despite any freeze (root or the admin group)"},
     {"fix", NULL, AT(fix), "switch the scale set to Manual mode, in place"},
     {"store", "URL", AT(store), "the Blob container for the fleet's record"},

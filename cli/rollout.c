@@ -42,6 +42,11 @@ static int judge(const json_t *report, bool waiter) {
             text_or(json_text(report, "summary"), ""));
         return EXIT_DONE;
     }
+    if (waiter && text_equal(json_text(report, "spare.instance"), json_text(report, "instance")) &&
+        text_equal(json_text(report, "spare.phase"), "leaving")) {
+        say("this job is on the spare, so the rollout goes on once the job has ended");
+        return EXIT_DONE;
+    }
     size_t hosts = 0, unsupervised = 0;
     AUTO_FREE char *ids = outdated_ids(report, "waiter", true, &hosts);
     AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
@@ -113,6 +118,8 @@ static bool check_options(const Options *options, Millis *timeout, Error *error)
     if (options->force != (options->instance != NULL))
         return FAIL(error, ERROR_USAGE,
                     "--instance ID and --force go together. Without them, every outdated instance rolls");
+    if (options->spare && options->no_spare)
+        return FAIL(error, ERROR_USAGE, "give --spare or --no-spare, not both");
     if (options->spare && options->force)
         return FAIL(error, ERROR_USAGE, "--force reimages at once, so it goes without --spare");
     if (options->dry_run && (options->wait || options->force))
@@ -139,6 +146,7 @@ static int rollout(const Options *options) {
     json_put_text(request, "reason", options->reason);
     json_put_flag(request, "dry_run", options->dry_run);
     json_put_flag(request, "spare", options->spare);
+    json_put_flag(request, "no_spare", options->no_spare);
     json_put_flag(request, "now", options->now);
     json_put_flag(request, "waiter", waiter);
     AUTO_JSON json_t *reply = link_ask(&link, request, &error);
@@ -156,7 +164,7 @@ static int rollout(const Options *options) {
 const Command command_rollout = {
     "rollout",
     rollout,
-    "wait timeout spare now dry-run instance force reason fleet config json ",
+    "wait timeout spare no-spare now dry-run instance force reason fleet config json ",
     0,
     0,
     "[OPTIONS]",

@@ -6,6 +6,8 @@
 
 #define USUAL_TIMEOUT (3 * HOUR)
 #define USUAL_INTERVAL (30 * SECOND)
+/* With the usual interval, as long as a new disk has to prove healthy. */
+#define PATIENT_INTERVALS 40
 
 typedef struct {
     Link link;
@@ -13,7 +15,7 @@ typedef struct {
     json_t *report; /* the latest, or NULL if the latest look gave none */
     Error trouble;
     bool cloud_answers;
-    Millis heard_at, blocked_at;
+    Millis heard_at, blocked_at, lame_at;
 } Watch;
 
 static void watch_clear(Watch *watch) {
@@ -46,15 +48,36 @@ static bool ask_cloud(Watch *watch, Error *error) {
     return true;
 }
 
+/* A reimage that was forced from outside has passed no health gate. */
+static int judge_runners(Watch *watch, Millis interval) {
+    const json_t *instances = json_at(watch->report, "instances");
+    for (size_t i = 0; i < json_array_size(instances); i++) {
+        const json_t *instance = json_array_get(instances, i);
+        if (json_int(instance, "listening") > 0)
+            continue;
+        watch->lame_at = watch->lame_at ? watch->lame_at : monotonic_now();
+        error_set(&watch->trouble, ERROR_UNAVAILABLE, "instance %s has the latest model, but %s",
+                  text_or(json_text(instance, "id"), "?"),
+                  json_flag(instance, "supervised") ? "no runner listens there"
+                                                    : "no supervisor to vouch for it");
+        progress_trouble(&watch->progress, &watch->trouble);
+        if (monotonic_now() - watch->lame_at <= PATIENT_INTERVALS * interval)
+            return EXIT_IN_PROGRESS;
+        say("%s. See: launchpadctl doctor", watch->trouble.text);
+        return EXIT_FAILED;
+    }
+    say("every instance is up to date");
+    return EXIT_DONE;
+}
+
 static int judge(Watch *watch, Millis interval) {
     const json_t *report = watch->report;
     const char *state = json_text(report, "state");
     bool blocked = text_equal(state, "blocked");
     watch->blocked_at = blocked ? (watch->blocked_at ? watch->blocked_at : monotonic_now()) : 0;
-    if (text_equal(state, "idle")) {
-        say("every instance is up to date");
-        return EXIT_DONE;
-    }
+    if (text_equal(state, "idle"))
+        return judge_runners(watch, interval);
+    watch->lame_at = 0;
     /* An outage looks like a fault that needs a person, until it ends. */
     if ((!json_flag(report, "needs_person") && !text_equal(state, "outdated")) ||
         (blocked && monotonic_now() - watch->blocked_at < 4 * interval))
@@ -81,8 +104,7 @@ static int look(Watch *watch, Millis interval, bool first) {
     bool passing = error->kind == ERROR_UNAVAILABLE || error->kind == ERROR_UNKNOWN;
     if (!passing && (error->kind == ERROR_REFUSED || (first && !watch->cloud_answers)))
         return say_error(error);
-    /* With the usual interval, as long as a new disk has to prove healthy. */
-    if (monotonic_now() - watch->heard_at > 40 * interval) {
+    if (monotonic_now() - watch->heard_at > PATIENT_INTERVALS * interval) {
         say("no supervisor has answered for %s: %s", duration_rough(monotonic_now() - watch->heard_at).text,
             error->text);
         return EXIT_FAILED;
@@ -106,7 +128,7 @@ static int verify(const Options *options) {
         Millis left = began + timeout - monotonic_now();
         if (left <= 0 || json_time(watch.report, "opens_at") - json_time(watch.report, "now") > left) {
             say("the rollout does not end within %s: %s", duration_text(timeout).text,
-                text_or(json_text(watch.report, "summary"), watch.trouble.text));
+                text_or(watch.lame_at ? NULL : json_text(watch.report, "summary"), watch.trouble.text));
             return EXIT_IN_PROGRESS;
         }
         sleep_for(MIN(link_is_outside(&watch.link) ? interval : MIN(interval, PROGRESS_POLL), left));

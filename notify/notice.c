@@ -13,7 +13,7 @@ static const struct {
     {"held", "Rollouts are on hold", true},
     {"needs-person", "The rollout needs a person", true},
     {"state-alert", "A state needs a person", true},
-    {"store-unreachable", "The fleet's store cannot be read", true},
+    {"store-unreachable", "The fleet's store cannot be used", true},
     {"spare-superseded", "The fleet's size was set while it had a spare", false},
     {"finished", "The rollout has finished", false},
     {"lock-released", "A dead run's lock was released", false},
@@ -81,6 +81,7 @@ static bool names_commits(const Notice *notice) {
 
 const Channel channels[CHANNEL_COUNT] = {
     {"webhook", has_webhook, is_for_people, webhook_send, webhook_check},
-    {"command", has_command, is_for_people, command_send, NULL},
+    /* A command that filters by its exit code must not hold up the notices that it wants. */
+    {"command", has_command, is_for_people, command_send, NULL, .tries = 4},
     {"commit-status", has_repository, names_commits, commit_status_send, commit_status_check},
 };

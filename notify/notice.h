@@ -23,6 +23,7 @@ typedef struct {
     bool (*send)(Site *site, const Notice *notice, Error *error);
     /* Whether its files are in order. It sends nothing. */
     bool (*check)(const NotifyConfig *config, Error *error);
+    int64_t tries; /* for each notice; 0 for no limit */
 } Channel;
 
 extern const Channel channels[CHANNEL_COUNT];

@@ -1,5 +1,5 @@
 /* A document for each channel holds the last entry told, and a lease on the next. So one instance sends each
- * entry, and another does if that one dies: at least once, and twice only after a crash. */
+ * entry, and another does if that one dies: at least once. */
 #include "notify/notice.h"
 
 #include "base/log.h"
@@ -61,13 +61,15 @@ static bool deliver(Outbox *outbox, const Channel *channel, const Notice *notice
     Millis left = json_time(outbox->document, "lease.until") - site_now(site);
     if (left > 0 && left <= 2 * LEASE && !text_equal(json_text(outbox->document, "lease.instance"), self))
         return FAIL(error, ERROR_CONFLICT, "a peer is sending");
+    int64_t tries = MIN(json_int(outbox->document, "lease.tries"), INT32_MAX) + 1;
+    json_put_int(json_child(outbox->document, "lease"), "tries", tries);
     json_put_text(json_child(outbox->document, "lease"), "instance", self);
     json_put_time(json_child(outbox->document, "lease"), "until", site_now(site) + LEASE);
     if (!save(outbox, error))
         return false;
     if (channel->send(site, notice, error))
         log_event(LOG_INFO, "notified", NULL, "%s: sent '%s'", channel->name, notice->event);
-    else if (error->kind == ERROR_REFUSED)
+    else if (error->kind == ERROR_REFUSED || (channel->tries && tries >= channel->tries))
         log_event(LOG_ERR, "notify-failed", NULL, "%s: dropped '%s': %s", channel->name, notice->event,
                   error->text);
     else

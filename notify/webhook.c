@@ -35,8 +35,8 @@ static json_t *for_programs(const Notice *notice) {
 }
 
 static const char *format_for(const char *url) {
-    static const char *const teams[] = {".logic.azure.com", ".logic.azure.us", ".powerplatform.com",
-                                        ".webhook.office.com"};
+    static const char *const teams[] = {".logic.azure.com", ".logic.azure.us", ".logic.azure.cn",
+                                        ".powerplatform.com", ".webhook.office.com"};
     AUTO_FREE char *host = text_lower(url_host(url));
     for (size_t i = 0; i < COUNT(teams); i++)
         if (text_ends(host, teams[i]))

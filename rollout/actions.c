@@ -124,6 +124,8 @@ static bool settle(const Act *act, const char *event, Error *error) {
 static bool finish(const Act *act, Error *error) {
     Record *record = act->record;
     record->request = (Note){0};
+    if (record->halt.spare)
+        record->halt = (Halt){0};
     record_log(record, act->seen->now, "finished", NULL, act->why);
     json_object_del(record->document, "commits");
     return record_save(act->site, record, error);

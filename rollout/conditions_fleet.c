@@ -13,7 +13,9 @@ bool halt_stands(const Observation *seen, Reason *why) {
     const Halt *halt = &seen->record.halt;
     bool retries =
         text_equal(halt->instance, seen->self_id) && !text_equal(halt->model, seen->census.view.model);
-    return !retries && !is_retiring(seen) && because(why, "the rollout is halted");
+    /* A spare leaves whatever has halted, but for its own removal. */
+    bool leaves = is_retiring(seen) && !text_equal(halt->instance, seen->self_id);
+    return !retries && !leaves && because(why, "the rollout is halted");
 }
 
 bool not_manual(const Observation *seen, Reason *why) {

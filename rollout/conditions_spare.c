@@ -34,7 +34,7 @@ const Instance *newcomer(const Observation *seen) {
 bool needs_spare(const Observation *seen, Reason *why) {
     const Turn *turn = &seen->record.turn;
     bool exempt = is_retiring(seen) || (holds_turn(seen) && (turn->forced || turn->retry));
-    return !exempt && (seen->record.wants_spare || text_is_true(seen->config->fleet.spare));
+    return !exempt && record_needs_spare(&seen->record, &seen->config->fleet);
 }
 
 bool spare_is_lacking(const Observation *seen, Reason *why) {
@@ -53,7 +53,10 @@ bool spares_spent(const Observation *seen, Reason *why) {
     if (!spare_is_lacking(seen, why))
         return false;
     if ((int64_t)today >= config->max_reimages_per_day)
-        return because(why, "%zu spares were added in 24 hours, which is max_reimages_per_day", today);
+        return because(why,
+                       "%zu spares were added in 24 hours, which is max_reimages_per_day. To reset the "
+                       "count, run: sudo launchpadctl resume",
+                       today);
     return (int64_t)tries >= config->max_attempts && because(why, "%zu spares in a row were lost", tries);
 }
 

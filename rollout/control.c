@@ -6,13 +6,14 @@
 typedef struct {
     const char *by, *reason;
     const FleetConfig *config;
-    bool spare, urgent;
+    bool spare, no_spare, urgent;
 } Order;
 
 static bool request_rollout(Record *record, Millis now, const void *context, Error *error) {
     const Order *order = context;
     record_request(record, now, order->by, order->reason);
     record->wants_spare |= order->spare;
+    record->waives_spare = order->no_spare || (record->waives_spare && !order->spare);
     record->urgent |= order->urgent;
     return true;
 }
@@ -110,8 +111,12 @@ static json_t *switch_rollouts(Site *site, RecordEdit *edit, const Order *order,
 
 json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error) {
     const char *op = json_text(request, "op");
-    Order order = {by, json_text(request, "reason"), &control->site->config->fleet,
-                   json_flag(request, "spare"), json_flag(request, "now")};
+    Order order = {by,
+                   json_text(request, "reason"),
+                   &control->site->config->fleet,
+                   json_flag(request, "spare"),
+                   json_flag(request, "no_spare"),
+                   json_flag(request, "now")};
     if (text_equal(op, "status"))
         return status(control, false, error);
     if (text_equal(op, "history"))
@@ -149,6 +154,7 @@ static bool note_apply(Record *record, Millis now, const void *context, Error *e
         /* The retry of a failed apply may have nothing left to change in the fleet, and still lifts its hold.
          */
         if (changes || record->hold.at || record->applying.at) {
+            record->urgent = record->waives_spare = false;
             record_add_commit(record, now, json_text(facts, "commit"), job);
             record_request(record, now, text_or(job, by), "an apply changed the fleet");
         }
@@ -197,13 +203,31 @@ bool control_report_drift(Site *site, const char *cause, Error *error) {
 
 static bool note_wait(Record *record, Millis now, const void *context, Error *error) {
     const Order *order = context;
+    if (now - record_last_mark(record, "calls", order->by) < HOUR)
+        return true;
     record_mark(record, "calls", order->by, now);
-    record_log(record, now, "needs-person", order->by, order->reason);
+    record_log(record, now, "needs-person", text_equal(order->by, "fleet") ? NULL : order->by, order->reason);
     return true;
+}
+
+/* Nothing but its own instance ends an apply's hold on rollouts, and that instance may have died. */
+static bool report_long_apply(Site *site, const Record *record, Error *error) {
+    Millis now = site_now(site), last = record_last_mark(record, "calls", "fleet");
+    if (now - record->applying.at < site->config->fleet.lock_alert ||
+        now - last < (last < record->applying.at ? HOUR : DAY))
+        return true;
+    AUTO_FREE char *detail = xasprintf("an apply (%s) has held rollouts for %s. Next: if it has died, apply "
+                                       "again, or run: sudo launchpadctl resume",
+                                       record->applying.by, duration_rough(now - record->applying.at).text);
+    return record_update(site, note_wait, &(Order){"fleet", detail}, error);
 }
 
 bool control_report_wait(Site *site, const Record *record, const Presence *presence, bool busy,
                          Error *error) {
+    if (record->applying.at)
+        return report_long_apply(site, record, error);
+    if (!record->request.at && !record->turn.phase && !record->spare.phase)
+        return true;
     const Reason *why = &presence->waiting;
     Millis now = site_now(site), last = record_last_mark(record, "calls", site->identity.instance);
     /* A person made the pause, and the other two have entries of their own. */

@@ -117,7 +117,8 @@ static void machine_explain(Host *host, const char *step, const Reason *reason, 
     Machine *machine = (Machine *)host;
     bool same_step = text_equal(step, machine->step);
     if (same_step && text_equal(reason->text, machine->reason.text) &&
-        text_equal(reason->job_url, machine->reason.job_url))
+        text_equal(reason->job_url, machine->reason.job_url) &&
+        reason->needs_person == machine->reason.needs_person)
         return;
     machine->step = step;
     machine->reason = *reason;

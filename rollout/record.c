@@ -86,6 +86,7 @@ bool record_parse(const Buf *text, Record *record, Error *error) {
     record->halt.overdue = json_flag(document, "halt.overdue");
     record->halt.spare = json_flag(document, "halt.spare");
     record->wants_spare = json_flag(document, "request.spare");
+    record->waives_spare = json_flag(document, "request.no_spare");
     record->urgent = json_flag(document, "request.urgent");
     record->last_request = json_time(document, "last_request");
     record->free_since = json_time(document, "free_since");
@@ -180,6 +181,7 @@ void record_encode(Record *record) {
     json_t *document = record->document;
     json_t *request = write_note(document, "request", &record->request);
     write_rare_flag(request, "spare", record->wants_spare);
+    write_rare_flag(request, "no_spare", record->waives_spare);
     write_rare_flag(request, "urgent", record->urgent);
     write_note(document, "pause", &record->pause);
     write_note(document, "applying", &record->applying);
@@ -249,12 +251,16 @@ void record_log(Record *record, Millis now, const char *event, const char *insta
         json_array_remove(history, 0);
 }
 
-Millis record_last_event(const Record *record, const char *event) {
+static json_t *last_entry(const Record *record, const char *event) {
     const json_t *history = json_at(record->document, "history");
     for (size_t i = json_array_size(history); i-- > 0;)
         if (text_equal(json_text(json_array_get(history, i), "event"), event))
-            return json_time(json_array_get(history, i), "at");
-    return 0;
+            return json_array_get(history, i);
+    return NULL;
+}
+
+Millis record_last_event(const Record *record, const char *event) {
+    return json_time(last_entry(record, event), "at");
 }
 
 bool record_alert(Record *record, Millis now, const char *state, const char *text) {
@@ -277,6 +283,9 @@ bool record_alert(Record *record, Millis now, const char *state, const char *tex
 
 void record_request(Record *record, Millis now, const char *by, const char *reason) {
     record->last_request = now;
+    /* What was waived for the attempt that halted is not waived for the next. */
+    if (record->halt.note.at)
+        record->urgent = record->waives_spare = false;
     if (record->halt.spare) {
         record->halt = (Halt){0};
         record_log(record, now, "resumed", NULL, by);
@@ -290,8 +299,11 @@ void record_request(Record *record, Millis now, const char *by, const char *reas
 
 void record_add_commit(Record *record, Millis now, const char *commit, const char *job_url) {
     /* Those that led to a halt keep their verdict. */
-    if (record->halt.note.at)
-        json_object_del(record->document, "commits");
+    const char *judged = NULL;
+    json_t *failed = record->halt.note.at ? json_at(last_entry(record, "halted"), "commits") : NULL,
+           *job = NULL;
+    json_object_foreach (failed, judged, job)
+        json_object_del(json_at(record->document, "commits"), judged);
     if (!commit || json_object_get(json_at(record->document, "commits"), commit) ||
         json_object_size(json_at(record->document, "commits")) >= COMMIT_LIMIT)
         return;
@@ -310,6 +322,10 @@ void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig
     record->turn.deadline = now + allowed;
     if (record->halt.overdue)
         record->halt = (Halt){0};
+}
+
+bool record_needs_spare(const Record *record, const FleetConfig *config) {
+    return !record->waives_spare && (record->wants_spare || text_is_true(config->spare));
 }
 
 void record_free_turn(Record *record, Millis now) {

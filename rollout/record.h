@@ -80,8 +80,8 @@ typedef struct {
     Turn turn;
     Halt halt;
     Spare spare;
-    bool wants_spare, urgent; /* of the request. An urgent one waits for no window. */
-    Millis last_request;      /* request.at stays at the first */
+    bool wants_spare, waives_spare, urgent; /* of the request. An urgent one waits for no window. */
+    Millis last_request;                    /* request.at stays at the first */
     Millis free_since;
     char fleet_state[1280]; /* the state that manages the fleet, as state_name gives it */
 } Record;
@@ -114,6 +114,8 @@ void record_request(Record *record, Millis now, const char *by, const char *reas
  * that are open. */
 void record_add_commit(Record *record, Millis now, const char *commit, const char *job_url);
 void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config);
+/* Whether this rollout is to prove its model on a spare. */
+bool record_needs_spare(const Record *record, const FleetConfig *config);
 void record_free_turn(Record *record, Millis now);
 
 /* Instants kept for each instance for a day, under "reimages", "drain_timeouts", "setbacks" or "calls"; and

@@ -69,11 +69,14 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
     Reason *what = &line->what;
     if (record->halt.note.at && !newer_model_pending(record, census)) {
         *line = (Headline){.state = "halted", .since = record->halt.note.at};
+        bool left = record->halt.spare && record->spare.phase && *record->spare.instance;
         if (record->halt.spare)
             return because(what, "%s", record->halt.note.reason) &&
                    remedy(what, true,
-                          "no other instance was touched for it. Apply a corrected model, or to try again, "
-                          "run: launchpadctl rollout");
+                          "no other instance was touched for it. Apply a corrected model, or run: "
+                          "launchpadctl rollout (to do without a spare: sudo, and --no-spare)%s%s",
+                          left ? ". If the spare stays, delete it once it has no job: instance " : "",
+                          left ? record->spare.instance : "");
         return because(what, "%s", record->halt.note.reason) &&
                remedy(what, true,
                       "mend the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
@@ -216,8 +219,7 @@ json_t *report_status(const Identity *identity, const Config *config, const Reco
                         pick(json_at(record->document, "spare"),
                              (const char *const[]){"phase", "instance", "since", "deadline", NULL}));
     bool awaited = record->request.at && count.next && record->spare.phase != SPARE_SERVING;
-    json_put_flag(report, "awaits_spare",
-                  awaited && (record->wants_spare || text_is_true(config->fleet.spare)));
+    json_put_flag(report, "awaits_spare", awaited && record_needs_spare(record, &config->fleet));
     json_t *alerts = json_array(), *alert = NULL, *stored = json_at(record->document, "alerts");
     const char *name = NULL;
     json_object_foreach (stored, name, alert) {

@@ -88,6 +88,9 @@ bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision
     case ACTION_RESTORE_SIZE:
         return fleet->resize(fleet, (size_t)spare->capacity, seen->census.view.version, &handle, error);
     case ACTION_FORGET_SPARE:
+        if (*spare->instance && text_equal(seen->record.halt.instance, spare->instance) &&
+            !fleet_view_find(&seen->census.view, spare->instance))
+            seen->record.halt = (Halt){0};
         spare->phase = SPARE_NONE;
         return save(coordinator, row->name, why, error);
     default:

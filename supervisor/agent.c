@@ -16,7 +16,7 @@ typedef struct {
     Worker worker;
     Control control;
     Systemd systemd;
-    bool introduced;
+    bool introduced, reads;
     json_t *published;
     Millis next_poll, next_check, retry_at, next_sweep;
     bool knows_boots;
@@ -112,29 +112,43 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     return true;
 }
 
-/* `record` is NULL if it cannot be read. */
-static void take_pulse(Supervisor *supervisor, const Record *record, const Error *error) {
-    pthread_mutex_lock(&supervisor->lock);
-    Pulse *pulse = &supervisor->pulse;
-    bool news = !record || pulse->lost_at || !text_equal(pulse->version, record->version);
-    if (record) {
-        *pulse = (Pulse){wall_now(),
-                         record->request.at,
-                         record_last_event(record, "finished"),
-                         record->halt.note.at != 0,
-                         record->pause.at != 0,
-                         record->hold.at != 0,
-                         record->spare.phase != SPARE_NONE,
-                         json_object_size(json_at(record->document, "alerts"))};
-        SET_TEXT(pulse->version, "%s", record->version);
-    } else {
-        pulse->lost_at = pulse->lost_at ? pulse->lost_at : monotonic_now();
-        pulse->trouble = *error;
-    }
-    pthread_mutex_unlock(&supervisor->lock);
-    for (size_t i = 0; news && i < CHANNEL_COUNT; i++)
+static void wake_heralds(Supervisor *supervisor) {
+    for (size_t i = 0; i < CHANNEL_COUNT; i++)
         if (supervisor->heralds[i])
             worker_wake(supervisor->heralds[i]);
+}
+
+static void take_pulse(Supervisor *supervisor, const Record *record) {
+    pthread_mutex_lock(&supervisor->lock);
+    Pulse *pulse = &supervisor->pulse;
+    bool news = !text_equal(pulse->version, record->version);
+    pulse->read_at = wall_now();
+    pulse->requested_at = record->request.at;
+    pulse->finished_at = record_last_event(record, "finished");
+    pulse->halted = record->halt.note.at != 0;
+    pulse->paused = record->pause.at != 0;
+    pulse->held = record->hold.at != 0;
+    pulse->spare = record->spare.phase != SPARE_NONE;
+    pulse->alerts = json_object_size(json_at(record->document, "alerts"));
+    SET_TEXT(pulse->version, "%s", record->version);
+    pthread_mutex_unlock(&supervisor->lock);
+    if (news)
+        wake_heralds(supervisor);
+}
+
+/* Returns `works`. */
+static bool note_store(Supervisor *supervisor, bool works, const Error *error) {
+    pthread_mutex_lock(&supervisor->lock);
+    Pulse *pulse = &supervisor->pulse;
+    bool news = !works || pulse->lost_at;
+    if (works || !pulse->lost_at)
+        pulse->lost_at = works ? 0 : monotonic_now();
+    if (!works)
+        pulse->trouble = *error;
+    pthread_mutex_unlock(&supervisor->lock);
+    if (news)
+        wake_heralds(supervisor);
+    return works;
 }
 
 static bool call_for_help(Agent *agent, const Record *record, Error *error) {
@@ -149,15 +163,14 @@ static bool call_for_help(Agent *agent, const Record *record, Error *error) {
 static bool poll_record(Agent *agent, const Local *local, Error *error) {
     Site *site = agent->worker.site;
     AUTO(record_clear) Record record = {0};
-    if (!record_load(site, &record, error)) {
-        take_pulse(agent->worker.supervisor, NULL, error);
+    agent->reads = record_load(site, &record, error);
+    if (!agent->reads)
         return false;
-    }
-    take_pulse(agent->worker.supervisor, &record, NULL);
+    take_pulse(agent->worker.supervisor, &record);
     agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if ((record.request.at || record.turn.phase || record.spare.phase) &&
-        (!systemd_start(&agent->systemd, COORDINATOR_UNIT, error) || !call_for_help(agent, &record, error)))
+        !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;
     if (monotonic_now() >= agent->next_sweep) {
         agent->next_sweep = monotonic_now() + 4 * site->config->fleet.poll_interval;
@@ -165,8 +178,9 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
             return false;
     }
     bool news = record.last_request != agent->checked_request || record.free_since != agent->checked_turn;
-    return (!news && monotonic_now() < agent->next_check) ||
-           check_self(agent, &record, local->outdated, error);
+    return ((!news && monotonic_now() < agent->next_check) ||
+            check_self(agent, &record, local->outdated, error)) &&
+           call_for_help(agent, &record, error);
 }
 
 static bool make_round(Agent *agent, const Local *local, Error *error) {
@@ -174,10 +188,12 @@ static bool make_round(Agent *agent, const Local *local, Error *error) {
     /* First, and with no need of the network: only a coordinator can open a closed intake. */
     if (due && local->closing && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;
-    if (!introduce(agent, error) || (local->runs && !deliver_notices(agent, error)))
+    if (!introduce(agent, error))
         return false;
+    if (local->runs && !deliver_notices(agent, error))
+        return note_store(agent->worker.supervisor, false, error);
     bool polled = monotonic_now() < agent->next_poll || poll_record(agent, local, error);
-    return publish(agent, error) && polled;
+    return note_store(agent->worker.supervisor, publish(agent, error) && agent->reads, error) && polled;
 }
 
 static Millis work(Worker *worker, const Local *local) {

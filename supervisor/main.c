@@ -45,9 +45,7 @@ static bool start(Supervisor *supervisor, Error *error) {
     if (!describe_self(&supervisor->constant, error) || !folder_make(RUNS_FOLDER, 0755, error) ||
         !watch_start(supervisor, error))
         return false;
-    /* A port that is taken must not cost the instance its supervisor. */
-    if (!monitor_start(supervisor, error))
-        log_event(LOG_ERR, "monitor-failed", NULL, "%s", error->text);
+
     for (size_t i = 0; i < CHANNEL_COUNT; i++) {
         supervisor->heralds[i] = herald_new(supervisor, &channels[i]);
         if (supervisor->heralds[i] && !worker_start(supervisor->heralds[i], error))

@@ -3,6 +3,7 @@
 #include "supervisor/supervisor.h"
 
 #include "base/config_keys.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -90,7 +91,7 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
     return 0;
 }
 
-bool monitor_start(Supervisor *supervisor, Error *error) {
+static bool start(Supervisor *supervisor, Error *error) {
     const char *where = supervisor->config.monitor.listen;
     struct sockaddr_in address;
     if (!where || !socket_address_parse(where, &address))
@@ -103,4 +104,12 @@ bool monitor_start(Supervisor *supervisor, Error *error) {
     return sd_event_add_io(supervisor->loop, NULL, take_descriptor(&fd), EPOLLIN, on_connection,
                            supervisor) >= 0 ||
            FAIL(error, ERROR_FAILED, "cannot serve %s", where);
+}
+
+void monitor_open(Supervisor *supervisor) {
+    static bool is_open;
+    static Error trouble;
+    Error error;
+    is_open = is_open || start(supervisor, &error);
+    log_trouble(&trouble, "monitor-failed", is_open ? NULL : &error);
 }

@@ -45,7 +45,8 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
         return NULL;
     if (json_flag(request, "fix") && !require_admin(supervisor, peer, "doctor --fix", error))
         return NULL;
-    if (json_flag(request, "now") && !require_admin(supervisor, peer, "--now", error))
+    if ((json_flag(request, "now") || json_flag(request, "no_spare")) &&
+        !require_admin(supervisor, peer, json_flag(request, "now") ? "--now" : "--no-spare", error))
         return NULL;
     if (text_equal(op, "force")) {
         const char *instance = json_text(request, "instance");

@@ -45,7 +45,7 @@ typedef struct {
     bool halted, paused, held, spare;
     size_t alerts;
     char version[STORE_VERSION_SIZE];
-    Millis lost_at; /* since when it cannot be read, by the monotonic clock; else 0 */
+    Millis lost_at; /* since when the store cannot be used, by the monotonic clock; else 0 */
     Error trouble;
 } Pulse;
 
@@ -110,7 +110,8 @@ bool eviction_is_imminent(void);
 void eviction_interrupt(const Runs *runs);
 
 /* monitor.c */
-MUST_USE bool monitor_start(Supervisor *supervisor, Error *error);
+/* Call it until the port is open: one that is taken must not cost the instance its supervisor. */
+void monitor_open(Supervisor *supervisor);
 
 /* metrics.c */
 char *metrics_text(Supervisor *supervisor);

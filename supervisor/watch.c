@@ -134,6 +134,7 @@ static int on_tick(sd_event_source *source, uint64_t now, void *context) {
         monotonic_now() - supervisor->looked_at >= LONGEST_GAP)
         log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
     renew_isolation(supervisor);
+    monitor_open(supervisor);
     if (!worker_is_stuck(supervisor->agent) && !worker_is_stuck(supervisor->protector))
         sd_notify(0, "WATCHDOG=1");
     schedule(supervisor, TICK);

@@ -40,7 +40,7 @@ module "launchpad" {
   spare              = true
   release_url        = var.release_url
   checksums          = var.checksums
-  settings           = { fleet = { runners = var.runners }, monitor = { listen = "127.0.0.1:9739" } }
+  settings           = { fleet = { runners = var.runners, health_timeout = "40m" }, monitor = { listen = "127.0.0.1:9739" } }
 }
 
 output "fleet_id" {

@@ -120,6 +120,26 @@ def test_a_mistake_gets_its_file_line_and_fix(check, old, new, message):
     assert refused.returncode == 64 and message in refused.stderr and "SECRET" not in refused.stderr
 
 
+@pytest.mark.parametrize(
+    "section, message",
+    [
+        ("[window a]\nstart = 2026-01-03 22:00\nend = 2026-01-03 04:00", "give it the next day's date"),
+        ("[freeze a]\nstart = 2026-02-30\nend = 2026-03-03 04:00", "a day that does not exist"),
+        ("[freeze a]\nstart = 01/02/2026\nend = 2026-03-03 04:00", "Write it as 2026-03-01 22:00"),
+        ("[freeze a]\nstart = 2026-02-01\nend = 2026-03-03", "Add 00:00 or 24:00"),
+        ("[window a]\nstart = 2026-01-03\nend = 2026-06-01 04:00\nrepeat = daily", "'until' ends the series"),
+        ("[window a]\ntime_zone = Berlin", "there is no time zone 'Berlin'"),
+        ("[notify]\ngithub_repository = a/b", "either github_token_file or"),
+        ("[notify]\nwebhook_file = https://hooks.example/SECRET", "the full path of a file"),
+        ("[monitor]\nlisten = 9739", "as in 127.0.0.1:9739"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_mistake_in_a_window_or_a_channel_is_named(check, section, message):
+    refused = check(f"{PLAIN}{section}\n")
+    assert refused.returncode == 64 and message in refused.stderr and "SECRET" not in refused.stderr
+
+
 def test_a_proxys_password_is_not_printed(check):
     printed = check(PLAIN + "[network]\nproxy = http://me:SE@CRET@proxy.test:3128\n").stdout
     assert "proxy.test:3128" in printed and "CRET" not in printed

@@ -33,6 +33,7 @@ def test_bash_completion(environment, line, offered):
 
 def test_the_manual_names_every_command_option_and_key(ctl, tmp_path):
     manual = (stage() / "usr/local/share/man/man1/launchpadctl.1").read_text().replace("\\-", "-")
+    manual = re.sub(r"\\f.", "", manual)
     for command in ctl("--complete").stdout.split():
         assert re.search(rf"\b{command}\b", manual)
         assert [option for option in ctl("--complete", command).stdout.split() if option not in manual] == []

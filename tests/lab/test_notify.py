@@ -101,7 +101,7 @@ def test_a_dead_webhook_delays_nothing_and_is_told_once_it_is_back(told, death):
     assert names.WEBHOOK_SECRET not in str([i.journal() for i in lab.instances] + [record(lab)])
 
 
-def test_a_recovered_lock_a_wait_for_a_person_and_a_lost_store_are_told(told):
+def test_a_recovered_lock_and_a_wait_for_a_dead_peer_are_told(told):
     lab = told(WEBHOOK | {"webhook_format": "json"}, instances=2, fleet={"health_timeout": "3s"})
     gate = lab.gate()
     project = Project(lab, slow_apply(gate), lab.instance(0))
@@ -115,8 +115,27 @@ def test_a_recovered_lock_a_wait_for_a_person_and_a_lost_store_are_told(told):
     lab.instance(1).power_off()
     start_rollout(lab)
     assert "instance 1" in await_message(lab, "needs-person")["detail"]
-    with lab.faults.outage("blob"):
-        wait_until(lambda: lab.receivers.messages[-1]["event"] == "store-unreachable", 90, "the alarm")
+
+
+@pytest.mark.parametrize("method", ["PUT", long("GET")])
+def test_a_store_that_refuses_is_told(told, method):
+    lab = told(WEBHOOK | {"webhook_format": "json"}, fleet={"poll_interval": "200ms"})
+    lab.faults.add("reject", method, service="blob", status=403, count=None)
+    lab.instance(0).run("systemctl stop 'actions.runner.*'")
+    assert "403" in await_message(lab, "store-unreachable")["detail"]
+
+
+@pytest.mark.long
+def test_an_apply_whose_instance_is_gone_is_told_past_a_command_that_filters(told):
+    command = '[ "$LAUNCHPAD_EVENT" = needs-person ] && echo "$LAUNCHPAD_TEXT" >/told'
+    lab = told({"command": command}, instances=2, managed=True, fleet={"lock_alert": "10s"})
+    gate = lab.gate()
+    lab.submit(["terraform init", APPLY], 1, vars={"custom_data": "v2", "before_command": gate.step})
+    gate.wait_reached(120)
+    wait_until(lambda: "applying" in record(lab), 15, "the record")
+    lab.instance(1).delete()
+    heard = lab.instance(0).path("/told")
+    wait_until(lambda: heard.exists() and "has held rollouts" in heard.read_text(), 60, "the command")
 
 
 @pytest.mark.parametrize("credential", ["app", long("token")])

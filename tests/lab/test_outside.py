@@ -134,6 +134,14 @@ def test_the_runbook_brings_back_a_fleet_that_is_down(fleet):
     )
 
 
+def test_verify_is_not_green_after_a_forced_reimage_that_brings_no_runner(fleet):
+    lab = fleet(runners=1)
+    lab.overrides["0"] = {"runner_fault": "unregistered"}
+    assert from_outside(lab, "rollout", "--instance", "0", "--force").returncode == 0
+    failed = verify(lab, "--interval", "100ms")
+    assert failed.returncode == 1 and "no runner listens" in failed.stderr
+
+
 def test_force_spares_a_job_that_began_during_the_upgrade(fleet):
     lab = fleet(runners=1, switches={"upgrade_seconds": 4})
     lab.fleet.change_model(custom_data="v2")

@@ -20,6 +20,7 @@ from support import (
     history,
     hold_job,
     long,
+    presence,
     record,
     start_rollout,
     status,
@@ -111,9 +112,12 @@ def test_the_spare_finishes_its_job_before_it_goes(fleet):
     first, first_gate = hold_job(lab, 0)
     start_rollout(lab)
     wait_until(lambda: spare(lab).get("phase") == "serving", 60, "the spare")
-    second, second_gate = hold_job(lab, 1)
+    second_gate = lab.gate()
+    second = lab.submit(["launchpadctl rollout --wait", second_gate.step], instance=1, checkout=False)
+    wait_until(lambda: presence(lab, lab.instance(1)).get("waiter"), 30, "the job on the spare")
     first_gate.open()
-    wait_until(lambda: spare(lab).get("phase") == "leaving", 60, "its release")
+    second_gate.wait_reached()
+    assert spare(lab)["phase"] == "leaving"
     time.sleep(2)
     assert not lab.events.requests("POST", "/delete$")
     second_gate.open()
@@ -148,6 +152,9 @@ def test_no_spare_means_a_halt_and_no_fall_back(fleet, lack):
     assert lack.replace("role", "virtualMachineScaleSets/write") in summary
     await_size(lab, 1)
     assert destructive_requests(lab) == 0 and status(lab.instance(0))["state"] == "halted"
+    assert ctl(lab.instance(0), "rollout", "--no-spare", user="other", check=False).returncode == 3
+    ctl(lab.instance(0), "rollout", "--no-spare")
+    assert_rolled(lab)
 
 
 @pytest.mark.parametrize("action", [long("drop"), "drop_reply"])
@@ -157,6 +164,34 @@ def test_a_lost_request_adds_one_spare(fleet, action):
     start_rollout(lab)
     assert_rolled(lab)
     assert len(lab.fleet.every_instance) == 2
+
+
+@pytest.mark.long
+def test_a_refused_removal_halts_once_and_the_halt_goes_with_the_spare(fleet):
+    lab = fleet(runners=1, fleet=SPARE)
+    lab.faults.add("reject", "POST", "/delete$", status=409, code="ScopeLocked", count=None)
+    start_rollout(lab)
+    wait_until(lambda: "halt" in record(lab), 60, "the halt")
+    assert "ScopeLocked" in await_summary(lab.instance(0), "halted")["summary"]
+    time.sleep(3)
+    assert len(lab.events.requests("POST", "/delete$")) == 1
+    lab.instance(1).delete()
+    assert_rolled(lab)
+    assert status(lab.instance(0))["state"] == "idle"
+
+
+@pytest.mark.long
+def test_a_spare_that_cannot_drain_itself_is_reported(fleet):
+    lab = fleet(runners=1, fleet=SPARE | {"operation_timeout": "8s", "drain_timeout": "1s"})
+    gate = hold_job(lab, 0)[1]
+    start_rollout(lab)
+    wait_until(lambda: spare(lab).get("phase") == "serving", 60, "the spare")
+    lab.instance(1).run("systemctl mask --now launchpad.service launchpad-rollout.service", check=False)
+    start_rollout(lab, "v3")
+    gate.open()
+    assert "delete that instance" in await_summary(lab.instance(0), "blocked")["remedy"]
+    lab.instance(1).delete()
+    assert_rolled(lab, custom_data="v3")
 
 
 def test_the_guard_refuses_to_take_the_spare_for_drift(fleet):
