@@ -79,7 +79,7 @@ core = declare_dependency(
 foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}
   executable(name, main, dependencies: core, install: true, install_dir: libexec)
 endforeach
-foreach folder : ['supervisor', 'cli', 'units', 'docs', 'tests/unit', 'tests/driver']
+foreach folder : ['supervisor', 'cli', 'units', 'docs', 'tests/unit', 'tests/driver', 'tests/sim']
   subdir(folder)
 endforeach
 executable('launchpadctl', 'cli/front.c', link_with: commands, dependencies: core, install: true)

@@ -17,8 +17,9 @@ static bool size_is_ours(const Observation *seen) {
     return (int64_t)seen->census.view.capacity == seen->record.spare.capacity + 1;
 }
 
+/* A peer's request to remove it may have been lost, or may be about to land. */
 bool is_retiring(const Observation *seen) {
-    return is_spare(seen, SPARE_LEAVING);
+    return is_spare(seen, SPARE_LEAVING) || is_spare(seen, SPARE_REMOVING);
 }
 
 const Instance *newcomer(const Observation *seen) {
@@ -110,7 +111,7 @@ bool own_proof_failed(const Observation *seen, Reason *why) {
 }
 
 bool is_idle_spare(const Observation *seen, Reason *why) {
-    return is_spare(seen, SPARE_SERVING) || is_spare(seen, SPARE_REMOVING);
+    return is_spare(seen, SPARE_SERVING);
 }
 
 bool retires(const Observation *seen, Reason *why) {
@@ -241,6 +242,10 @@ bool spare_cannot_leave(const Observation *seen, Reason *why) {
         (seen->record.turn.phase && !spare->stopped))
         return false;
     const Presence *presence = census_presence(&seen->census, spare);
-    return (spare->stopped || (!spare->protected && !(presence->present && presence->runners))) &&
+    /* While it is being installed, its runners may start at any moment. */
+    bool installing = spare->provisioning == PROVISIONING_BUSY &&
+                      seen->now < record->since + seen->config->fleet.health_timeout;
+    return (spare->stopped ||
+            (!installing && !spare->protected && !(presence->present && presence->runners))) &&
            because(why, "removing the spare, instance %s", spare->id);
 }

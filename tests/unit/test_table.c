@@ -73,7 +73,7 @@ static void invent_spare(Record *record) {
         list_add(&spare->others, which ? "0" : "1");
     SET_TEXT(spare->version, "%s", rarely() ? "earlier" : "");
     record->wants_spare = below(2);
-    record->turn.retire = spare->phase == SPARE_LEAVING && which == 0;
+    record->turn.retire = spare->phase >= SPARE_LEAVING && which == 0;
     if (rarely())
         record_mark(record, "spares", "fleet", some_time_ago());
     if (below(2))
@@ -176,7 +176,7 @@ static void check_spare(const World *world, Action action) {
     if (action == ACTION_UPGRADE || action == ACTION_REIMAGE)
         assert_true(seen->opens_at <= NOW && !seen->local.evicted);
     if (action == ACTION_REMOVE) {
-        assert_true(text_equal(spare->instance, "0") && spare->phase == SPARE_LEAVING && view->capacity == 2);
+        assert_true(text_equal(spare->instance, "0") && spare->phase >= SPARE_LEAVING && view->capacity == 2);
         assert_true(local_drained(&seen->local) && !seen->locks.count);
         assert_true(view->count == 2 && world->instances[1].running);
     }
@@ -206,7 +206,7 @@ static void check(const World *world, Action action) {
         assert_false(request_may_still_land(seen));
     if (action == ACTION_TAKE_TURN) {
         const Spare *spare = &seen->record.spare;
-        bool retiring = spare->phase == SPARE_LEAVING && text_equal(spare->instance, "0");
+        bool retiring = spare->phase >= SPARE_LEAVING && text_equal(spare->instance, "0");
         assert_int_equal(seen->record.turn.phase, PHASE_NONE);
         assert_true(retiring ||
                     (seen->local.outdated && seen->record.request.at && !seen->record.halt.note.at));
