@@ -35,7 +35,8 @@ bool zone_check(const char *name, Error *error) {
                                : NULL;
     return text_equal_nocase(name, "UTC") || text_after(data, "TZif") ||
            FAIL(error, ERROR_USAGE,
-                "there is no time zone '%s'. Write it as Europe/Berlin; see: timedatectl list-timezones",
+                "there is no time zone '%s'. Write it as Europe/Berlin; the package tzdata has them. See: "
+                "timedatectl list-timezones",
                 name);
 }
 

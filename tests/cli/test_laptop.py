@@ -48,7 +48,7 @@ def test_every_command_has_help_and_refuses_an_unknown_option(ctl, command):
         ("apply -- -chdir=nowhere plan", "no plan file 'nowhere/plan'"),
         ("run", "too few arguments"),
         ("attach ../x", "no run matches"),
-        ("status", "Run this on an instance of the fleet, or pass --config FILE"),
+        ("status", "Run this on an instance of the fleet, or pass --fleet RESOURCE-ID"),
         ("guard --fleet ss plan.json", "not the id of a scale set"),
     ],
 )

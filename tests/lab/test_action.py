@@ -11,7 +11,7 @@ from harness.actions import commands, outputs, uses
 from harness.host import REPOSITORY
 from packages import DIST
 from project import Project, addresses, slow_apply
-from support import assert_clean_rollout, options, record, runs
+from support import FOLDER, assert_clean_rollout, options, record, runs
 
 # As setup-terraform leaves it: a wrapper that hides exit codes and prints commands, beside the real program.
 WRAPPER = """mkdir "$RUNNER_TEMP/tf" && cd "$RUNNER_TEMP/tf" && ln -s "$(command -v terraform)" terraform-bin
@@ -130,6 +130,9 @@ def test_bad_inputs(make_lab, inputs, message):
 def test_verify_on_a_hosted_runner_with_nothing_installed(make_lab):
     lab = make_lab(**options(runners=1, instances=2, overrides={"1": {"launchpad": False, "clean": True}}))
     lab.releases.publish(DIST)
+    # Instance 1 only plays the hosted runner, so it needs someone to vouch for it.
+    vouched = {"format": 1, "supervised": True, "listening": 1, "at": "2999-01-01T00:00:00Z"}
+    lab.store.put(f"{FOLDER}/instances/1.json", json.dumps(vouched).encode())
     inputs = {"command": "verify", "fleet": lab.fleet_id, "download-url": names.RELEASE_URL}
     step, read = kept(lab, inputs)
     job = lab.submit(["! command -v launchpadctl", step], instance=1, checkout=False, auth="oidc")

@@ -34,7 +34,7 @@ def kill(instance, victim):
 
 
 @pytest.mark.parametrize("phase", [long("plan"), long("show"), "apply"])
-@pytest.mark.parametrize("victim", [long("launchpadctl"), "runner", SUPERVISOR])
+@pytest.mark.parametrize("victim", [long("launchpadctl"), "runner", long(SUPERVISOR)])
 def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
     lab = fleet(managed=True)
     instance, gate = lab.instance(0), lab.gate()

@@ -19,7 +19,7 @@ CHANGE = {"custom_data": "v2"}
 
 
 @pytest.mark.parametrize(
-    "instances, engine", [(1, "terraform"), long(3, "terraform"), long(1, "tofu"), (3, "tofu")]
+    "instances, engine", [(1, "terraform"), long(3, "terraform"), long(1, "tofu"), long(3, "tofu")]
 )
 def test_r1_an_apply_changes_its_own_fleet(fleet, instances, engine):
     lab = fleet(instances=instances, runners=5, managed=True, engine=engine)
@@ -80,6 +80,7 @@ def test_two_waiters_do_not_wait_for_each_other(fleet):
     assert_clean_rollout(lab)
 
 
+@pytest.mark.long
 def test_a_failed_apply_holds_rollouts_until_one_succeeds(fleet):
     lab = fleet(instances=2, managed=True, fleet={"auto": None, "check_interval": "1s"})
     job = lab.submit(["terraform init", APPLY], vars=CHANGE | {"after_command": "false"})
@@ -93,6 +94,7 @@ def test_a_failed_apply_holds_rollouts_until_one_succeeds(fleet):
     assert_clean_rollout(lab)
 
 
+@pytest.mark.long
 def test_an_apply_that_never_got_the_lock_holds_nothing(fleet):
     lab = fleet(managed=True)
     gate = lab.gate()
@@ -105,6 +107,7 @@ def test_an_apply_that_never_got_the_lock_holds_nothing(fleet):
     assert status(lab.instance(0))["state"] == "idle"
 
 
+@pytest.mark.long
 def test_tags_and_capacity_cause_no_reimage(fleet):
     switches = {"capacity_moves_time_created": True}
     lab = fleet(instances=2, managed=True, switches=switches, fleet={"auto": None, "check_interval": "1s"})

@@ -106,6 +106,7 @@ def test_modules_keys_deletes_and_replacements(make_lab, engine):
     assert not (project.folder / "launchpad_preview.tf").exists()
 
 
+@pytest.mark.long
 def test_secrets_are_neither_stored_nor_imported(make_lab):
     lab = make_lab(instances=0)
     gate, tag = lab.gate(), os.urandom(4).hex()
@@ -242,7 +243,11 @@ def test_a_journal_that_was_cut_in_mid_burst_says_so(make_lab):
         project.kill_all()
         client.wait()
     (finding,) = project.recover("--yes")["findings"]
-    assert finding["kind"] == "journal-cut" and "terraform_data.a" in finding["reason"]
+    assert finding["kind"] == "journal-cut" and "any of these 3 exist" in finding["reason"]
+    # The kill may have come before the first part, which names them.
+    assert "terraform_data.a" in finding["reason"] or 201 not in [
+        e.status for e in lab.events.requests("PUT", "jsonl")
+    ]
 
 
 def test_recover_shows_asks_and_tells_how_to_undo(make_lab):
@@ -443,6 +448,7 @@ def test_a_rescued_state_is_not_pushed_after_its_lock_was_broken(make_lab):
     assert "has stood still" in finding["reason"] and lab.backend.get() == theirs
 
 
+@pytest.mark.long
 def test_a_create_whose_provider_died_is_not_forgotten(make_lab):
     lab = make_lab(instances=0)
     project = Project(lab, AWS + 'resource "aws_vpc_dhcp_options" "d" { domain_name = "a.test" }')

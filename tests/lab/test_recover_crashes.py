@@ -89,7 +89,7 @@ def kill_at_each_write(wreck, when, check):
         check(project.recover("--yes"))
 
 
-@pytest.mark.parametrize("backend", ["azurerm", "s3-both", "http"])
+@pytest.mark.parametrize("backend", ["azurerm", pytest.param("s3-both", marks=pytest.mark.long), "http"])
 def test_killed_at_each_write_of_a_takeover_and_a_push(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     wreck = Wreck(lab, rescued=True)

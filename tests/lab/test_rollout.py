@@ -210,6 +210,7 @@ def test_a_peer_that_goes_down_during_the_drain_stops_the_reimage(fleet):
     assert_clean_rollout(lab)
 
 
+@pytest.mark.long
 def test_a_peer_halts_for_an_instance_that_never_returns_and_can_force_it(fleet):
     lab = fleet(instances=2, fleet={"operation_timeout": "6s"})
     _, gate = hold_job(lab, 1)

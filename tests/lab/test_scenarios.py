@@ -73,6 +73,7 @@ def test_r4_protection_carries_only_the_policy(fleet):
     assert lab.fleet.is_latest("0") and destructive_requests(lab) == 0
 
 
+@pytest.mark.long
 def test_r5_a_long_job_outlasts_a_resize_and_a_scale_in(fleet):
     lab = fleet(instances=3, managed=True, fleet={"patience": "2s", "drain_timeout": "3s"})
     long_job, gate = hold_job(lab, 2, runner=1)
@@ -150,6 +151,7 @@ def test_r7_a_job_on_its_way_in_runs_first(fleet, stage, logs_acknowledgement):
     assert lab.events.find("upgrade_started")[0].time > job.worker_exit_time
 
 
+@pytest.mark.long
 def test_r8_back_to_back_jobs_delay_an_instance_but_not_for_ever(fleet):
     lab = fleet(instances=2, runners=3, fleet={"patience": "2s"})
     jobs, stop = [], threading.Event()
@@ -174,7 +176,7 @@ def test_r8_back_to_back_jobs_delay_an_instance_but_not_for_ever(fleet):
     assert ("0", "yielded") not in history(lab)
 
 
-@pytest.mark.parametrize("fault", ["unregistered", "silent"])
+@pytest.mark.parametrize("fault", ["unregistered", pytest.param("silent", marks=pytest.mark.long)])
 def test_r9_no_runner_comes_back(fleet, fault):
     lab = fleet(instances=2, fleet={"health_timeout": "5s"})
     job, gate = hold_job(lab, 1)

@@ -194,6 +194,7 @@ def test_a_spare_that_cannot_drain_itself_is_reported(fleet):
     assert_rolled(lab, custom_data="v3")
 
 
+@pytest.mark.long
 def test_the_guard_refuses_to_take_the_spare_for_drift(fleet):
     lab = fleet(managed=True, fleet=SPARE)
     gate = hold_job(lab, 0)[1]
