@@ -242,10 +242,9 @@ bool spare_cannot_leave(const Observation *seen, Reason *why) {
         (seen->record.turn.phase && !spare->stopped))
         return false;
     const Presence *presence = census_presence(&seen->census, spare);
-    /* While it is being installed, its runners may start at any moment. */
-    bool installing = spare->provisioning == PROVISIONING_BUSY &&
-                      seen->now < record->since + seen->config->fleet.health_timeout;
-    return (spare->stopped ||
-            (!installing && !spare->protected && !(presence->present && presence->runners))) &&
+    /* Its runners may be about to start, or its supervisor about to report them. */
+    bool failed = spare->provisioning == PROVISIONING_FAILED && !presence->runners;
+    bool mute = !presence->present && seen->now >= spare->created + seen->config->fleet.health_timeout;
+    return (spare->stopped || (!spare->protected && (failed || mute))) &&
            because(why, "removing the spare, instance %s", spare->id);
 }

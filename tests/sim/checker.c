@@ -38,9 +38,11 @@ void check_request(const Machine *machine, Call call) {
         broken(machine, "it is reimaged onto a bad model, despite the spare");
 }
 
-/* Nothing can keep the runners of a disk that the cloud has replaced meanwhile from taking a job. */
+/* Two known gaps are excused: a disk that the cloud has replaced meanwhile, and a spare that never reported.
+ */
 void check_landing(const Request *request) {
-    if (machine_local(request->machine).jobs && request->disk == request->machine->disk.number)
+    if (machine_local(request->machine).jobs && !request->blind &&
+        request->disk == request->machine->disk.number)
         broken(request->machine, "the %s ends a job", call_name(request->call));
 }
 

@@ -63,7 +63,7 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
         return FAIL(error, ERROR_CONFLICT, "another operation is running");
     if (troubled && one_in(12))
         return FAIL(error, one_in(3) ? ERROR_FAILED : ERROR_UNAVAILABLE, "the cloud says no");
-    machine->asked = true;
+
     if (troubled && one_in(20))
         return FAIL(error, ERROR_UNKNOWN, "the request was lost");
     bool late = troubled && one_in(12);
@@ -75,6 +75,9 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
                                                              .fails = troubled && one_in(8),
                                                              .state = OPERATION_RUNNING};
     size_t number = world.request_count - 1;
+    world.requests[number].blind =
+        world.current->machine != machine &&
+        (!machine->reported_at || machine->reported_at > world.current->step_began);
     machine->operations += !late;
     world.requests[number].landed = !late;
     tell(machine, "CLOUD: %s%s", call_name(what), late ? ", which is delayed" : "");

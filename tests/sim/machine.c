@@ -33,7 +33,7 @@ static void start_runners(Machine *machine) {
 
 static void reopen(Machine *machine) {
     machine->disk.marker.stage = MARK_ABSENT;
-    machine->disk.closing = machine->asked = false;
+    machine->disk.closing = false;
     start_runners(machine);
 }
 
@@ -78,15 +78,19 @@ static bool close_intake(Host *host, Error *error) {
 
 static bool open_intake(Host *host, Error *error) {
     Machine *machine = here(error);
-    if (machine)
+    if (machine) {
+        machine->asked = false;
         reopen(machine);
+    }
     return machine != NULL;
 }
 
 static bool mark(Host *host, const Marker *marker, Error *error) {
     Machine *machine = here(error);
-    if (machine)
+    if (machine) {
+        machine->asked = true;
         machine->disk.marker = *marker;
+    }
     return machine != NULL;
 }
 

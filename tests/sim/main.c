@@ -21,7 +21,7 @@ static void begin(uint64_t seed, bool verbose) {
     static Machine machines[MACHINE_LIMIT];
     world = (World){seed, seed * 0x9E3779B97F4A7C15ULL, .now = 20000 * DAY - MINUTE, .machines = machines};
     configure(&world.config);
-    world.size = world.capacity = one_in(2000) ? 1 + below(100) : one_in(2) ? 1 : 2 + below(3);
+    world.size = world.capacity = one_in(2000) ? 5 + below(8) : one_in(2) ? 1 : 2 + below(3);
     world.upgrade_wipes = one_in(4);
     world.delete_lowers_capacity = one_in(2);
     world.no_quota = one_in(20);

@@ -25,7 +25,7 @@ static void change_model(ModelKind kind) {
  */
 static void revive(void) {
     for (Machine *each = world.machines; each < world.machines + world.machine_count; each++) {
-        if (!each->exists || each->operations || each->boots_at || each->installs_at || each->coordinator)
+        if (!each->exists || each->operations || each->boots_at || (each->installs_at && each->cloud.running))
             continue;
         if (!each->cloud.running) {
             tell(each, "OPERATOR: starts it");

@@ -56,8 +56,9 @@ struct Machine {
     Millis waiting_since;
     Task *supervisor, *coordinator;
     int operations;
-    bool taken_out, asked; /* by Launchpad: until it serves again, and until it reopens */
-    Millis closed_since;
+    bool taken_out; /* by Launchpad, and not serving again yet */
+    bool asked;     /* a request was prepared, and its coordinator has not reopened since */
+    Millis closed_since, reported_at;
 };
 
 typedef struct {
@@ -67,6 +68,7 @@ typedef struct {
     Millis lands_at, ends_at;
     bool landed, fails;
     OperationState state;
+    bool blind; /* for a spare that had never reported */
 } Request;
 
 typedef struct {

@@ -31,6 +31,9 @@ static bool put(Store *store, const char *key, const char *body, const char *ver
     free(document->body);
     document->body = xstrdup(body);
     document->version++;
+    Machine *writer = world.current->machine;
+    if (writer && !writer->reported_at && !text_equal(key, RECORD_KEY))
+        writer->reported_at = world.now;
     if (text_equal(key, RECORD_KEY))
         for (size_t i = 0; i < world.machine_count; i++)
             machine_stir(&world.machines[i]);
