@@ -34,7 +34,7 @@ def kill(instance, victim):
 
 
 @pytest.mark.parametrize("phase", [long("plan"), long("show"), "apply"])
-@pytest.mark.parametrize("victim", [long("launchpadctl"), "runner", long(SUPERVISOR)])
+@pytest.mark.parametrize("victim", [long("launchpadctl"), long("runner"), SUPERVISOR])
 def test_an_apply_on_the_fleet_survives(fleet, victim, phase):
     lab = fleet(managed=True)
     instance, gate = lab.instance(0), lab.gate()
@@ -172,6 +172,7 @@ def test_terraform_outlives_its_keeper_and_keeps_the_instance_busy(fleet):
     assert "terraform_data.gated" in lab.resources("plain.tfstate") and not lab.locked("plain.tfstate")
 
 
+@pytest.mark.long
 def test_a_machine_that_dies_in_mid_apply_rolls_nothing(fleet):
     lab = fleet(managed=True, fleet={"auto": "true", "check_interval": "1s"})
     gate = lab.gate()

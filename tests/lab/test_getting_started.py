@@ -37,6 +37,7 @@ def blocks(language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page)
 
 
+@pytest.mark.long
 def test_a_busy_fleet_of_one_in_automatic_mode_is_adopted_and_upgrades_itself(make_lab):
     lab = clean_lab(
         make_lab, runners=5, managed=True, vars={"upgrade_mode": "Automatic"}, fleet={"auto": None}

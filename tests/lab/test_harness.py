@@ -237,6 +237,7 @@ def test_terraform_respects_a_lock_taken_by_a_test(make_lab):
     assert lab.states.list() == ["plain.tfstate"] and not lab.locked("plain.tfstate")
 
 
+@pytest.mark.long
 def test_the_bug_an_apply_reimages_its_own_runner(make_lab):
     lab = make_lab(managed=True)
     change = {"custom_data": "v2"}

@@ -132,7 +132,7 @@ def test_the_plan_that_was_guarded_is_the_one_applied(fleet):
     assert lab.plan_is_empty({"tag": "v2"})
 
 
-@pytest.mark.parametrize("supervisor", ["up", "down"])
+@pytest.mark.parametrize("supervisor", ["up", long("down")])
 def test_apply_refuses_to_destroy_its_own_host(fleet, supervisor):
     lab = fleet(managed=True)
     if supervisor == "down":

@@ -138,7 +138,8 @@ def test_an_apply_whose_instance_is_gone_is_told_past_a_command_that_filters(tol
     wait_until(lambda: heard.exists() and "has held rollouts" in heard.read_text(), 60, "the command")
 
 
-@pytest.mark.parametrize("credential", ["app", long("token")])
+@pytest.mark.parametrize("credential", ["app", "token"])
+@pytest.mark.long
 def test_the_commit_that_caused_the_rollout_gets_its_outcome(told, tmp_path, credential):
     key = tmp_path / "app.pem"
     subprocess.run(

@@ -119,6 +119,7 @@ def test_verify_fails_with_the_cause(fleet, fault, cause):
     assert failed.returncode == 1 and cause in failed.stderr and "s3cret" not in failed.stderr + failed.stdout
 
 
+@pytest.mark.long
 def test_the_runbook_brings_back_a_fleet_that_is_down(fleet):
     lab = fleet(runners=1)
     lab.overrides["0"] = {"launchpad": False}

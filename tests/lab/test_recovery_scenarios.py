@@ -31,7 +31,7 @@ BACKENDS = ["azurerm", "s3", "http"]
 
 
 def matrix(shift, more=("gitlab",)):
-    usual = [(engine, BACKENDS[(i + shift) % 3]) for i, engine in enumerate(ENGINES)]
+    usual = [(ENGINES[shift], BACKENDS[shift])]
     pairs = itertools.product(ENGINES, [*BACKENDS, *more])
     cases = [pytest.param(*pair, marks=[] if pair in usual else pytest.mark.long) for pair in pairs]
     return pytest.mark.parametrize("engine, backend", cases)

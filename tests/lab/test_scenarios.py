@@ -95,6 +95,7 @@ def test_r5_a_long_job_outlasts_a_resize_and_a_scale_in(fleet):
     assert lab.plan_is_empty(change)
 
 
+@pytest.mark.long
 def test_a_scale_in_below_the_busy_instances_is_refused(fleet):
     lab = fleet(instances=2, managed=True)
     hold_job(lab, 1)
