@@ -86,7 +86,9 @@ bool spare_not_serving(const Observation *seen, Reason *why) {
         return because(why, "waiting for the cloud to add a spare");
     if (spare->phase == SPARE_PROVING)
         return because(why, "waiting for the spare, instance %s, to prove healthy", spare->instance);
-    because(why, "waiting for the spare, instance %s, to be removed", text_or(spare->instance, "?"));
+    if (!*spare->instance)
+        return because(why, "waiting to be sure that no spare comes late");
+    because(why, "waiting for the spare, instance %s, to be removed", spare->instance);
     return seen->now < spare->deadline ||
            remedy(why, true, "it has not drained itself. Once it has no job, delete that instance");
 }
@@ -151,8 +153,12 @@ bool spare_replaced(const Observation *seen, Reason *why) {
            because(why, "instance %s has taken the spare's place", newcomer(seen)->id);
 }
 
+/* If none ever came, a peer's request for it may still be on its way. */
 bool spare_gone(const Observation *seen, Reason *why) {
-    return is_missing(seen) && !size_is_ours(seen) && because(why, "the spare is gone");
+    const Spare *spare = &seen->record.spare;
+    bool quiet =
+        *spare->instance || seen->now >= spare->since + MIN(seen->config->fleet.quiet_period, 2 * MINUTE);
+    return quiet && is_missing(seen) && !size_is_ours(seen) && because(why, "the spare is gone");
 }
 
 /* A size that someone else sets counts every instance, so none is left over. */
@@ -160,7 +166,7 @@ bool spare_superseded(const Observation *seen, Reason *why) {
     bool unsent =
         is_in(seen, SPARE_ADDING) && (int64_t)seen->census.view.capacity == seen->record.spare.capacity;
     bool going =
-        is_in(seen, SPARE_REMOVING) ||
+        is_in(seen, SPARE_REMOVING) || (is_in(seen, SPARE_LEAVING) && !*seen->record.spare.instance) ||
         (the_spare(seen) && the_spare(seen)->provisioning == PROVISIONING_BUSY && is_in(seen, SPARE_LEAVING));
     return !size_is_ours(seen) && !unsent && !going &&
            because(why,
