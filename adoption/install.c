@@ -28,7 +28,7 @@ static bool download(const char *url, Buf *body, Error *error) {
 static bool read_line(char *line, Release *release, Error *error) {
     size_t digits = strspn(text_trim(line), "0123456789abcdefABCDEF");
     const char *path = line + digits + strspn(line + digits, " \t*");
-    const char *name = text_after(text_or(text_after(strrchr(path, '/'), "/"), path), "launchpad_");
+    const char *name = text_after(path_name(path), "launchpad_");
     bool arm = text_ends(name, "_arm64.deb");
     if (digits != 64 || (!arm && !text_ends(name, "_amd64.deb")))
         return true;

@@ -58,11 +58,6 @@ TimeText time_http_text(Millis instant) {
     return out;
 }
 
-Millis time_http_parse(const char *text) {
-    struct tm parts = {0};
-    return text && strptime(text, "%a, %d %b %Y %H:%M:%S", &parts) ? timegm(&parts) * SECOND : 0;
-}
-
 Millis time_parse(const char *text) {
     struct tm parts = {0};
     const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;

@@ -29,8 +29,6 @@ typedef struct {
 
 TimeText time_text(Millis instant);
 TimeText time_http_text(Millis instant);
-/* Reads what time_http_text writes. Returns 0 for anything else. */
-Millis time_http_parse(const char *text);
 /* RFC 3339. Returns 0 for anything else. */
 Millis time_parse(const char *text);
 

@@ -222,9 +222,13 @@ Millis http_retry_after(const HttpReply *reply) {
     return text_to_number(http_header(reply, "Retry-After"), &seconds) ? MIN(seconds, 3600) * SECOND : 0;
 }
 
-Millis http_date(const HttpReply *reply) {
-    time_t seconds = curl_getdate(text_or(http_header(reply, "Date"), ""), NULL);
+Millis http_time_parse(const char *text) {
+    time_t seconds = curl_getdate(text_or(text, ""), NULL);
     return seconds > 0 ? seconds * SECOND : 0;
+}
+
+Millis http_date(const HttpReply *reply) {
+    return http_time_parse(http_header(reply, "Date"));
 }
 
 void http_reply_clear(HttpReply *reply) {

@@ -43,6 +43,8 @@ const char *header_value(const List *headers, const char *name);
 const char *http_header(const HttpReply *reply, const char *name);
 /* 0 if the reply has none. */
 Millis http_retry_after(const HttpReply *reply);
+/* A date as HTTP writes it, or 0. */
+Millis http_time_parse(const char *text);
 Millis http_date(const HttpReply *reply);
 void http_reply_clear(HttpReply *reply);
 bool url_same_origin(const char *a, const char *b);

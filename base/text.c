@@ -98,6 +98,11 @@ const char *text_or(const char *text, const char *fallback) {
     return text_empty(text) ? fallback : text;
 }
 
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 const char *plural(size_t count) {
     return count == 1 ? "" : "s";
 }

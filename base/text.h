@@ -30,6 +30,8 @@ bool text_in(const char *text, const char *const *choices);
 bool text_is_true(const char *text);
 bool text_to_number(const char *text, int64_t *number);
 const char *text_or(const char *text, const char *fallback);
+/* What follows the last slash, or all of it. */
+const char *path_name(const char *path);
 const char *plural(size_t count);
 
 char *text_trim(char *text);

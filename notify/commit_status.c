@@ -28,8 +28,7 @@ static json_t *describe(const Notice *notice, const char *job_url) {
         length = MAX(utf8_length(words), 1);
         buf_add(&description, length < 4 ? words : "?", length < 4 ? length : 1);
     }
-    AUTO_FREE char *context =
-        xasprintf("launchpad/%s", text_or(text_after(strrchr(notice->fleet, '/'), "/"), notice->fleet));
+    AUTO_FREE char *context = xasprintf("launchpad/%s", path_name(notice->fleet));
     json_t *status = json_pack("{ss ss ss}", "state",
                                halted     ? "failure"
                                : finished ? "success"

@@ -30,7 +30,7 @@ Notice notice_from(const char *fleet, const json_t *entry) {
             notice.title = told[i].title;
             notice.needs_person = told[i].needs_person;
         }
-    SET_TEXT(notice.text, "Launchpad, %s%s%s: %s%s%s", text_or(text_after(strrchr(fleet, '/'), "/"), fleet),
+    SET_TEXT(notice.text, "Launchpad, %s%s%s: %s%s%s", path_name(fleet),
              *notice.instance ? ", instance " : "", notice.instance, text_or(notice.title, notice.event),
              *notice.detail ? ": " : "", notice.detail);
     text_defuse(notice.text);

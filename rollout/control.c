@@ -210,11 +210,17 @@ static bool note_wait(Record *record, Millis now, const void *context, Error *er
     return true;
 }
 
+/* A new wait is told at most hourly, and the same one daily. */
+static bool told_lately(const Record *record, const char *who, Millis since, Millis now) {
+    Millis last = record_last_mark(record, "calls", who);
+    return now - last < (last < since ? HOUR : DAY);
+}
+
 /* Nothing but its own instance ends an apply's hold on rollouts, and that instance may have died. */
 static bool report_long_apply(Site *site, const Record *record, Error *error) {
-    Millis now = site_now(site), last = record_last_mark(record, "calls", "fleet");
+    Millis now = site_now(site);
     if (now - record->applying.at < site->config->fleet.lock_alert ||
-        now - last < (last < record->applying.at ? HOUR : DAY))
+        told_lately(record, "fleet", record->applying.at, now))
         return true;
     AUTO_FREE char *detail = xasprintf("an apply (%s) has held rollouts for %s. Next: if it has died, apply "
                                        "again, or run: sudo launchpadctl resume",
@@ -226,10 +232,10 @@ bool control_report_wait(Site *site, const Record *record, const Presence *prese
                          Error *error) {
     if (record->applying.at)
         return report_long_apply(site, record, error);
-    if (!record->request.at && !record->turn.phase && !record->spare.phase)
+    if (!record_is_rolling(record))
         return true;
     const Reason *why = &presence->waiting;
-    Millis now = site_now(site), last = record_last_mark(record, "calls", site->identity.instance);
+    Millis now = site_now(site);
     /* A person made the pause, and the other two have entries of their own. */
     bool known = record->pause.at || record->halt.note.at || record->hold.at;
     const FleetConfig *config = &site->config->fleet;
@@ -237,7 +243,7 @@ bool control_report_wait(Site *site, const Record *record, const Presence *prese
     /* A peer that is down, or a lock, may pass by itself. A job or a window does. */
     bool stuck = *why->remedy && !why->until && !busy && waited >= config->health_timeout;
     bool lasts = stuck || (why->needs_person && waited >= 4 * config->poll_interval);
-    if (known || !lasts || now - last < (last < presence->waiting_since ? HOUR : DAY))
+    if (known || !lasts || told_lately(record, site->identity.instance, presence->waiting_since, now))
         return true;
     AUTO_FREE char *detail = xasprintf("%s%s%s", why->text, *why->remedy ? ". Next: " : "", why->remedy);
     return record_update(site, note_wait, &(Order){site->identity.instance, detail}, error);

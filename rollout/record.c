@@ -324,6 +324,10 @@ void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig
         record->halt = (Halt){0};
 }
 
+bool record_is_rolling(const Record *record) {
+    return record->request.at || record->turn.phase || record->spare.phase;
+}
+
 bool record_needs_spare(const Record *record, const FleetConfig *config) {
     return !record->waives_spare && (record->wants_spare || text_is_true(config->spare));
 }

@@ -114,6 +114,8 @@ void record_request(Record *record, Millis now, const char *by, const char *reas
  * that are open. */
 void record_add_commit(Record *record, Millis now, const char *commit, const char *job_url);
 void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig *config);
+/* A rollout is asked for, or its turn or its spare is still out. */
+bool record_is_rolling(const Record *record);
 /* Whether this rollout is to prove its model on a spare. */
 bool record_needs_spare(const Record *record, const FleetConfig *config);
 void record_free_turn(Record *record, Millis now);

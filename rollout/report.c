@@ -46,7 +46,7 @@ static Tally tally(const Record *record, const Census *census) {
 static const Presence *speaking(const Record *record, const Census *census, const Instance *instance) {
     const Presence *presence = instance ? census_presence(census, instance) : NULL;
     const Turn *turn = &record->turn;
-    if (!presence || !*presence->waiting.text || !(record->request.at || turn->phase || record->spare.phase))
+    if (!presence || !*presence->waiting.text || !record_is_rolling(record))
         return NULL;
     if (!turn->phase)
         return presence;
@@ -144,7 +144,7 @@ static Headline headline(const Record *record, const Census *census, const Tally
     Headline line = {.state = "idle", .since = record->free_since};
     if (describe_stop(record, census, &line))
         return line;
-    if (record->request.at || record->turn.phase || record->spare.phase) {
+    if (record_is_rolling(record)) {
         describe_rollout(record, census, count, &line);
     } else if (count->next) {
         line = (Headline){.state = "outdated"};

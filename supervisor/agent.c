@@ -169,8 +169,7 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     take_pulse(agent->worker.supervisor, &record);
     agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
     agent->answers = record.request.at ? record.request.at : agent->answers;
-    if ((record.request.at || record.turn.phase || record.spare.phase) &&
-        !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
+    if (record_is_rolling(&record) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;
     if (monotonic_now() >= agent->next_sweep) {
         agent->next_sweep = monotonic_now() + 4 * site->config->fleet.poll_interval;

@@ -51,7 +51,7 @@ char *program_find(const char *name, Error *error) {
 }
 
 bool engine_is_named(const char *path) {
-    const char *name = text_or(text_after(strrchr(path, '/'), "/"), path);
+    const char *name = path_name(path);
     const char *rest = text_after(name, text_after(name, "tofu") ? "tofu" : "terraform");
     return rest && (!*rest || *rest == ' ' || text_after(rest, "-bin") ||
                     isdigit((unsigned char)rest[strspn(rest, "-_v")]));

@@ -29,7 +29,7 @@ bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error 
     *eviction = (Eviction){0};
     for (size_t i = 0; i < json_array_size(events); i++) {
         const json_t *event = json_array_get(events, i), *resources = json_at(event, "Resources");
-        Millis due = time_http_parse(json_text(event, "NotBefore"));
+        Millis due = http_time_parse(json_text(event, "NotBefore"));
         Eviction found = {.left = MAX(due - set->azure->clock->now(set->azure->clock), 0),
                           .own = json_array_size(resources) == 1 &&
                                  text_equal_nocase(json_text(event, "EventStatus"), "Scheduled")};
