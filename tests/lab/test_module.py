@@ -121,3 +121,25 @@ def test_doctor_names_each_missing_action(fleet):
         named = findings(ctl(lab.instance(0), "doctor", "--json", check=False), "problem")["permission"]
         assert named.count("=>") == 1 and f"grant {action}," in named
         lab.rbac.grant_module_roles([lab.store.container, lab.states.container])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "feature, action",
+    [
+        (role["feature"], each)
+        for role in MODULE_ROLES.values()
+        if "feature" in role
+        for each in role["actions"]
+    ],
+)
+def test_without_one_action_of_a_feature_it_does_not_work(fleet, feature, action):
+    lab = fleet(runners=1, fleet={feature: "true", "auto": None, "check_interval": "1s"})
+    lab.rbac.withdraw(action)
+    if feature == "spare":
+        start_rollout(lab)
+    else:
+        lab.switches.image_versions += ("24.04.202602010",)
+    wait_until(lambda: action.lower() in lab.rbac.denied, 40, "a refusal")
+    with pytest.raises(TimeoutError):
+        wait_until(lambda: "finished" in str(record(lab)), 8, "the rollout to end")
