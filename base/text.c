@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#define SHORT_TEXT 1024
+
 char *xstrndup(const char *text, size_t length) {
     return memcpy(xcalloc(length + 1, 1), text, length);
 }
@@ -14,9 +16,18 @@ char *xstrdup(const char *text) {
 }
 
 static PRINTF(1, 0) char *xvasprintf(const char *format, va_list args) {
-    char *text = NULL;
-    if (vasprintf(&text, format, args) < 0)
+    char room[SHORT_TEXT];
+    va_list again;
+    va_copy(again, args);
+    int length = vsnprintf(room, sizeof(room), format, args);
+    if (length < 0)
         abort();
+    char *text = xrealloc(NULL, (size_t)length + 1);
+    if ((size_t)length < sizeof(room))
+        memcpy(text, room, (size_t)length + 1);
+    else
+        vsnprintf(text, (size_t)length + 1, format, again);
+    va_end(again);
     return text;
 }
 
@@ -29,12 +40,13 @@ char *xasprintf(const char *format, ...) {
 }
 
 void text_vset(char *out, size_t size, const char *format, va_list args) {
-    /* Formatted aside, so that `out` may be one of the arguments. */
-    AUTO_FREE char *text = xvasprintf(format, args);
+    /* Formatted aside, so that `out` may be one of the arguments. Most calls only copy. */
+    AUTO_FREE char *formatted = strcmp(format, "%s") == 0 ? NULL : xvasprintf(format, args);
+    const char *text = formatted ? formatted : text_or(va_arg(args, const char *), "");
     size_t length = strnlen(text, size - 1);
     while (length > 0 && (text[length] & 0xc0) == 0x80)
         length--;
-    memcpy(out, text, length);
+    memmove(out, text, length);
     out[length] = '\0';
 }
 

@@ -2,6 +2,7 @@
 #include "rollout/coordinator.h"
 
 #include "rollout/conditions.h"
+#include "rollout/queue.h"
 
 typedef struct {
     Site *site;
@@ -37,6 +38,7 @@ static bool take_turn(const Act *act, Error *error) {
     SET_TEXT(turn->instance, "%s", seen->self_id);
     SET_TEXT(turn->install_id, "%s", seen->install_id);
     SET_TEXT(turn->model, "%s", seen->census.view.model);
+    queue_plan(&act->record->queue, &seen->census, seen->self_id, seen->now);
     return move_on(act, "draining", error);
 }
 
@@ -182,9 +184,13 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         /* fall through */
     case ACTION_FREE_TURN:
         record_free_turn(record, seen->now);
+        queue_plan(&record->queue, &seen->census, seen->self_id, seen->now);
         coordinator->next_census = 0;
         return save(&act, act.row->action == ACTION_COMPLETE ? "healthy" : "turn-freed", turn.instance,
                     error);
+    case ACTION_RENEW_QUEUE:
+        queue_plan(&record->queue, &seen->census, turn.instance, seen->now);
+        return record_save(site, record, error);
     case ACTION_FINISH:
         return finish(&act, error);
     default:

@@ -216,7 +216,7 @@ bool peer_turn_overdue(const Observation *seen, Reason *why) {
 }
 
 bool peer_turn_not_due(const Observation *seen, Reason *why) {
-    return !seen->census_due && !overdue(seen, round_of_polls(seen), why);
+    return !seen->may_list || (!seen->census_due && !overdue(seen, round_of_polls(seen), why));
 }
 
 bool force_on_offer(const Observation *seen, Reason *why) {

@@ -11,8 +11,9 @@ Condition host_unreadable, intake_closing, intake_open_now, has_work, not_latche
     force_on_offer, is_leaving, is_evicted, evicted_and_open, outside_window, peer_turn_overdue;
 
 /* The fleet and the locks: conditions_fleet.c */
-Condition is_halted, halt_stands, not_manual, peer_down, peer_yet_to_answer, still_settling, peer_settling,
-    lock_in_the_way, blocked_too_long, holder_gone, holder_gone_and_fleet_whole, all_supervised_current;
+Condition lacks_slot, queue_due_renewal, is_halted, halt_stands, not_manual, peer_down, peer_yet_to_answer,
+    still_settling, peer_settling, lock_in_the_way, blocked_too_long, holder_gone,
+    holder_gone_and_fleet_whole, all_supervised_current;
 
 /* Destructive requests and what follows them: conditions_call.c */
 Condition self_settling, self_protected, lacks_model, call_in_flight, outcome_open,

@@ -1,8 +1,19 @@
 #include "rollout/conditions.h"
 
+#include "rollout/queue.h"
+
 #include <strings.h>
 
 #define LONGEST_BLOCK (5 * MINUTE)
+
+bool lacks_slot(const Observation *seen, Reason *why) {
+    return !seen->may_list;
+}
+
+bool queue_due_renewal(const Observation *seen, Reason *why) {
+    return seen->census_due && record_is_rolling(&seen->record) &&
+           queue_is_stale(&seen->record.queue, &seen->config->fleet, seen->now);
+}
 
 bool is_halted(const Observation *seen, Reason *why) {
     return seen->record.halt.note.at != 0;
@@ -81,7 +92,7 @@ bool peer_settling(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
     for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
         if (!text_equal(peer->id, seen->self_id) && peer->provisioning == PROVISIONING_BUSY &&
-            !is_forced(seen))
+            !is_forced(seen) && !list_has(&seen->passing, peer->id))
             return because(why, "waiting for the cloud to finish a change to instance %s", peer->id);
     return false;
 }

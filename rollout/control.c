@@ -1,17 +1,20 @@
 #include "rollout/control.h"
 
 #include "base/paths.h"
+#include "rollout/queue.h"
 #include "rollout/report.h"
 
 typedef struct {
     const char *by, *reason;
     const FleetConfig *config;
     bool spare, no_spare, urgent;
+    Queue queue;
 } Order;
 
 static bool request_rollout(Record *record, Millis now, const void *context, Error *error) {
     const Order *order = context;
     record_request(record, now, order->by, order->reason);
+    record->queue = order->queue;
     record->wants_spare |= order->spare;
     record->waives_spare = order->no_spare || (record->waives_spare && !order->spare);
     record->urgent |= order->urgent;
@@ -79,7 +82,7 @@ static json_t *history(Site *site, Error *error) {
                      json_is_array(events) ? json_incref(events) : json_array());
 }
 
-static json_t *rollout(Control *control, const json_t *request, const Order *order, Error *error) {
+static json_t *rollout(Control *control, const json_t *request, Order *order, Error *error) {
     AUTO_JSON json_t *report = status(control, true, error);
     bool wanted = json_flag(request, "always");
     for (size_t i = 0; i < control->census.view.count; i++)
@@ -93,6 +96,7 @@ static json_t *rollout(Control *control, const json_t *request, const Order *ord
                   control->site->identity.fleet);
         return NULL;
     }
+    queue_plan(&order->queue, &control->census, control->site->identity.instance, site_now(control->site));
     AUTO(record_clear) Record record = {0};
     if (!record_update(control->site, request_rollout, order, error) ||
         !record_load(control->site, &record, error))
@@ -157,6 +161,8 @@ static bool note_apply(Record *record, Millis now, const void *context, Error *e
             record->urgent = record->waives_spare = false;
             record_add_commit(record, now, json_text(facts, "commit"), job);
             record_request(record, now, text_or(job, by), "an apply changed the fleet");
+            if (json_int(facts, "fleet.instances") > 0)
+                queue_begin(&record->queue, json_int(facts, "fleet.instances"), "", now);
         }
         record->applying = record->hold = (Note){0};
     } else if (changes && text_equal(news->notice, "started")) {
@@ -186,27 +192,37 @@ bool control_report_runs(Site *site, bool *news, Error *error) {
     return true;
 }
 
-bool control_report_drift(Site *site, const char *cause, Error *error) {
+bool control_report_drift(Site *site, const Record *record, const char *cause, Error *error) {
     const FleetConfig *config = &site->config->fleet;
-    FleetView view = {0};
-    bool looked = text_equal(config->automatic, "false") || site->fleet->view(site->fleet, &view, error);
+    if (text_equal(config->automatic, "false"))
+        return true;
+    /* A fleet with a queue has rolled before, and is too large for each of its instances to list it. */
+    AUTO(fleet_view_clear) FleetView view = {0};
+    if (!record->queue.size && !site->fleet->view(site->fleet, &view, error))
+        return false;
+    int64_t size = record->queue.size ? record->queue.size : (int64_t)view.count;
     /* The only instance is not put at risk unasked. With a spare, it is at none. */
-    bool starts =
-        looked && view.manual &&
-        (view.count > 1 || cause || text_is_true(config->spare) || text_equal(config->automatic, "true"));
-    fleet_view_clear(&view);
+    if (!(view.manual || record->queue.size) ||
+        !(size > 1 || cause || text_is_true(config->spare) || text_equal(config->automatic, "true")))
+        return true;
     AUTO_FREE char *by = xasprintf("instance %s", site->identity.instance);
-    return starts ? record_update(site, request_rollout,
-                                  &(Order){by, text_or(cause, "found outdated"), config}, error)
-                  : looked;
+    Order order = {by, text_or(cause, "found outdated"), config};
+    queue_begin(&order.queue, size, site->identity.instance, site_now(site));
+    return record_update(site, request_rollout, &order, error);
 }
 
+typedef struct {
+    const char *instance; /* NULL for the fleet as a whole */
+    const char *detail;
+} Wait;
+
 static bool note_wait(Record *record, Millis now, const void *context, Error *error) {
-    const Order *order = context;
-    if (now - record_last_mark(record, "calls", order->by) < HOUR)
+    const Wait *wait = context;
+    const char *who = text_or(wait->instance, "fleet");
+    if (now - record_last_mark(record, "calls", who) < HOUR)
         return true;
-    record_mark(record, "calls", order->by, now);
-    record_log(record, now, "needs-person", text_equal(order->by, "fleet") ? NULL : order->by, order->reason);
+    record_mark(record, "calls", who, now);
+    record_log(record, now, "needs-person", wait->instance, wait->detail);
     return true;
 }
 
@@ -225,7 +241,7 @@ static bool report_long_apply(Site *site, const Record *record, Error *error) {
     AUTO_FREE char *detail = xasprintf("an apply (%s) has held rollouts for %s. Next: if it has died, apply "
                                        "again, or run: sudo launchpadctl resume",
                                        record->applying.by, duration_rough(now - record->applying.at).text);
-    return record_update(site, note_wait, &(Order){"fleet", detail}, error);
+    return record_update(site, note_wait, &(Wait){NULL, detail}, error);
 }
 
 bool control_report_wait(Site *site, const Record *record, const Presence *presence, bool busy,
@@ -246,5 +262,5 @@ bool control_report_wait(Site *site, const Record *record, const Presence *prese
     if (known || !lasts || told_lately(record, site->identity.instance, presence->waiting_since, now))
         return true;
     AUTO_FREE char *detail = xasprintf("%s%s%s", why->text, *why->remedy ? ". Next: " : "", why->remedy);
-    return record_update(site, note_wait, &(Order){site->identity.instance, detail}, error);
+    return record_update(site, note_wait, &(Wait){site->identity.instance, detail}, error);
 }

@@ -21,7 +21,7 @@ void control_clear(Control *control);
 MUST_USE bool control_report_runs(Site *site, bool *news, Error *error);
 /* For an instance that finds itself outdated with no rollout under way. `cause` is set if a setting of the
  * operator's, and not the model, makes it so. */
-MUST_USE bool control_report_drift(Site *site, const char *cause, Error *error);
+MUST_USE bool control_report_drift(Site *site, const Record *record, const char *cause, Error *error);
 /* Enters a lasting wait for a person in the history, from where it is announced. */
 MUST_USE bool control_report_wait(Site *site, const Record *record, const Presence *presence, bool busy,
                                   Error *error);

@@ -1,6 +1,7 @@
 #include "rollout/coordinator.h"
 
 #include "base/period.h"
+#include "rollout/queue.h"
 
 #define RECORD_POLL (2 * SECOND)
 /* Azure refills 15 operation polls and 12 reads of an instance a minute. */
@@ -20,19 +21,21 @@ static void forget_facts(Observation *seen) {
     free_pointer(&seen->locks.items);
     seen->locks.count = 0;
     list_clear(&seen->fleet_states);
+    list_clear(&seen->passing);
     seen->tried = seen->known = 0;
 }
 
 void coordinator_clear(Coordinator *coordinator) {
     forget_facts(&coordinator->seen);
     free_pointer(&coordinator->resize_handle);
+    list_clear(&coordinator->changing);
 }
 
 static Millis pace_length(const Coordinator *coordinator, Pace pace) {
     Millis poll = coordinator->site->config->fleet.poll_interval;
     if (pace == PACE_CENSUS)
-        return poll * (Millis)MAX(coordinator->fleet_size, 1);
-    if (pace == PACE_JOBS)
+        return poll * (Millis)MIN(MAX(coordinator->fleet_size, 1), SMALL_FLEET);
+    if (pace == PACE_JOBS || !queue_features(&coordinator->seen.record, coordinator->seen.self_id))
         return MIN(poll, MINUTE);
     return MIN(poll, pace == PACE_CLOUD ? CLOUD_POLL : RECORD_POLL);
 }
@@ -74,9 +77,30 @@ static bool gather_record(Coordinator *coordinator, Error *error) {
     }
     bool new_request = !turn->phase && seen->record.last_request != coordinator->seen_request;
     bool spare_moved = seen->record.spare.since != coordinator->seen_spare;
-    seen->census_due = now >= coordinator->next_census || new_request || spare_moved;
+    seen->may_list =
+        queue_may_list(&seen->record, &seen->config->fleet, seen->self_id, seen->local.outdated, now);
+    seen->census_due = seen->may_list && (now >= coordinator->next_census || new_request || spare_moved);
     seen->opens_at = schedule_opens(seen->config, now);
     return true;
+}
+
+/* In a large fleet some peer's protection is always being changed. Only a change that lasts is waited for. */
+static void note_changes(Coordinator *coordinator, Millis now) {
+    Observation *seen = &coordinator->seen;
+    const FleetView *view = &seen->census.view;
+    bool recent =
+        view->count > SMALL_FLEET && now - coordinator->listed_at <= pace_length(coordinator, PACE_CENSUS);
+    List changing = {0};
+    for (const Instance *each = view->instances; each < view->instances + view->count; each++) {
+        if (each->provisioning != PROVISIONING_BUSY)
+            continue;
+        list_add(&changing, each->id);
+        if (recent && !list_has(&coordinator->changing, each->id))
+            list_add(&seen->passing, each->id);
+    }
+    list_clear(&coordinator->changing);
+    coordinator->changing = changing;
+    coordinator->listed_at = now;
 }
 
 static bool gather_census(Coordinator *coordinator, Error *error) {
@@ -84,6 +108,7 @@ static bool gather_census(Coordinator *coordinator, Error *error) {
     if (!census_take(coordinator->site, &seen->census, error))
         return false;
     coordinator->fleet_size = seen->census.view.count;
+    note_changes(coordinator, site_now(coordinator->site));
     coordinator->next_census = site_now(coordinator->site) + pace_length(coordinator, PACE_CENSUS);
     coordinator->seen_request = seen->record.last_request;
     coordinator->seen_spare = seen->record.spare.since;
@@ -169,7 +194,9 @@ Step coordinator_step(Coordinator *coordinator) {
     const Row *row = decision.row;
     bool waits = row->action == ACTION_WAIT || row->action == ACTION_CLOSE;
     keep_since(&seen->blind_since, row->in == IN_BLIND, seen->now);
-    if (!seen->failing_since || waits)
+    if (!row->mute)
+        coordinator->spoke_of_fleet = waits && row->needs & (FACT_CENSUS | FACT_LOCKS);
+    if ((!seen->failing_since || waits) && !(row->mute && coordinator->spoke_of_fleet))
         host->explain(host, row->name, &decision.why, waits, seen->now);
 
     Error error = {0};

@@ -10,6 +10,9 @@ typedef struct {
     Observation seen;
     Millis next_census, seen_request, seen_spare;
     size_t fleet_size;
+    List changing; /* the instances that the cloud was changing, as of listed_at */
+    Millis listed_at;
+    bool spoke_of_fleet;
     Marker marker; /* the last one seen, in the phase that began at marker_phase */
     Millis marker_phase;
     char *resize_handle;

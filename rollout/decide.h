@@ -34,6 +34,8 @@ typedef struct {
     Instance self;
     StateLocks locks;
     Census census;
+    List passing; /* peers in a large fleet that the cloud began to change only just now */
+    bool may_list;
     bool health_passed;
     Error health;
 
@@ -63,6 +65,7 @@ typedef enum {
     ACTION_COMPLETE,
     ACTION_FREE_TURN,
     ACTION_FINISH,
+    ACTION_RENEW_QUEUE,
     ACTION_REMOVE,
     /* spare_actions.c */
     ACTION_PLAN_SPARE,
@@ -111,6 +114,7 @@ typedef struct {
     unsigned wants;   /* facts to try for, and to do without */
     const char *mark; /* for record_mark */
     SparePhase spare_to;
+    bool mute; /* what the last listing showed stays the reason for waiting */
 } Row;
 
 typedef struct {

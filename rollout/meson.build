@@ -14,6 +14,7 @@ sources += files(
   'locks.c',
   'machine.c',
   'presence.c',
+  'queue.c',
   'record.c',
   'report.c',
   'spare_actions.c',

@@ -74,6 +74,16 @@ static bool read_spare(const json_t *object, Spare *spare) {
                        spare->others.count && !list_has(&spare->others, spare->instance));
 }
 
+/* It only spaces requests out, so one that makes no sense is dropped. */
+static void read_queue(const json_t *object, Queue *queue) {
+    queue->size = MIN(MAX(json_int(object, "size"), 0), 100000);
+    queue->left = MIN(MAX(json_int(object, "left"), 0), queue->size);
+    queue->at = json_time(object, "at");
+    READ_TEXT(queue->next, object, "next");
+    if (!queue->size)
+        *queue = (Queue){0};
+}
+
 bool record_parse(const Buf *text, Record *record, Error *error) {
     if (text->length > SIZE_LIMIT)
         return FAIL(error, ERROR_FAILED, "the fleet record is larger than the limit of 4 MiB");
@@ -90,6 +100,7 @@ bool record_parse(const Buf *text, Record *record, Error *error) {
     record->urgent = json_flag(document, "request.urgent");
     record->last_request = json_time(document, "last_request");
     record->free_since = json_time(document, "free_since");
+    read_queue(json_at(document, "queue"), &record->queue);
     /* A part that cannot be read must not pass for one that is absent. */
     if (read_note(document, "request", &record->request) && read_note(document, "pause", &record->pause) &&
         read_note(document, "applying", &record->applying) && read_note(document, "hold", &record->hold) &&
@@ -177,6 +188,13 @@ static void write_turn(json_t *object, const Turn *turn) {
     write_rare_flag(object, "retire", turn->retire);
 }
 
+static void write_queue(json_t *object, const Queue *queue) {
+    json_put_int(object, "size", queue->size);
+    json_put_int(object, "left", queue->left);
+    json_put_text(object, "next", text_or(queue->next, NULL));
+    json_put_time(object, "at", queue->at);
+}
+
 void record_encode(Record *record) {
     json_t *document = record->document;
     json_t *request = write_note(document, "request", &record->request);
@@ -201,6 +219,10 @@ void record_encode(Record *record) {
         write_turn(child(document, "turn", false), &record->turn);
     else
         json_object_del(document, "turn");
+    if (record->queue.size)
+        write_queue(child(document, "queue", false), &record->queue);
+    else
+        json_object_del(document, "queue");
     json_put_time(document, "last_request", record->last_request);
     json_put_time(document, "free_since", record->free_since);
     json_put_text(document, "fleet_state", text_or(record->fleet_state, NULL));

@@ -72,6 +72,13 @@ typedef struct {
     List others; /* the instances that were there before */
 } Spare;
 
+/* Who may list a large fleet, and when. See queue.h. Absent when `size` is 0. */
+typedef struct {
+    int64_t size, left; /* instances, and those that are still to go */
+    char next[64];
+    Millis at;
+} Queue;
+
 typedef struct {
     json_t *document;
     char version[STORE_VERSION_SIZE];
@@ -80,6 +87,7 @@ typedef struct {
     Turn turn;
     Halt halt;
     Spare spare;
+    Queue queue;
     bool wants_spare, waives_spare, urgent; /* of the request. An urgent one waits for no window. */
     Millis last_request;                    /* request.at stays at the first */
     Millis free_since;

@@ -95,6 +95,8 @@ const Row rollout_table[] = {
     {"await-presence", IN_VERIFYING, presence_lags, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"healthy", IN_VERIFYING, NULL, 0, ACTION_COMPLETE, "healthy on a new disk"},
 
+    {"renew-queue", IN_ASIDE, NULL, FACT_CENSUS, ACTION_RENEW_QUEUE, .only = queue_due_renewal},
+
     /* The spare, as any instance sees it. */
     ON_SPARE("restore-size", IN_ASIDE, size_to_restore, ACTION_RESTORE_SIZE),
     ON_SPARE("spare-replaced", IN_ASIDE, spare_replaced, ACTION_MOVE_SPARE, .spare_to = SPARE_PROVING),
@@ -138,6 +140,7 @@ const Row rollout_table[] = {
     {"watch-others", IN_FREE, not_latched, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"unasked", IN_FREE, only_spare_is_left, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"stopped", IN_FREE, told_to_stop, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"halted-await-slot", IN_FREE, lacks_slot, 0, ACTION_WAIT, .only = is_halted, .mute = true},
     {"halted", IN_FREE, halt_stands, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS, .only = is_halted},
     {"daily-cap", IN_FREE, over_daily_cap, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"back-off", IN_FREE, setback_is_recent, 0, ACTION_WAIT, .pace = PACE_RECORD},
@@ -149,6 +152,7 @@ const Row rollout_table[] = {
     {"await-waiter", IN_FREE, hosts_waiter, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"await-quiet", IN_FREE, busy_but_patient, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"idle-go-first", IN_FREE, busy_and_others_first, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"await-slot", IN_FREE, lacks_slot, 0, ACTION_WAIT, .mute = true},
     {"lock-held", IN_FREE, lock_in_the_way, FACT_LOCKS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"wrong-mode", IN_FREE, not_manual, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS},
     {"await-answers", IN_FREE, peer_yet_to_answer, FACT_CENSUS, ACTION_WAIT, .pace = PACE_JOBS},
@@ -167,17 +171,25 @@ bool holds_turn(const Observation *seen) {
            text_equal(seen->record.turn.instance, seen->self_id);
 }
 
+/* Cheaper than zeroing it, which would be most of a decision's work. */
+static void forget(Reason *why) {
+    *why->text = *why->remedy = *why->job_url = '\0';
+    why->needs_person = false;
+    why->until = 0;
+}
+
 static Decision first_match(const Observation *seen, unsigned standing) {
+    Decision decision = {0};
     for (const Row *row = rollout_table; row < rollout_table + rollout_table_size; row++) {
-        Decision decision = {.row = row};
+        decision.row = row;
         if (!(row->in & standing) || (row->only && !row->only(seen, &decision.why)))
             continue;
+        forget(&decision.why);
         decision.look = (row->needs | row->wants) & ~seen->tried;
         if (decision.look)
             return decision;
         if (row->needs & ~seen->known)
             return first_match(seen, IN_BLIND);
-        decision.why = (Reason){0};
         if (row->when && !row->when(seen, &decision.why))
             continue;
         if (row->says)

@@ -8,6 +8,7 @@
 #include "recovery/shelf_relay.h"
 #include "rollout/control.h"
 #include "rollout/locks.h"
+#include "rollout/queue.h"
 #include "rollout/warden.h"
 
 #define RETRY_GAP (5 * SECOND)
@@ -102,53 +103,13 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     if (!stored.present && record->turn.phase != PHASE_FORCED)
         json_decref(TAKE(agent->published));
     if ((stale || outdated) && !record->request.at && !record->applying.at) {
-        if (!control_report_drift(site, self.latest ? cause : NULL, error))
+        if (!control_report_drift(site, record, self.latest ? cause : NULL, error))
             return false;
         agent->next_poll = 0;
     }
-    agent->checked_request = record->last_request;
-    agent->checked_turn = record->free_since;
+
     agent->next_check = monotonic_now() + site->config->fleet.check_interval;
     return true;
-}
-
-static void wake_heralds(Supervisor *supervisor) {
-    for (size_t i = 0; i < CHANNEL_COUNT; i++)
-        if (supervisor->heralds[i])
-            worker_wake(supervisor->heralds[i]);
-}
-
-static void take_pulse(Supervisor *supervisor, const Record *record) {
-    pthread_mutex_lock(&supervisor->lock);
-    Pulse *pulse = &supervisor->pulse;
-    bool news = !text_equal(pulse->version, record->version);
-    pulse->read_at = wall_now();
-    pulse->requested_at = record->request.at;
-    pulse->finished_at = record_last_event(record, "finished");
-    pulse->halted = record->halt.note.at != 0;
-    pulse->paused = record->pause.at != 0;
-    pulse->held = record->hold.at != 0;
-    pulse->spare = record->spare.phase != SPARE_NONE;
-    pulse->alerts = json_object_size(json_at(record->document, "alerts"));
-    SET_TEXT(pulse->version, "%s", record->version);
-    pthread_mutex_unlock(&supervisor->lock);
-    if (news)
-        wake_heralds(supervisor);
-}
-
-/* Returns `works`. */
-static bool note_store(Supervisor *supervisor, bool works, const Error *error) {
-    pthread_mutex_lock(&supervisor->lock);
-    Pulse *pulse = &supervisor->pulse;
-    bool news = !works || pulse->lost_at;
-    if (works || !pulse->lost_at)
-        pulse->lost_at = works ? 0 : monotonic_now();
-    if (!works)
-        pulse->trouble = *error;
-    pthread_mutex_unlock(&supervisor->lock);
-    if (news)
-        wake_heralds(supervisor);
-    return works;
 }
 
 static bool call_for_help(Agent *agent, const Record *record, Error *error) {
@@ -166,7 +127,7 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     agent->reads = record_load(site, &record, error);
     if (!agent->reads)
         return false;
-    take_pulse(agent->worker.supervisor, &record);
+    pulse_take(agent->worker.supervisor, &record);
     agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if (record_is_rolling(&record) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
@@ -176,9 +137,15 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
         if (states_need_a_look(site, &record) && !states_start_recovery(&agent->systemd, error))
             return false;
     }
-    bool news = record.last_request != agent->checked_request || record.free_since != agent->checked_turn;
-    return ((!news && monotonic_now() < agent->next_check) ||
-            check_self(agent, &record, local->outdated, error)) &&
+    /* In a large fleet, the instances do not all ask at once, nor after each turn. */
+    const FleetConfig *config = &site->config->fleet;
+    const char *self = site->identity.instance;
+    if (record.last_request != agent->checked_request ||
+        (record.free_since != agent->checked_turn && queue_features(&record, self)))
+        agent->next_check = MIN(agent->next_check, monotonic_now() + queue_delay(&record, config, self));
+    agent->checked_request = record.last_request;
+    agent->checked_turn = record.free_since;
+    return (monotonic_now() < agent->next_check || check_self(agent, &record, local->outdated, error)) &&
            call_for_help(agent, &record, error);
 }
 
@@ -190,9 +157,9 @@ static bool make_round(Agent *agent, const Local *local, Error *error) {
     if (!introduce(agent, error))
         return false;
     if (local->runs && !deliver_notices(agent, error))
-        return note_store(agent->worker.supervisor, false, error);
+        return pulse_note_store(agent->worker.supervisor, false, error);
     bool polled = monotonic_now() < agent->next_poll || poll_record(agent, local, error);
-    return note_store(agent->worker.supervisor, publish(agent, error) && agent->reads, error) && polled;
+    return pulse_note_store(agent->worker.supervisor, publish(agent, error) && agent->reads, error) && polled;
 }
 
 static Millis work(Worker *worker, const Local *local) {

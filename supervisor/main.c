@@ -11,18 +11,6 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-static bool describe_self(Presence *presence, Error *error) {
-    AUTO_FREE char *install = install_id(error);
-    AUTO_FREE char *host = host_name();
-    AUTO_FREE char *boot = boot_id();
-    presence->present = true;
-    SET_TEXT(presence->install_id, "%s", text_or(install, ""));
-    SET_TEXT(presence->host, "%s", host);
-    SET_TEXT(presence->boot_id, "%s", boot);
-    SET_TEXT(presence->version, "%s", LAUNCHPAD_VERSION);
-    return install != NULL;
-}
-
 static bool start(Supervisor *supervisor, Error *error) {
     /* The workers inherit the mask, so only the loop sees the signal. */
     sigset_t stop;
@@ -38,21 +26,7 @@ static bool start(Supervisor *supervisor, Error *error) {
     if (supervisor->config.fleet.id)
         return FAIL(error, ERROR_USAGE,
                     CONFIG_PATH ": 'id' in [fleet] is for machines outside the fleet. Remove it");
-    supervisor->service = runner_service_new(&supervisor->systemd);
-    supervisor->agent = agent_new(supervisor);
-    supervisor->protector = protector_new(supervisor);
-    supervisor->sentry = sentry_new(supervisor);
-    if (!describe_self(&supervisor->constant, error) || !folder_make(RUNS_FOLDER, 0755, error) ||
-        !watch_start(supervisor, error))
-        return false;
-
-    for (size_t i = 0; i < CHANNEL_COUNT; i++) {
-        supervisor->heralds[i] = herald_new(supervisor, &channels[i]);
-        if (supervisor->heralds[i] && !worker_start(supervisor->heralds[i], error))
-            return false;
-    }
-    return worker_start(supervisor->agent, error) && worker_start(supervisor->protector, error) &&
-           worker_start(supervisor->sentry, error);
+    return supervisor_start(supervisor, error);
 }
 
 /* A broken configuration leaves the rules as they are. */

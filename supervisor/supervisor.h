@@ -74,6 +74,9 @@ struct Supervisor {
     Pulse pulse;
 };
 
+/* start.c. Needs the configuration and the loop. */
+MUST_USE bool supervisor_start(Supervisor *supervisor, Error *error);
+
 /* watch.c */
 MUST_USE bool watch_start(Supervisor *supervisor, Error *error);
 void watch_soon(Supervisor *supervisor);
@@ -95,6 +98,11 @@ json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *i
 MUST_USE bool states_start_recovery(Systemd *systemd, Error *error);
 MUST_USE bool states_watch(Supervisor *supervisor, const Local *local, Error *error);
 bool states_need_a_look(Site *site, const Record *record);
+
+/* pulse.c */
+void pulse_take(Supervisor *supervisor, const Record *record);
+/* Returns `works`. */
+bool pulse_note_store(Supervisor *supervisor, bool works, const Error *error);
 
 /* freshness.c */
 typedef struct {

@@ -114,6 +114,7 @@ static void announce(const Apply *apply, const Verdict *verdict, const char *sta
     }
     bool certain = !text_equal(json_text(apply->keeper->order, "fleet"), ANY_FLEET);
     json_t *fleet = json_pack("{sb}", "changes_model", verdict->changes_model);
+    json_put_int(fleet, "instances", verdict->instances);
     json_put_text(fleet, "state", verdict->manages_fleet && certain ? state : NULL);
     run_record(apply->keeper->events, json_pack("{so}", "fleet", fleet));
     supervisor_nudge();

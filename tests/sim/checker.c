@@ -1,7 +1,7 @@
-/* The promises, judged by what happens to the machines and never by what Launchpad has recorded. */
+/* The five promises, judged by what happens to the machines and the state, never by Launchpad's records. */
 #include "tests/sim/sim.h"
 
-#include <stdio.h>
+#include "base/paths.h"
 
 /* Two rounds of polls to notice, as many to fail at writing that down, and the slowest replies. */
 #define REOPENING_TIME (40 * SECOND)
@@ -10,67 +10,129 @@ void broken(const Machine *machine, const char *format, ...) {
     char text[512];
     va_list args;
     va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
+    vsnprintf(text, sizeof(text), format, args);
     va_end(args);
     if (!world.failed)
-        printf("seed %llu, instance %s: %s\n", (unsigned long long)world.seed,
-               machine ? machine->cloud.id : "-", text);
+        printf("%s, instance %s: %s\n", world.name, machine ? machine->cloud.id : "-", text);
     world.failed = true;
 }
 
-void check_request(const Machine *machine, Call call) {
+static bool is_evicted(const Machine *machine) {
+    return disk_find(machine, EVICTION_PATH) != NULL;
+}
+
+/* 1. No job is stopped. Two known gaps are excused: a disk that the cloud has replaced meanwhile, and a spare
+ * that never reported. So is an operator's --force. */
+void check_landing(const Request *request) {
+    const Machine *machine = request->machine;
+    if (request->forced || request->blind || request->disk != machine->disk.number)
+        return;
+    if (runners_busy(machine))
+        broken(machine, "the %s ends a job", call_name(request->call));
+    for (const Apply *run = machine->disk.runs; run; run = run->next)
+        if (run->state == RUN_RUNNING)
+            broken(machine, "the %s ends a run", call_name(request->call));
+    for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk; i++) {
+        const File *file = &machine->disk.files[i];
+        if (file->text && text_after(file->path, RESCUED_FOLDER) && text_ends(file->path, ".json"))
+            broken(machine, "the %s destroys the only copy of a state", call_name(request->call));
+    }
+}
+
+/* 2. One at a time, and no further after one fails to come back. */
+static void check_alone(const Machine *machine, const char *act) {
+    EACH_MACHINE (peer)
+        if (peer != machine && peer->taken_out)
+            broken(machine, "%s while instance %s is not back", act, peer->cloud.id);
+}
+
+void check_closing(const Machine *machine) {
+    if (is_evicted(machine) || machine->asked || machine->force_asked)
+        return;
+    check_alone(machine, "it closes its intake");
+}
+
+void check_request(const Request *request) {
+    const Machine *machine = request->machine;
     const Task *caller = world.current;
-    if (call == CALL_REMOVE) {
-        if (world.machine_count <= world.size || machine < world.machines + world.size)
+    const char *name = call_name(request->call);
+    if (request->forced)
+        return;
+    /* 5. Nothing is reimaged without the store. */
+    if (world.now < world.down_until[SERVICE_STORE] && world.down_since[SERVICE_STORE] < caller->step_began)
+        broken(machine, "its %s is asked for while the store is down", name);
+    if (request->call == CALL_REMOVE) {
+        if (!machine->spare && !world.resized)
             broken(machine, "one of the fleet's own instances is removed");
         return;
     }
     if (caller->machine != machine)
-        broken(machine, "a peer asks for its %s", call_name(call));
-    if (world.lock_holder && world.locked_at < caller->step_began)
-        broken(machine, "its %s is asked for under a lock", call_name(call));
-    for (const Machine *peer = world.machines; peer < world.machines + world.machine_count; peer++)
-        if (peer != machine && peer->exists && peer->taken_out)
-            broken(machine, "it goes out of service while instance %s is not back", peer->cloud.id);
-    bool works = machine_local(machine).units > 0;
-    if (call == CALL_REIMAGE && works && text_is_true(world.config.fleet.spare) &&
-        world.models[machine->model] != MODEL_GOOD)
+        broken(machine, "a peer asks for its %s", name);
+    if (state_lock()->held && state_locked_at() < caller->step_began)
+        broken(machine, "its %s is asked for under a lock", name);
+    if (machine->force_asked)
+        return;
+    check_alone(machine, "it goes out of service");
+    bool works = runners_installed(machine) && world.models[machine->disk.model] == MODEL_GOOD;
+    if (request->call == CALL_REIMAGE && works && text_is_true(world.config.fleet.spare) &&
+        !world.scenario.meddling && world.models[machine->model] != MODEL_GOOD)
         broken(machine, "it is reimaged onto a bad model, despite the spare");
 }
 
-/* Two known gaps are excused: a disk that the cloud has replaced meanwhile, and a spare that never reported.
- */
-void check_landing(const Request *request) {
-    if (machine_local(request->machine).jobs && !request->blind &&
-        request->disk == request->machine->disk.number)
-        broken(request->machine, "the %s ends a job", call_name(request->call));
+/* 3. No live lock is taken, and no state is written without a backup. */
+void check_takeover(const Task *holder, const StateLock *lock) {
+    if (is_alive(holder) && holder != world.current && !state_lock_is_takeover(lock->id))
+        broken(here(), "%s takes the lock of a live %s", world.current->name, holder->name);
+    if (!documents_have("backups/", state_text()) && !state_lock_is_takeover(lock->id))
+        broken(here(), "a lock is taken over with no backup of the state");
 }
 
-void check_tick(void) {
-    bool outage = world.now < MAX(world.store_down_until, world.cloud_down_until);
-    for (Machine *each = world.machines; each < world.machines + world.machine_count; each++) {
-        bool paused = each->coordinator && each->coordinator->paused_until > world.now;
-        bool excused = each->asked || each->evicted || paused || !each->cloud.running ||
-                       each->disk.marker.stage == MARK_SENT;
-        if (!outage || excused || !machine_local(each).closing)
+void check_state_write(const char *before, const char *text, bool locked) {
+    world.shield++;
+    AUTO_JSON json_t *old = json_loads(before, 0, NULL);
+    world.shield--;
+    if (!locked)
+        broken(here(), "the state is written without its lock");
+    if (!documents_have("backups/", before))
+        broken(here(), "the state is written with no backup");
+    for (size_t i = 0; i < json_array_size(json_at(old, "resources")); i++) {
+        char name[32];
+        snprintf(name, sizeof(name), "\"%s\"",
+                 json_text(json_array_get(json_at(old, "resources"), i), "name"));
+        if (!strstr(text, name))
+            broken(here(), "the state is overwritten with one that lacks %s", name);
+    }
+}
+
+/* 5. In an outage the runners take jobs, unless a request may be out or the machine itself is unwell. */
+void check_intake(void *unused) {
+    bool outage = world.now < MAX(world.down_until[SERVICE_CLOUD], world.down_until[SERVICE_STORE]);
+    EACH_MACHINE (each) {
+        bool paused = (is_alive(each->coordinator) && each->coordinator->paused_until > world.now) ||
+                      (is_alive(each->releaser) && each->releaser->paused_until > world.now) ||
+                      (is_alive(each->leaver) && each->leaver->paused_until > world.now);
+        bool down = world.now < each->down_until;
+        bool excused = each->asked || is_evicted(each) || paused || !each->cloud.running ||
+                       world.now < each->blind_until || (down && each->release_failed);
+        if (!(outage || down) || excused || !runners_closed(each))
             each->closed_since = world.now;
         if (world.now - each->closed_since > REOPENING_TIME)
             broken(each, "intake stays closed during an outage");
     }
+    after(2 * SECOND, NULL, check_intake, NULL);
 }
 
+/* 4. Once faults stop, the rollout ends. */
 void check_end(void) {
     size_t count = 0;
     if (!world.settled)
-        broken(NULL, "the rollout never ends");
-    for (const Machine *each = world.machines; each < world.machines + world.machine_count; each++) {
-        count += each->exists;
-        if (each->exists && machine_local(each).listening != RUNNERS)
-            broken(each, "its runners do not all listen");
-        if (each->exists && each->disk.model != world.model)
+        broken(NULL, state_lock()->held ? "the state stays locked" : "the rollout never ends");
+    EACH_MACHINE (each) {
+        count++;
+        if (each->disk.model != world.model)
             broken(each, "its disk is of model %d, not %d", each->disk.model, world.model);
     }
-    if (count != world.size || world.capacity != world.size)
-        broken(NULL, "the fleet began with %zu instances, and ends with %zu of %zu", world.size, count,
+    if (count != world.capacity || (count != world.size && !world.resized))
+        broken(NULL, "the fleet should have %zu instances, and ends with %zu of %zu", world.size, count,
                world.capacity);
 }

@@ -1,149 +1,97 @@
-/* A scale set. A request can be put off, refused, fail, lose its reply, or land late. */
+/* A scale set. A request can be throttled, put off, refused, fail, lose its reply, or land late. */
 #include "tests/sim/sim.h"
 
 static Machine *find(const char *id, Error *error) {
-    Machine *machine = &world.machines[strtol(id, NULL, 10)];
-    if (!machine->exists)
-        error_set(error, ERROR_NOT_FOUND, "there is no instance %s", id);
-    return machine->exists ? machine : NULL;
+    size_t number = strtoul(id, NULL, 10);
+    if (number < world.machine_count && world.machines[number]->exists)
+        return world.machines[number];
+    error_set(error, ERROR_NOT_FOUND, "there is no instance %s", id);
+    return NULL;
 }
 
-static Instance describe(const Machine *machine) {
-    Instance instance = machine->cloud;
-    instance.latest = machine->model == world.model;
-    instance.stopped = !instance.running && !machine->operations && !machine->installs_at;
-    if (machine->operations || machine->installs_at)
-        instance.provisioning = PROVISIONING_BUSY;
-    return instance;
+static Machine *reach(const char *id, Budget budget, Error *error) {
+    Machine *machine = call_out(SERVICE_CLOUD, error) ? find(id, error) : NULL;
+    return machine && budget_spend(budget, machine, error) ? machine : NULL;
+}
+
+static bool is_changing(const Machine *machine) {
+    return machine->operations || machine->installing;
+}
+
+static void describe(const Machine *machine, Instance *instance) {
+    *instance = machine->cloud;
+    instance->latest = machine->model == world.model;
+    instance->stopped = !instance->running && !is_changing(machine);
+    if (is_changing(machine))
+        instance->provisioning = PROVISIONING_BUSY;
 }
 
 static size_t count_machines(void) {
     size_t count = 0;
-    for (size_t i = 0; i < world.machine_count; i++)
-        count += world.machines[i].exists;
+    EACH_MACHINE (each)
+        count++;
     return count;
 }
 
 static bool view(Fleet *fleet, FleetView *out, Error *error) {
-    if (!travel(world.cloud_down_until, error))
+    fleet_view_clear(out);
+    if (!call_out(SERVICE_CLOUD, error) || !budget_spend(BUDGET_SET, NULL, error) ||
+        !budget_spend(BUDGET_LIST, NULL, error))
         return false;
-    *out = (FleetView){.capacity = world.capacity, .manual = true, .settled = true};
+    *out = (FleetView){
+        .capacity = world.capacity, .manual = world.now >= world.automatic_until, .settled = true};
     SET_TEXT(out->model, "%d", world.model);
     SET_TEXT(out->version, "%d", world.etag);
-    for (size_t i = 0; i < world.machine_count; i++)
-        if (world.machines[i].exists)
-            *APPEND(out->instances, out->count) = describe(&world.machines[i]);
-    return true;
+    out->instances = xrealloc(NULL, world.machine_count * sizeof(Instance));
+    EACH_MACHINE (each)
+        describe(each, &out->instances[out->count++]);
+    return call_back(error);
 }
 
 static bool instance(Fleet *fleet, const char *id, Instance *out, Error *error) {
-    const Machine *machine = travel(world.cloud_down_until, error) ? find(id, error) : NULL;
+    const Machine *machine = reach(id, BUDGET_INSTANCE, error);
     if (machine)
-        *out = describe(machine);
-    return machine != NULL;
+        describe(machine, out);
+    return machine && call_back(error);
+}
+
+static void end_change(void *machine) {
+    ((Machine *)machine)->operations--;
 }
 
 static bool protect(Fleet *fleet, const char *id, bool on, Error *error) {
-    Machine *machine = travel(world.cloud_down_until, error) ? find(id, error) : NULL;
+    Machine *machine = reach(id, BUDGET_WRITE, error);
     if (!machine)
         return false;
-    if (machine->operations || machine->installs_at)
+    if (is_changing(machine))
         return FAIL(error, ERROR_UNAVAILABLE, "another operation is running");
+    Millis length = below(MIN(world.scenario.operation / 2, 3 * SECOND));
     machine->cloud.protected = on;
-    return come_back(error);
+    machine->operations++;
+    after(length, NULL, end_change, machine);
+    task_sleep(length);
+    return call_back(error) && budget_spend(BUDGET_POLL, machine, error);
 }
 
-static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *error) {
-    Machine *machine = travel(world.cloud_down_until, error) ? find(id, error) : NULL;
-    if (!machine)
-        return false;
-    check_request(machine, what);
-    bool troubled = is_stormy() && world.fault_rate;
-    if (machine->operations && what != CALL_REMOVE)
-        return FAIL(error, ERROR_CONFLICT, "another operation is running");
-    if (troubled && one_in(12))
-        return FAIL(error, one_in(3) ? ERROR_FAILED : ERROR_UNAVAILABLE, "the cloud says no");
-
-    if (troubled && one_in(20))
-        return FAIL(error, ERROR_UNKNOWN, "the request was lost");
-    bool late = troubled && one_in(12);
-    Millis delay = late ? below((unsigned)world.config.fleet.quiet_period - 6 * SECOND) : below(2000);
-    *APPEND(world.requests, world.request_count) = (Request){what,
-                                                             machine,
-                                                             machine->disk.number,
-                                                             world.now + delay,
-                                                             .fails = troubled && one_in(8),
-                                                             .state = OPERATION_RUNNING};
-    size_t number = world.request_count - 1;
-    world.requests[number].blind =
-        world.current->machine != machine &&
-        (!machine->reported_at || machine->reported_at > world.current->step_began);
-    machine->operations += !late;
-    world.requests[number].landed = !late;
-    tell(machine, "CLOUD: %s%s", call_name(what), late ? ", which is delayed" : "");
-    if (late)
-        return FAIL(error, ERROR_UNKNOWN, "no reply");
-    if (!come_back(error))
-        return false;
-    *handle = xasprintf("%zu", number);
-    return true;
+static void finish(void *subject) {
+    Request *request = subject;
+    request->state = request->fails ? OPERATION_FAILED : OPERATION_SUCCEEDED;
+    request->machine->operations--;
+    world.requests_out--;
 }
 
-static bool operation(Fleet *fleet, const char *handle, Operation *out, Error *error) {
-    if (!travel(world.cloud_down_until, error))
-        return false;
-    *out = (Operation){world.requests[strtol(handle, NULL, 10)].state, "it failed"};
-    return true;
-}
-
-Machine *cloud_add(void) {
-    if (world.machine_count == MACHINE_LIMIT) {
-        broken(NULL, "instances are added without end");
-        return &world.machines[0];
-    }
-    Machine *machine = &world.machines[world.machine_count];
-    *machine = (Machine){.exists = true, .model = world.model, .cloud.created = world.now};
-    SET_TEXT(machine->cloud.id, "%zu", world.machine_count++);
-    machine->skew = one_in(8) ? ((Millis)below(600) - 300) * SECOND : 0;
-    tell(machine, "CLOUD: added, with a clock that is %lld s off", (long long)(machine->skew / SECOND));
-    machine_wipe(machine);
-    return machine;
-}
-
-void cloud_delete(Machine *machine) {
-    tell(machine, "CLOUD: deleted");
-    world.capacity -= machine->exists && world.delete_lowers_capacity;
-    world.etag++;
-    machine_power_off(machine, 0);
-    machine->exists = false;
-}
-
-static bool resize(Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error) {
-    if (!travel(world.cloud_down_until, error))
-        return false;
-    if (strtol(version, NULL, 10) != world.etag)
-        return FAIL(error, ERROR_CONFLICT, "the fleet has changed");
-    if (capacity > world.capacity && world.no_quota && is_stormy())
-        return FAIL(error, ERROR_FAILED, "no quota");
-    if (capacity < count_machines())
-        broken(NULL, "the size is lowered to %zu, so the cloud picks an instance to remove", capacity);
-    tell(NULL, "CLOUD: size %zu", capacity);
-    world.capacity = capacity;
-    world.etag++;
-    while (count_machines() < capacity && !world.failed)
-        cloud_add();
-    return come_back(error);
-}
-
-static void carry_out(Request *request) {
+static void land(void *subject) {
+    Request *request = subject;
     Machine *machine = request->machine;
-    bool wipes = request->call == CALL_REIMAGE || (world.upgrade_wipes && machine->model != world.model);
-    request->ends_at = world.now + SECOND;
+    machine->operations += !request->landed;
+    after(world.scenario.operation, NULL, finish, request);
     if (request->fails || !machine->exists)
         return;
+    bool harms =
+        request->call != CALL_UPGRADE || (world.scenario.upgrade_wipes && machine->model != world.model);
     if (request->call == CALL_UPGRADE)
         machine->model = world.model;
-    if (request->call != CALL_REMOVE && !wipes)
+    if (!harms)
         return;
     check_landing(request);
     if (request->call == CALL_REMOVE) {
@@ -151,25 +99,137 @@ static void carry_out(Request *request) {
         return;
     }
     machine_wipe(machine);
-    machine->taken_out = true;
-    request->ends_at = machine->installs_at;
+    machine->taken_out = !request->forced;
 }
 
-void cloud_tick(void) {
-    for (Request *each = world.requests; each < world.requests + world.request_count; each++) {
-        if (each->state != OPERATION_RUNNING || world.now < each->lands_at)
-            continue;
-        each->machine->operations += !each->landed;
-        each->landed = true;
-        if (!each->ends_at)
-            carry_out(each);
-        if (world.now >= each->ends_at) {
-            each->state = each->fails ? OPERATION_FAILED : OPERATION_SUCCEEDED;
-            each->machine->operations--;
-        }
+static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *error) {
+    Machine *machine = reach(id, BUDGET_WRITE, error);
+    if (!machine)
+        return false;
+    const Task *caller = world.current;
+    bool troubled = is_stormy() && world.scenario.fault_rate;
+    Request *request = own_zeroed(sizeof(*request));
+    *request = (Request){what,
+                         machine,
+                         machine->disk.number,
+                         .fails = troubled && one_in(8),
+                         .forced = !caller->machine,
+                         .state = OPERATION_RUNNING};
+    request->blind =
+        caller->machine != machine && (!machine->reported_at || machine->reported_at > caller->step_began);
+    check_request(request);
+    if (machine->operations && what != CALL_REMOVE)
+        return FAIL(error, ERROR_CONFLICT, "another operation is running");
+    if (troubled && one_in(12))
+        return FAIL(error, one_in(3) ? ERROR_FAILED : ERROR_UNAVAILABLE, "the cloud says no");
+    if (troubled && one_in(20))
+        return FAIL(error, ERROR_UNKNOWN, "the request was lost");
+    bool late = troubled && one_in(12);
+    size_t number = world.request_count;
+    *OWN_APPEND(world.requests, world.request_count) = request;
+    world.requests_out++;
+    machine->operations += request->landed = !late;
+    after(late ? below(world.config.fleet.quiet_period - 6 * SECOND) : below(1000), NULL, land, request);
+    tell(machine, "CLOUD: %s%s", call_name(what), late ? ", which is delayed" : "");
+    if (late)
+        return FAIL(error, ERROR_UNKNOWN, "no reply");
+    if (!call_back(error))
+        return false;
+    *handle = xasprintf("%zu", number);
+    return true;
+}
+
+static bool operation(Fleet *fleet, const char *handle, Operation *out, Error *error) {
+    const Request *request = *handle == '+' ? NULL : world.requests[strtol(handle, NULL, 10)];
+    if (!call_out(SERVICE_CLOUD, error) ||
+        !budget_spend(BUDGET_POLL, request ? request->machine : NULL, error))
+        return false;
+    *out = (Operation){request ? request->state : OPERATION_SUCCEEDED, "it failed"};
+    return call_back(error);
+}
+
+Machine *cloud_add(void) {
+    if (!world.machine_count)
+        world.machines = own_zeroed((2 * world.scenario.size + 100) * sizeof(Machine *));
+    if (world.machine_count == 2 * world.scenario.size + 100) {
+        broken(NULL, "instances are added without end");
+        return world.machines[0];
     }
+    Machine *machine = world.machines[world.machine_count] = own_zeroed(sizeof(*machine));
+    *machine = (Machine){.exists = true, .model = world.model, .cloud.created = world.now};
+    snprintf(machine->cloud.host, sizeof(machine->cloud.host), "host-%zu", world.machine_count);
+    snprintf(machine->cloud.id, sizeof(machine->cloud.id), "%zu", world.machine_count++);
+    machine->skew = world.scenario.skew && one_in(2) ? ((Millis)below(600) - 300) * SECOND : 0;
+    tell(machine, "CLOUD: added, with a clock that is %lld s off", (long long)(machine->skew / SECOND));
+    machine_wipe(machine);
+    return machine;
 }
 
-void cloud_connect(Task *task) {
-    task->fleet = (Fleet){view, instance, protect, call, operation, .resize = resize};
+void cloud_delete(Machine *machine) {
+    tell(machine, "CLOUD: deleted");
+    world.capacity -= machine->exists && world.scenario.delete_lowers_capacity;
+    world.etag++;
+    machine_power_off(machine, 0);
+    machine->exists = false;
+}
+
+void cloud_change_model(ModelKind kind) {
+    if (world.model + (is_stormy() ? 4 : 1) >= MODEL_LIMIT)
+        return;
+    world.models[++world.model] = kind;
+    world.etag++;
+    tell(NULL, "CLOUD: model %d, which %s", world.model,
+         (const char *[]){"is good", "has no runners", "fails to install", "is unhealthy"}[kind]);
+}
+
+static bool resize(Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error) {
+    if (!call_out(SERVICE_CLOUD, error) || !budget_spend(BUDGET_WRITE, NULL, error))
+        return false;
+    if (strtol(version, NULL, 10) != world.etag)
+        return FAIL(error, ERROR_CONFLICT, "the fleet has changed");
+    if (capacity > world.capacity && world.scenario.no_quota && is_stormy())
+        return one_in(2) ? FAIL(error, ERROR_FAILED, "no quota") : FAIL(error, ERROR_UNKNOWN, "no reply");
+    if (capacity < count_machines())
+        broken(NULL, "the size is lowered to %zu, so the cloud picks an instance to remove", capacity);
+    tell(NULL, "CLOUD: size %zu", capacity);
+    world.capacity = capacity;
+    world.etag++;
+    while (count_machines() < capacity && !world.failed)
+        cloud_add()->spare = true;
+    if (!call_back(error))
+        return false;
+    *handle = xstrdup("+");
+    return true;
+}
+
+static void evict(void *machine) {
+    tell(machine, "CLOUD: restarts it");
+    machine_power_off(machine, 3 * SECOND);
+}
+
+void cloud_give_notice(Machine *machine) {
+    if (*machine->eviction.id)
+        return;
+    tell(machine, "FAULT: notice of a reboot");
+    machine->eviction = (Eviction){.kind = "Reboot", .own = true};
+    SET_TEXT(machine->eviction.id, "%d", machine->boot);
+    machine->evicted_at = world.now + below(20 * SECOND);
+    after(machine->evicted_at - world.now, machine, evict, machine);
+}
+
+static bool eviction(Fleet *fleet, const char *id, Eviction *out, Error *error) {
+    *out = here()->eviction;
+    out->left = here()->evicted_at - world.now;
+    return true;
+}
+
+static bool approve(Fleet *fleet, const Eviction *notice, Error *error) {
+    check_landing(&(Request){CALL_REMOVE, here(), here()->disk.number, .keeps_disk = true});
+    after(below(SECOND), here(), evict, here());
+    return true;
+}
+
+void cloud_connect(Connection *connection) {
+    connection->fleet = (Fleet){
+        view, instance, protect, call, operation, .resize = resize, .eviction = eviction, .approve = approve};
 }

@@ -1,95 +1,177 @@
 #include "tests/sim/sim.h"
 
-#include <stdio.h>
+#include "base/hash.h"
+#include "rollout/decide.h"
 
-/* The usual proportions, in seconds for minutes. */
-static void configure(Config *config) {
-    config_defaults(config);
-    FleetConfig *fleet = &config->fleet;
-    fleet->poll_interval = 3 * SECOND;
-    fleet->patience = 10 * SECOND;
-    fleet->drain_timeout = 30 * SECOND;
-    fleet->quiet_period = 20 * SECOND;
-    fleet->operation_timeout = fleet->health_timeout = 30 * SECOND;
-    free(fleet->spare);
-    fleet->spare = xstrdup(one_in(2) ? "true" : "false");
-    APPEND(config->states, config->state_count);
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#define USAGE                                                                                                \
+    "Usage: simulate SEED                 print that seed's timeline\n"                                      \
+    "       simulate FIRST COUNT          try that many seeds\n"                                             \
+    "       simulate --points [STRIDE]    fail each call, and each STRIDE-th allocation, in turn\n"          \
+    "       simulate --point PLOT FAULT N print the timeline of one such failure\n"                          \
+    "       simulate --calls SIZE         count the cloud calls of a rollout, as JSON\n"
+
+static const char *const fault_names[] = {"none",         "refused", "reply-lost",  "killed",
+                                          "killed-after", "wiped",   "wiped-after", "no-memory"};
+static const struct {
+    const char *name;
+    void (*set)(void);
+} plots[] = {{"rollout", scenario_rollout}, {"recovery", scenario_recovery}};
+
+/* If a stand-in is missing, the real function must not reach this machine's files, processes or network. */
+static void seal(void) {
+#ifndef __SANITIZE_ADDRESS__ /* its reports need files */
+    static const unsigned allowed[] = {
+        SYS_write, SYS_mmap,  SYS_munmap,     SYS_brk,     SYS_futex,     SYS_getuid,     SYS_geteuid,
+        SYS_ioctl, SYS_fstat, SYS_newfstatat, SYS_madvise, SYS_getrandom, SYS_exit_group, SYS_rt_sigprocmask};
+    struct sock_filter rules[COUNT(allowed) + 3] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0)};
+    for (size_t i = 0; i < COUNT(allowed); i++)
+        rules[i + 1] =
+            (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ, allowed[i], (uint8_t)(COUNT(allowed) - i), 0);
+    rules[COUNT(allowed) + 1] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_TRAP);
+    rules[COUNT(allowed) + 2] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}) < 0)
+        puts("warning: this kernel has no seccomp, so the simulation is not sealed");
+#endif
 }
 
 static void begin(uint64_t seed, bool verbose) {
-    static const unsigned fault_rates[] = {0, 5, 20, 50};
-    static Machine machines[MACHINE_LIMIT];
-    world = (World){seed, seed * 0x9E3779B97F4A7C15ULL, .now = 20000 * DAY - MINUTE, .machines = machines};
-    configure(&world.config);
-    world.size = world.capacity = one_in(2000) ? 5 + below(8) : one_in(2) ? 1 : 2 + below(3);
-    world.upgrade_wipes = one_in(4);
-    world.delete_lowers_capacity = one_in(2);
-    world.no_quota = one_in(20);
-    for (size_t i = 0; i < world.size; i++)
-        cloud_add();
-    world.now += MINUTE;
-    world.verbose = verbose;
-    world.fault_rate = fault_rates[below(COUNT(fault_rates))];
-    world.calm_at = world.now + SECOND + below(90000);
-    tell(NULL, "%zu instances, spare = %s, %u faults in 1000", world.size, world.config.fleet.spare,
-         world.fault_rate);
+    static StateConfig state;
+    heap_reset();
+    scheduler_reset();
+    documents_reset();
+    world = (World){.random = (seed + 1) * 0x9E3779B97F4A7C15ULL, .verbose = verbose, .now = 20000 * DAY};
+    config_defaults(&world.config);
+    world.config.states = &state;
+    world.config.state_count = 1;
 }
 
-static void end(void) {
-    for (Task *task = world.tasks; task; task = task->next)
-        task_kill(&(Task *){task});
-    tasks_run(world.now);
-    for (size_t i = 0; i < world.document_count; i++)
-        free(world.documents[i].body);
-    free(world.documents);
-    free(world.requests);
-    config_clear(&world.config);
-}
-
-static bool simulate(uint64_t seed, bool verbose) {
-    begin(seed, verbose);
-    task_start(NULL, operate);
-    Millis deadline = world.calm_at + 15 * MINUTE + (Millis)world.size * 5 * MINUTE;
-    for (Millis settled_at = 0; !world.failed && world.now < deadline;) {
-        cloud_tick();
-        for (size_t i = 0; i < world.machine_count; i++)
-            if (world.machines[i].exists)
-                machine_tick(&world.machines[i]);
-        make_trouble();
-        check_tick();
-        tasks_run(world.now + TICK);
-        settled_at = !world.settled ? 0 : settled_at ? settled_at : world.now;
-        if (settled_at && world.now - settled_at > 11 * SECOND)
-            break;
+static bool play(void) {
+    const Scenario *scenario = &world.scenario;
+    bool verbose = world.verbose;
+    Millis warm_up = MAX(scenario->warm_up, 3 * scenario->boot);
+    world.verbose = false;
+    world.began_at = world.now + warm_up;
+    world.size = world.capacity = scenario->size;
+    state_reset();
+    budget_reset();
+    for (size_t i = 0; i < world.size; i++) {
+        Machine *machine = cloud_add();
+        if (scenario->warm_up)
+            machine_power_off(machine, 1 + below(scenario->warm_up / 2));
     }
+    scheduler_run(world.began_at);
+    world.began_at = world.now = MAX(world.now, world.began_at);
+    world.calm_at = world.now + scenario->storm;
+    world.verbose = verbose;
+    tell(NULL, "%zu instances, spare = %s, %u faults in 1000, until %lld s", world.size,
+         world.config.fleet.spare, scenario->fault_rate, (long long)(scenario->storm / SECOND));
+    budget_reset();
+    task_start(NULL, "operator", operate, NULL);
+    make_trouble(NULL);
+    check_intake(NULL);
+    scheduler_run(world.calm_at + 15 * MINUTE + (Millis)world.size * 5 * MINUTE);
     check_end();
-    end();
     return !world.failed;
 }
 
-int main(int argc, char **argv) {
-    int64_t first = 0, count = 1;
-    if (argc < 2 || argc > 3 || !text_to_number(argv[1], &first) ||
-        (argc == 3 && !text_to_number(argv[2], &count))) {
-        fputs("Usage: simulate SEED          print that seed's timeline\n       simulate FIRST COUNT   try "
-              "that many seeds\n",
-              stderr);
-        return EXIT_USAGE;
+static bool try_seeds(int64_t first, int64_t count, bool verbose) {
+    size_t failures = 0, reached = 0, largest = 0;
+    uint64_t digest = 0;
+    for (int64_t seed = first; seed < first + count; seed++) {
+        begin((uint64_t)seed, verbose);
+        SET_TEXT(world.name, "seed %lld", (long long)seed);
+        scenario_draw();
+        failures += !play();
+        digest = digest * 31 + world.digest;
+        largest = MAX(largest, world.scenario.size);
     }
-    json_setup();
-    rows_reached = xcalloc(rollout_table_size, sizeof(size_t));
-    size_t failures = 0, reached = 0;
-    for (int64_t seed = first; seed < first + count; seed++)
-        failures += !simulate((uint64_t)seed, argc == 2);
     AUTO_BUF Buf missed = {0};
     for (size_t i = 0; i < rollout_table_size; i++) {
         reached += rows_reached[i] > 0;
         if (!rows_reached[i])
             buf_printf(&missed, " %s", rollout_table[i].name);
     }
-    if (argc == 3)
-        printf("%lld seeds, %zu with a promise broken. %zu of %zu rows reached; not:%s\n", (long long)count,
-               failures, reached, rollout_table_size, buf_text(&missed));
-    free(rows_reached);
-    return failures ? EXIT_FAILED : EXIT_DONE;
+    if (!verbose)
+        printf("%lld seeds, %zu with a promise broken. Fleets of up to %zu. Digest %016llx. %zu of %zu rows "
+               "reached%s%s\n",
+               (long long)count, failures, largest, (unsigned long long)digest, reached, rollout_table_size,
+               missed.length ? "; not:" : "", buf_text(&missed));
+    return failures == 0;
+}
+
+static bool try_point(size_t plot, Fault fault, size_t point, bool verbose) {
+    begin(1, verbose);
+    SET_TEXT(world.name, "--point %s %s %zu", plots[plot].name, fault_names[fault], point);
+    world.scenario = (Scenario){.fault = fault, .point = point};
+    plots[plot].set();
+    return play();
+}
+
+static bool try_points(size_t stride) {
+    size_t failures = 0;
+    for (size_t plot = 0; plot < COUNT(plots); plot++) {
+        failures += !try_point(plot, FAULT_NONE, 0, false);
+        size_t calls = world.calls, allocations = world.allocations, before = failures;
+        for (Fault fault = FAULT_REFUSED; fault < FAULT_NO_MEMORY; fault++)
+            for (size_t point = 1; point <= calls; point++)
+                failures += !try_point(plot, fault, point, false);
+        for (size_t point = 1; point <= allocations; point += stride)
+            failures += !try_point(plot, FAULT_NO_MEMORY, point, false);
+        printf(
+            "%s: %zu calls, each failed in 6 ways, and %zu of %zu allocations. %zu with a promise broken\n",
+            plots[plot].name, calls, (allocations + stride - 1) / stride, allocations, failures - before);
+    }
+    return failures == 0;
+}
+
+static bool count_calls(size_t size) {
+    begin(1, false);
+    SET_TEXT(world.name, "--calls %zu", size);
+    scenario_budget(size);
+    bool kept = play();
+    AUTO_JSON json_t *report = json_pack("{sI sf}", "instances", (json_int_t)size, "minutes",
+                                         (double)(world.now - world.began_at) / MINUTE);
+    bool within = budget_report(report);
+    json_dumpf(report, stdout, JSON_COMPACT | JSON_REAL_PRECISION(4));
+    putchar('\n');
+    return kept && within;
+}
+
+static int run(int argc, char **argv) {
+    int64_t first = 0, last = 1;
+    bool numbered = text_to_number(argv[argc - 1], &last);
+    if (argc == 2 && numbered)
+        return !try_seeds(last, 1, true);
+    if (argc == 3 && numbered && text_to_number(argv[1], &first))
+        return !try_seeds(first, last, false);
+    if (text_equal(argv[1], "--points") && argc == 2 + numbered && last > 0)
+        return !try_points((size_t)last);
+    if (text_equal(argv[1], "--calls") && argc == 3 && numbered && last > 0 && last <= 1000)
+        return !count_calls((size_t)last);
+    for (size_t plot = 0; text_equal(argv[1], "--point") && argc == 5 && numbered && plot < COUNT(plots);
+         plot++)
+        for (Fault fault = 0; fault < COUNT(fault_names); fault++)
+            if (text_equal(argv[2], plots[plot].name) && text_equal(argv[3], fault_names[fault]))
+                return !try_point(plot, fault, (size_t)last, true);
+    fputs(USAGE, stdout);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    static size_t rows[256];
+    rows_reached = rows;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    json_setup();
+    heap_reset();
+    /* Each loads files on first use. */
+    sha256_text("");
+    time_parse(time_text(DAY).text);
+    seal();
+    return run(argc, argv);
 }

@@ -1,144 +1,160 @@
-/* What happens to a fleet: faults until the calm, and an operator who does only what Launchpad asks. */
+/* The operator: whims until the calm, and from then on only what `status` and the runbook say. */
 #include "tests/sim/sim.h"
 
-static bool order(Control *control, const char *op, json_t **reply) {
-    AUTO_JSON json_t *request = json_pack("{ss}", "op", op);
+#include "rollout/control.h"
+#include "rollout/force.h"
+#include "rollout/warden.h"
+
+static json_t *request(const char *op, const char *flag) {
+    AUTO(control_clear) Control control = {site_here()};
+    AUTO_JSON json_t *message = json_pack("{ss sb}", "op", op, text_or(flag, "plain"), true);
     Error ignored;
-    AUTO_JSON json_t *answer = control_serve(control, request, "the operator", &ignored);
-    bool answered = answer != NULL;
-    if (reply)
-        *reply = TAKE(answer);
-    else
-        tell(NULL, "OPERATOR: %s", op);
-    return answered;
+    return control_serve(&control, message, "the operator", &ignored);
 }
 
-static void change_model(ModelKind kind) {
-    if (world.model + (is_stormy() ? 2 : 1) >= MODEL_LIMIT)
-        return;
-    world.models[++world.model] = kind;
+void ask(const char *op, const char *flag) {
+    tell(NULL, "OPERATOR: %s %s", op, text_or(flag, ""));
+    json_decref(request(op, flag));
+}
+
+static void force(Machine *machine) {
+    Error error;
+    machine->force_asked = true;
+    tell(machine, "OPERATOR: forces it");
+    if (!force_reimage(site_here(), machine->cloud.id, "the operator", &error))
+        tell(machine, "OPERATOR: %s", error.text);
+}
+
+static void add_instance(void) {
+    size_t count = 0;
+    EACH_MACHINE (each)
+        count++;
+    tell(NULL, "OPERATOR: adds an instance");
+    world.size = world.capacity = MAX(world.capacity, count) + 1;
     world.etag++;
-    tell(NULL, "OPERATOR: model %d, which is %s", world.model, kind == MODEL_GOOD ? "good" : "bad");
+    for (; count < world.capacity && !world.failed; count++)
+        cloud_add();
+    world.resized = true;
 }
 
-/* As the runbook says: what is down, and has no supervisor to mend it, is reimaged or started from outside.
- */
-static void revive(void) {
-    for (Machine *each = world.machines; each < world.machines + world.machine_count; each++) {
-        if (!each->exists || each->operations || each->boots_at || (each->installs_at && each->cloud.running))
+static void meddle(void) {
+    Machine *machine = world.machines[below((Millis)world.machine_count)];
+    unsigned kind = below(5);
+    if (kind == 0 && machine->exists) {
+        force(machine);
+    } else if (kind == 1 && machine->exists) {
+        units_leave(machine);
+    } else if (kind == 2) {
+        tell(NULL, "OPERATOR: leaves Manual mode for a while");
+        world.automatic_until = world.now + below(20 * SECOND);
+    } else if (kind == 3) {
+        add_instance();
+    } else {
+        ask("rollout", (const char *[]){"now", "no_spare", "spare"}[below(3)]);
+    }
+}
+
+static void follow_whims(void) {
+    for (bool first = true; is_stormy(); first = false) {
+        if (first ? !world.scenario.applies || one_in(4) : one_in(6)) {
+            cloud_change_model(world.scenario.bad_models && one_in(2) ? (ModelKind)(1 + below(3))
+                                                                      : MODEL_GOOD);
+            ask("rollout", NULL);
+        } else if (world.scenario.applies && one_in(2)) {
+            apply_start_engine(apply_new(NULL, false));
+        } else if (world.scenario.meddling) {
+            meddle();
+        } else if (!first) {
+            ask(one_in(3) ? "pause" : "resume", NULL);
+        }
+        task_sleep(MIN(below(world.scenario.meddling ? 16 * SECOND : 30 * SECOND),
+                       MAX(world.calm_at - world.now, 0)));
+    }
+}
+
+/* A lock is named only once nothing can show that its holder is dead. What is left over is dismissed. */
+static void recover_state(bool names_lock) {
+    AUTO(recovery_clear) Recovery recovery = {.witness = fleet_witness(site_here())};
+    Error error;
+    char named[64];
+    if (!state_open_configured(site_here(), state_lock()->state, &recovery.state) ||
+        !recovery_look(&recovery, &error))
+        return;
+    if (recovery.lock.held &&
+        (!names_lock || recovery.holder.is != HOLDER_UNKNOWN || is_alive(state_holder())))
+        return;
+    SET_TEXT(named, "%s", text_or(recovery.lock.id, "anonymous"));
+    recovery.release = recovery.lock.held ? named : NULL;
+    tell(NULL, "OPERATOR: recover, naming %s", text_or(recovery.release, "no lock"));
+    AUTO_LIST List names = {0};
+    bool ok = recovery_mend(&recovery, &error);
+    for (size_t i = 0; ok && i < json_array_size(recovery.findings); i++)
+        list_add(&names, json_text(json_array_get(recovery.findings, i), "address"));
+    if (!ok || (names.count && !recovery_dismiss(&recovery, &names, "checked", &error)))
+        tell(NULL, "OPERATOR: %s", error.text);
+}
+
+static bool serves(const Machine *machine) {
+    return machine->cloud.running && !machine->installing && !*machine->eviction.id &&
+           runners_installed(machine) && is_alive(machine->supervisor);
+}
+
+/* What is stopped is started. What a bad model has left without runners is forced, one at a time. */
+static void revive(bool forces) {
+    Machine *victim = NULL;
+    unsigned count = 0;
+    EACH_MACHINE (each) {
+        if (each->operations || each->booting)
             continue;
         if (!each->cloud.running) {
             tell(each, "OPERATOR: starts it");
-            each->boots_at = world.now;
-        } else if (!each->supervisor) {
-            tell(each, "OPERATOR: reimages it");
-            each->model = world.model;
-            machine_wipe(each);
+            machine_boot(each);
+        } else if (!each->installing && !runners_installed(each) && one_in(++count)) {
+            victim = each;
         }
     }
+    if (victim && forces)
+        force(victim);
 }
 
-/* A second instance with no runners blocks the first, and the remedy names --force. */
-static void force_one(void) {
-    for (Machine *each = world.machines; each < world.machines + world.machine_count; each++)
-        if (each->exists && each->disk.installed && !each->operations && !machine_local(each).units &&
-            !machine_local(each).closing) {
-            tell(each, "OPERATOR: reimages it");
-            each->model = world.model;
-            machine_wipe(each);
-            return;
-        }
-}
-
-static bool is_current(void) {
-    for (const Machine *each = world.machines; each < world.machines + world.machine_count; each++)
-        if (each->exists &&
-            (!each->cloud.running || each->installs_at || each->evicted || !machine_local(each).units))
+static bool is_at_rest(void) {
+    EACH_MACHINE (each)
+        if (!serves(each) || is_alive(each->coordinator) || is_alive(each->releaser) || each->disk.runs ||
+            is_alive(each->leaver) || runners_listening(each) < RUNNERS)
             return false;
-    return true;
+    return !world.requests_out && !state_lock()->held && world.models[world.model] == MODEL_GOOD;
 }
 
-static void attend(Control *control) {
-    AUTO_JSON json_t *report = NULL;
-    if (!order(control, "status", &report))
-        return;
+static void attend(unsigned round) {
+    if (world.models[world.model] != MODEL_GOOD) {
+        cloud_change_model(MODEL_GOOD);
+        ask("rollout", NULL);
+    }
+    AUTO_JSON json_t *report = request("status", NULL);
     const char *state = json_text(report, "state");
+    if (!report)
+        return;
     tell(NULL, "STATUS: %s: %s", state, json_text(report, "summary"));
-    world.settled = text_equal(state, "idle") && is_current();
-    if (json_flag(report, "needs_person"))
-        order(control, "resume", NULL);
+    bool alerts = json_array_size(json_at(report, "alerts")) > 0;
+    world.settled = text_equal(state, "idle") && !alerts && is_at_rest();
+    if (world.settled)
+        return;
+    if (json_flag(report, "needs_person") || (text_equal(state, "applying") && round % 4 == 3))
+        ask("resume", NULL);
     if (text_equal(state, "outdated"))
-        order(control, "rollout", NULL);
-    revive();
-    if (one_in(8))
-        force_one();
+        ask("rollout", NULL);
+    if (alerts || (state_lock()->held && round % 4 == 3))
+        recover_state(round % 4 == 3);
+    revive(round % 4 == 3);
 }
 
 void operate(Task *task) {
-    AUTO(control_clear) Control control = {&task->site};
-    for (bool first = true; !task->killed && is_stormy(); first = false) {
-        if (first || one_in(4)) {
-            change_model(one_in(5) ? (ModelKind)(1 + below(2)) : MODEL_GOOD);
-            order(&control, "rollout", NULL);
-        } else {
-            order(&control, one_in(4) ? "pause" : "resume", NULL);
-        }
-        task_sleep(below(40000));
-    }
-    if (world.models[world.model] != MODEL_GOOD) {
-        change_model(MODEL_GOOD);
-        order(&control, "rollout", NULL);
-    }
-    for (; !task->killed; task_sleep(10 * SECOND))
-        attend(&control);
-}
-
-static void harm(Machine *machine) {
-    switch (below(7)) {
-    case 0:
-        tell(machine, "FAULT: power loss");
-        machine_power_off(machine, one_in(3) ? 0 : below(20000) + 1);
-        break;
-    case 1:
-        tell(machine, "FAULT: disk wiped");
-        machine_wipe(machine);
-        break;
-    case 2: {
-        tell(machine, "FAULT: replaced by the cloud");
-        size_t capacity = world.capacity;
-        cloud_delete(machine);
-        world.capacity = capacity;
-        cloud_add();
-        break;
-    }
-    case 3:
-        tell(machine, "FAULT: notice of a reboot");
-        machine->evicted = true;
-        machine->evicted_until = world.now + below(20000);
-        break;
-    case 4:
-        tell(machine, "FAULT: coordinator paused");
-        if (machine->coordinator)
-            machine->coordinator->paused_until = world.now + below(30000);
-        break;
-    default:
-        if (machine->coordinator)
-            machine_stop_coordinator(machine);
-    }
-}
-
-void make_trouble(void) {
-    if (!is_stormy() || below(1000) >= world.fault_rate)
-        return;
-    Machine *machine = &world.machines[below((unsigned)world.machine_count)];
-    if (one_in(4)) {
-        bool store = one_in(2);
-        Millis length = below(60000);
-        if (world.now >= MAX(world.store_down_until, world.cloud_down_until))
-            world.down_since = world.now;
-        *(store ? &world.store_down_until : &world.cloud_down_until) = world.now + length;
-        tell(NULL, "FAULT: the %s is down for %s", store ? "store" : "cloud", duration_rough(length).text);
-    } else if (machine->exists && machine->cloud.running) {
-        harm(machine);
+    if (world.scenario.script)
+        world.scenario.script(task);
+    else
+        follow_whims();
+    for (unsigned round = 0;; round++) {
+        attend(round);
+        task_sleep(2 * world.config.fleet.poll_interval + (Millis)world.size * SECOND);
     }
 }

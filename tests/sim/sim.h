@@ -1,110 +1,204 @@
-/* A fleet in one process, on a clock of its own. The coordinator, the record and the operator's commands are
- * the shipping code. The cloud, the store, the machines and their supervisors are stand-ins. */
+/* A fleet in one process, on a clock of its own. The supervisor, the coordinator, recovery and the operator's
+ * commands are the shipping code. What lies under them is replaced when this is linked: a function of ours by
+ * a second definition, which wins, and one of a library's by --wrap. See meson.build. */
 #pragma once
 
-#include "rollout/control.h"
-#include "rollout/coordinator.h"
+#include "recovery/recovery.h"
+#include "supervisor/supervisor.h"
 
+#include <setjmp.h>
 #include <ucontext.h>
 
-#define MACHINE_LIMIT 200
-#define MODEL_LIMIT 64
 #define RUNNERS 2
-#define TICK (SECOND / 2)
+#define MODEL_LIMIT 64
+#define FLEET_ID "/subscriptions/s/resourcegroups/g/providers/microsoft.compute/virtualmachinescalesets/f"
+#define STATE_KEY "fleet.tfstate"
+
+/* Declares the stand-in for a library's function, and the way to the real one. */
+#define WRAP(name)                                                                                           \
+    __typeof__(name) fake_##name __asm__("__wrap_" #name);                                                   \
+    __typeof__(name) real_##name __asm__("__real_" #name)
 
 typedef struct Machine Machine;
+typedef struct Task Task;
+typedef struct Apply Apply;
 
-/* A process. It gives way at each call to the world, so any two calls can interleave. One that is killed runs
- * on to its end with every call failing, so that it has no effect and leaks nothing. */
-typedef struct Task {
+typedef struct {
     Site site;
     Fleet fleet;
     Store store;
-    Clock clock;
     StateBackend states, *state_list;
-    Host host;
-    Machine *machine; /* NULL for the operator */
-    void (*body)(struct Task *task);
-    ucontext_t context;
+} Connection;
+
+/* A thread. It gives way at each call to the world, so any two calls can interleave. */
+struct Task {
+    const char *name;
+    Machine *machine; /* NULL outside the fleet */
+    Task *process;    /* its first thread */
+    Task *next;       /* on that machine */
+    ProcessId id;
+    pid_t group;
+    void (*body)(Task *task);
+    void (*ended)(Task *task); /* however it did, unless with its machine */
+    void *data;
+    bool ours; /* Launchpad's, so its allocations can fail */
+    bool dead, killed, begun;
+    const void *awaits;
+    unsigned alarm, stirs, hasty;
+    size_t point; /* the number of its latest call */
+    Millis paused_until, step_began, died_at;
+    Connection *connection;
+    Apply *apply;
+    jmp_buf place;
+    ucontext_t *context;
     void *stack;
-    Millis wake_at, step_began, paused_until;
-    bool killed, ended, dozing;
-    struct Task *next;
-} Task;
+};
 
 typedef enum {
     MODEL_GOOD,
     MODEL_NO_RUNNERS,
     MODEL_BROKEN, /* its script fails before Launchpad is installed */
+    MODEL_UNHEALTHY,
 } ModelKind;
 
 typedef struct {
+    char *path, *text; /* `text` is NULL once it is removed */
+    size_t length;
+    Millis written_at;
+} File;
+
+typedef struct {
     int number, model;
-    bool installed, closing, outdated;
-    Marker marker;
+    bool installed;
+    bool removed; /* Launchpad has been */
+    File *files;
+    size_t file_count;
+    Millis full_until;
+    Apply *runs;
 } Disk;
+
+typedef struct {
+    bool up, parked, busy;
+    Millis listens_at;
+} Slot;
 
 struct Machine {
     Instance cloud;
-    int model;
-    bool exists, evicted;
+    int model, boot;
+    bool exists, installing, booting, spare;
     Disk disk;
-    Millis boots_at, installs_at, evicted_until, skew;
-    Millis job_ends[RUNNERS];
-    bool up[RUNNERS];
-    Reason waiting;
-    Millis waiting_since;
-    Task *supervisor, *coordinator;
+    Millis skew;
+    bool takes_jobs;
+    Slot runners[RUNNERS];
+    Task *tasks, *supervisor, *coordinator, *releaser, *warden, *leaver;
+    bool coordinator_wanted, release_failed, look_failed;
+    unsigned stirs;
+    Supervisor *daemon;
+    Millis down_until, blind_until; /* Launchpad cannot start; systemd does not answer */
+    Eviction eviction;
+    Millis evicted_at;
     int operations;
+
+    /* The checker's. */
+    bool force_asked;
     bool taken_out; /* by Launchpad, and not serving again yet */
-    bool asked;     /* a request was prepared, and its coordinator has not reopened since */
+    bool asked;     /* a request may have been prepared, and intake has not opened since */
     Millis closed_since, reported_at;
 };
 
-typedef struct {
+/* One Terraform, with what surrounds it. */
+struct Apply {
+    Machine *machine; /* NULL on a laptop */
+    Task *engine, *keeper, *scribe;
+    Apply *next;
+    char id[48], lock_id[64], who[64];
+    json_t *facts; /* only a run has them */
+    RunState state;
+    bool plain; /* in an ordinary step */
+    bool changes_model, destroys_fleet, has_provider, has_locked;
+    ModelKind model;
+    int code;  /* -1 until it ends */
+    bool told; /* the scribe has been */
+    bool loses_storage;
+    char *errored;
+    Millis errored_at;
+    Buf output;
+};
+
+typedef struct Request {
     Call call;
     Machine *machine;
     int disk; /* the one that asked */
-    Millis lands_at, ends_at;
     bool landed, fails;
+    bool blind;  /* for a spare that had never reported */
+    bool forced; /* by an operator */
+    bool keeps_disk;
     OperationState state;
-    bool blind; /* for a spare that had never reported */
 } Request;
 
-typedef struct {
-    char key[64], *body;
-    int version;
-} Document;
+typedef enum {
+    FAULT_NONE,
+    FAULT_REFUSED,
+    FAULT_REPLY_LOST,
+    FAULT_KILLED,
+    FAULT_KILLED_AFTER,
+    FAULT_WIPED,
+    FAULT_WIPED_AFTER,
+    FAULT_NO_MEMORY,
+} Fault;
 
+typedef enum {
+    SERVICE_CLOUD,
+    SERVICE_STORE,
+    SERVICE_STATE,
+    SERVICE_COUNT,
+} Service;
+
+/* What a seed is about. Each leaves most things out, so that the rest can go deep. */
 typedef struct {
-    uint64_t seed, random;
-    bool verbose, failed;
-    Millis now, calm_at;
-    Config config;
-    Task *tasks, *current;
+    size_t size;
+    Millis warm_up, storm, job_gap, job_length, operation, boot;
     unsigned fault_rate; /* in a thousand calls */
-    Millis store_down_until, cloud_down_until, down_since;
+    bool applies, evictions, windows, meddling, bad_models, skew, throttling;
+    bool upgrade_wipes, delete_lowers_capacity, no_quota, leases;
+    void (*script)(Task *task); /* in the place of the operator's whims */
+    Fault fault;                /* strikes once, at that point */
+    size_t point;
+} Scenario;
 
-    Machine *machines;
+typedef struct {
+    char name[64];
+    uint64_t random, digest;
+    bool verbose, failed, settled;
+    Millis now, began_at, calm_at;
+    Scenario scenario;
+    Config config;
+    Task *current;
+    int shield; /* while it is up, the simulation's own memory is being taken */
+    pid_t pids;
+    size_t calls, allocations;
+    Millis down_until[SERVICE_COUNT], down_since[SERVICE_COUNT];
+
+    Machine **machines;
     size_t machine_count, size, capacity;
     ModelKind models[MODEL_LIMIT];
-    int model, etag, disks;
-    bool upgrade_wipes, delete_lowers_capacity, no_quota;
-    Request *requests;
-    size_t request_count;
-    Document *documents;
-    size_t document_count;
-    int record_version;
-    Machine *lock_holder;
-    Millis locked_at;
-    bool settled;
+    int model, etag, disks, boots, resources;
+    Millis automatic_until;
+    Request **requests;
+    size_t request_count, requests_out;
+    bool resized; /* by someone else, so a spare may have come to count */
 } World;
 
 extern World world;
 extern size_t *rows_reached;
 
+#define EACH_MACHINE(each)                                                                                   \
+    for (Machine **at_ = world.machines, **end_ = at_ + world.machine_count, *each; at_ < end_; at_++)       \
+        if (((each) = *at_)->exists)
+
 /* scheduler.c */
-unsigned below(unsigned limit);
+typedef void Event(void *subject);
+unsigned below(Millis limit);
 static inline bool one_in(unsigned count) {
     return below(count) == 0;
 }
@@ -112,41 +206,134 @@ static inline bool is_stormy(void) {
     return world.now < world.calm_at;
 }
 void tell(const Machine *machine, const char *format, ...) PRINTF(2, 3);
-Task *task_start(Machine *machine, void (*body)(Task *task));
+/* With a machine, it is forgotten when that loses power. */
+void after(Millis delay, const Machine *machine, Event *event, void *subject);
+Task *task_start(Machine *machine, const char *name, void (*body)(Task *task), void *data);
 void task_sleep(Millis duration);
-void task_kill(Task **task);
-/* Runs every task that is due up to then. */
-void tasks_run(Millis until);
-/* The way to a service: takes time, and may fail with nothing done. */
-bool travel(Millis down_until, Error *error);
-/* The way back: the reply may be lost. */
-bool come_back(Error *error);
+/* True if task_signal ended the wait. */
+bool task_await(const void *condition, Millis timeout);
+void task_signal(const Machine *machine, const void *condition);
+void task_wake(Task *task);
+/* With all its threads. The caller may be among them, and goes on until task_check. */
+void task_kill(Task *task);
+void task_check(void);
+void scheduler_run(Millis until);
+void scheduler_reset(void);
+static inline bool is_alive(const Task *task) {
+    return task && !task->dead;
+}
+static inline Machine *here(void) {
+    return world.current->machine;
+}
 
-/* storage.c */
-void storage_connect(Task *task);
+/* heap.c. A killed process frees nothing, so each seed has a heap that is dropped whole. */
+void heap_reset(void);
+void *own_zeroed(size_t size);
+char *own_copy(const char *text);
+#define OWN_APPEND(array, count) ((array) = own_grow((array), (count), sizeof(*(array))), &(array)[(count)++])
+void *own_grow(void *array, size_t count, size_t size);
+
+/* faults.c. A call to the outside takes time, and can fail on its way there or back. */
+bool call_out(Service service, Error *error);
+bool call_back(Error *error);
+/* One that stays on the machine. */
+bool call_local(Error *error);
+void call_local_done(void);
+void make_trouble(void *unused);
+
+/* disk.c */
+File *disk_find(const Machine *machine, const char *path);
+void disk_put(Machine *machine, const char *path, const char *text);
+void disk_remove(Machine *machine, const char *prefix);
+
+/* documents.c */
+void documents_connect(Connection *connection);
+Store *shelf_open(StateBackend *backend, const char *key);
+bool documents_have(const char *prefix, const char *body);
+void documents_reset(void);
+
+/* state.c */
+void state_connect(Connection *connection);
+void state_reset(void);
+/* As Terraform uses the storage. */
+bool terraform_lock(Apply *apply);
+bool terraform_unlock(Apply *apply);
+bool terraform_read(char **text);
+bool terraform_write(const Apply *apply, const char *text);
+const StateLock *state_lock(void);
+const Task *state_holder(void);
+Millis state_locked_at(void);
+const char *state_text(void);
 
 /* cloud.c */
-void cloud_connect(Task *task);
+void cloud_connect(Connection *connection);
 Machine *cloud_add(void);
 void cloud_delete(Machine *machine);
-void cloud_tick(void);
+void cloud_change_model(ModelKind kind);
+void cloud_give_notice(Machine *machine);
+
+/* budget.c */
+typedef enum {
+    BUDGET_SET,
+    BUDGET_LIST,
+    BUDGET_INSTANCE,
+    BUDGET_WRITE,
+    BUDGET_POLL,
+    BUDGET_ALL_READS,
+    BUDGET_ALL_WRITES,
+    BUDGET_COUNT,
+} Budget;
+/* `machine` is NULL for a budget of the fleet's. */
+bool budget_spend(Budget budget, const Machine *machine, Error *error);
+void budget_reset(void);
+/* Returns whether the calls stayed within half of each budget. */
+bool budget_report(json_t *report);
 
 /* machine.c */
-void machine_connect(Task *task);
+Site *site_here(void);
+void machine_boot(void *machine);
 void machine_power_off(Machine *machine, Millis boots_in);
 void machine_wipe(Machine *machine);
-void machine_stop_coordinator(Machine *machine);
+/* Whoever watches the machine has something new to see. */
 void machine_stir(Machine *machine);
-void machine_tick(Machine *machine);
-Local machine_local(const Machine *machine);
+
+/* units.c */
+void units_start(Machine *machine);
+void units_leave(Machine *machine);
+
+/* runners.c */
+void runner_start(Machine *machine, size_t index);
+void runners_start(Machine *machine);
+size_t runners_installed(const Machine *machine);
+size_t runners_listening(const Machine *machine);
+size_t runners_busy(const Machine *machine);
+bool runners_closed(const Machine *machine);
+void job_start(Machine *machine, Slot *slot, Apply *apply);
+
+/* terraform.c */
+Apply *apply_new(Machine *machine, bool changes_model);
+void apply_start_engine(Apply *apply);
+
+/* keeper.c */
+/* The body of a job that applies: through `launchpadctl apply`, or in an ordinary step. */
+void apply_job(Task *task);
 
 /* people.c */
 void operate(Task *task);
-void make_trouble(void);
+void ask(const char *op, const char *flag);
+
+/* scenario.c */
+void scenario_draw(void);
+void scenario_rollout(void);
+void scenario_recovery(void);
+void scenario_budget(size_t size);
 
 /* checker.c */
 void broken(const Machine *machine, const char *format, ...) PRINTF(2, 3);
-void check_request(const Machine *machine, Call call);
+void check_closing(const Machine *machine);
+void check_request(const Request *request);
 void check_landing(const Request *request);
-void check_tick(void);
+void check_takeover(const Task *holder, const StateLock *lock);
+void check_state_write(const char *before, const char *text, bool locked);
+void check_intake(void *unused);
 void check_end(void);

@@ -52,7 +52,8 @@ static void invent_machine(Observation *seen) {
     seen->marker.at = some_time_ago();
     seen->install_id = below(3) ? "old" : "new";
     seen->health_passed = !rarely();
-    seen->census_due = below(2);
+    seen->may_list = !rarely();
+    seen->census_due = seen->may_list && below(2);
     seen->leaving = rarely();
     seen->local.evicted = below(80) == 0;
     seen->opens_at = rarely() ? NOW + HOUR : NOW;
@@ -85,6 +86,7 @@ static void invent_record(Record *record) {
     record->document = json_object();
     record->request.at = rarely() ? 0 : some_time_ago();
     record->free_since = some_time_ago();
+    record->queue = (Queue){rarely() ? 100 : 0, .at = some_time_ago()};
     record->pause.at = rarely_some_time_ago();
     record->hold.at = rarely_some_time_ago();
     record->halt = (Halt){.note.at = rarely_some_time_ago(), .instance = "1"};
