@@ -13,6 +13,8 @@ void json_setup(void) {
 
 json_t *json_at(const json_t *root, const char *path) {
     char key[128];
+    if (!root)
+        return NULL;
     for (const char *dot; (dot = strchr(path, '.')); path = dot + 1) {
         size_t length = MIN((size_t)(dot - path), sizeof(key) - 1);
         memcpy(key, path, length);
@@ -43,6 +45,9 @@ Millis json_time(const json_t *root, const char *path) {
 }
 
 static json_t *lenient_string(const char *text) {
+    json_t *valid = json_string(text);
+    if (valid)
+        return valid;
     AUTO_FREE char *copy = xstrdup(text);
     for (char *c = copy; *c; c += utf8_length(c))
         if (utf8_length(c) == 0)

@@ -22,6 +22,7 @@ static bool save(const Act *act, const char *event, const char *instance, Error 
 }
 
 static bool move_on(const Act *act, const char *event, Error *error) {
+    record_owe_reimage(act->record, act->seen->self_id, false); /* this turn pays it */
     record_set_phase(act->record, act->row->to, act->seen->now, &act->site->config->fleet);
     return save(act, event, act->seen->self_id, error);
 }
@@ -59,10 +60,24 @@ static void set_halt(const Act *act, bool overdue) {
     SET_TEXT(record->halt.model, "%s", record->turn.model);
 }
 
+/* A peer goes by this instance's presence, which may not have shown the runners' stop. Within this time it
+ * either does, or they are back. */
+static void await_runners(const Act *act) {
+    Local local;
+    Error ignored;
+    Millis poll = act->site->config->fleet.poll_interval;
+    for (Millis end = site_now(act->site) + 2 * poll;
+         site_now(act->site) < end && act->host->look(act->host, &local, &act->seen->marker, &ignored) &&
+         local.units && !local.listening;)
+        act->host->wait(act->host, poll);
+    act->seen->now = site_now(act->site);
+}
+
 /* Intake opens first: it must not depend on the store, and the next instance must not start before it. */
 static bool leave_turn(const Act *act, bool halt, Error *error) {
     if (!act->host->open_intake(act->host, error))
         return false;
+    await_runners(act);
     if (halt)
         set_halt(act, false);
     else if (act->record->halt.overdue)

@@ -16,10 +16,11 @@ Condition lacks_slot, queue_due_renewal, is_halted, halt_stands, not_manual, pee
     holder_gone_and_fleet_whole, all_supervised_current;
 
 /* Destructive requests and what follows them: conditions_call.c */
-Condition self_settling, self_protected, lacks_model, call_in_flight, outcome_open,
-    outcome_open_and_intake_open, call_put_off, call_rejected, call_succeeded, attempts_spent, call_failed,
-    disk_is_new, install_under_way, newer_model_after_halt, runners_missing, not_provisioned,
-    health_command_fails, presence_lags, verification_may_fail, verification_failed;
+Condition drained_with_call_out, operation_runs, is_halted_and_capped, newer_model_over_cap, self_settling,
+    self_protected, lacks_model, call_in_flight, outcome_open, outcome_open_and_intake_open, call_put_off,
+    call_rejected, call_succeeded, attempts_spent, call_failed, disk_is_new, install_under_way,
+    newer_model_after_halt, runners_missing, not_provisioned, health_command_fails, presence_lags,
+    verification_may_fail, verification_failed;
 
 /* The spare: conditions_spare.c */
 Condition is_proving, spare_due_a_look, spare_not_serving, is_idle_spare, retires, retires_and_is_idle,

@@ -34,6 +34,16 @@ bool call_in_flight(const Observation *seen, Reason *why) {
     return stage == MARK_SENT || ((stage == MARK_ABSENT || stage == MARK_SETTLED) && record_shows_call(seen));
 }
 
+bool drained_with_call_out(const Observation *seen, Reason *why) {
+    return seen->marker.stage == MARK_SENT && local_drained(&seen->local);
+}
+
+/* Then there is no need to read the instance as well. */
+bool operation_runs(const Observation *seen, Reason *why) {
+    return seen->known & FACT_OPERATION && seen->operation.state == OPERATION_RUNNING &&
+           because(why, "waiting for the cloud to %s this instance", call_name(seen->marker.call));
+}
+
 static Outcome outcome_of(const Observation *seen, Reason *why) {
     bool marked = seen->marker.stage == MARK_SENT;
     Phase phase = seen->record.turn.phase;
@@ -122,6 +132,15 @@ bool install_under_way(const Observation *seen, Reason *why) {
 bool newer_model_after_halt(const Observation *seen, Reason *why) {
     return halted_in_this_phase(seen) && !seen->self.latest && !self_settling(seen, why) &&
            !told_to_stop(seen, why) && !over_daily_cap(seen, why);
+}
+
+bool is_halted_and_capped(const Observation *seen, Reason *why) {
+    return halted_in_this_phase(seen) && over_daily_cap(seen, why);
+}
+
+/* Else the status would promise a retry that never comes. */
+bool newer_model_over_cap(const Observation *seen, Reason *why) {
+    return !seen->self.latest && verification_failed(seen, why) && over_daily_cap(seen, why);
 }
 
 bool runners_missing(const Observation *seen, Reason *why) {

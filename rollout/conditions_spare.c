@@ -90,7 +90,8 @@ bool spare_not_serving(const Observation *seen, Reason *why) {
         return because(why, "waiting to be sure that no spare comes late");
     because(why, "waiting for the spare, instance %s, to be removed", spare->instance);
     return seen->now < spare->deadline ||
-           remedy(why, true, "it has not drained itself. Once it has no job, delete that instance");
+           remedy(why, true,
+                  "it has not drained itself. Start it if it is stopped, or delete it once it has no job");
 }
 
 /* On the spare itself. */
@@ -250,7 +251,9 @@ bool spare_cannot_leave(const Observation *seen, Reason *why) {
     const Presence *presence = census_presence(&seen->census, spare);
     /* Its runners may be about to start, or its supervisor about to report them. */
     bool failed = spare->provisioning == PROVISIONING_FAILED && !presence->runners;
-    bool mute = !presence->present && seen->now >= spare->created + seen->config->fleet.health_timeout;
-    return (spare->stopped || (!spare->protected && (failed || mute))) &&
+    bool mute = !presence->present && !presence->withdrawn &&
+                seen->now >= spare->created + seen->config->fleet.health_timeout;
+    /* One that stopped while it was protected may hold the only copy of a state. */
+    return !spare->protected && (spare->stopped || failed || mute) &&
            because(why, "removing the spare, instance %s", spare->id);
 }

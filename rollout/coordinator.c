@@ -6,6 +6,8 @@
 #define RECORD_POLL (2 * SECOND)
 /* Azure refills 15 operation polls and 12 reads of an instance a minute. */
 #define CLOUD_POLL (5 * SECOND)
+/* A wait that lasts is slowed to a third, to stay within half of those. */
+#define BRISK_FOR (90 * SECOND)
 
 void coordinator_init(Coordinator *coordinator, Site *site, Host *host) {
     *coordinator = (Coordinator){.site = site, .host = host};
@@ -37,7 +39,8 @@ static Millis pace_length(const Coordinator *coordinator, Pace pace) {
         return poll * (Millis)MIN(MAX(coordinator->fleet_size, 1), SMALL_FLEET);
     if (pace == PACE_JOBS || !queue_features(&coordinator->seen.record, coordinator->seen.self_id))
         return MIN(poll, MINUTE);
-    return MIN(poll, pace == PACE_CLOUD ? CLOUD_POLL : RECORD_POLL);
+    bool lasts = coordinator->seen.now - coordinator->row_since > BRISK_FOR;
+    return MIN(poll, pace == PACE_CLOUD ? CLOUD_POLL * (lasts ? 3 : 1) : RECORD_POLL);
 }
 
 /* An upgrade without a reimage clears the cloud's flag, so the first sight of it is kept on the disk. */
@@ -193,6 +196,8 @@ Step coordinator_step(Coordinator *coordinator) {
     Decision decision = observe(coordinator);
     const Row *row = decision.row;
     bool waits = row->action == ACTION_WAIT || row->action == ACTION_CLOSE;
+    coordinator->row_since = row == coordinator->row ? coordinator->row_since : seen->now;
+    coordinator->row = row;
     keep_since(&seen->blind_since, row->in == IN_BLIND, seen->now);
     if (!row->mute)
         coordinator->spoke_of_fleet = waits && row->needs & (FACT_CENSUS | FACT_LOCKS);

@@ -13,6 +13,8 @@ typedef struct {
     List changing; /* the instances that the cloud was changing, as of listed_at */
     Millis listed_at;
     bool spoke_of_fleet;
+    const Row *row; /* of the last step */
+    Millis row_since;
     Marker marker; /* the last one seen, in the phase that began at marker_phase */
     Millis marker_phase;
     char *resize_handle;

@@ -57,8 +57,10 @@ static bool is_on_offer(const Record *record, const char *id) {
 static bool withdraw_offer(Record *record, Millis now, const void *context, Error *error) {
     const Force *force = context;
     *force->taken = !is_on_offer(record, force->instance->id);
-    if (!*force->taken)
-        record->turn.attempts = 1;
+    if (*force->taken)
+        return true;
+    record->turn.attempts = 1;
+    record_owe_reimage(record, force->instance->id, true);
     return true;
 }
 
@@ -79,6 +81,8 @@ static bool offer_turn(const Force *force, Error *error) {
 static bool return_turn(Record *record, Millis now, const void *context, Error *error) {
     const Force *force = context;
     const char *id = force->instance->id;
+    if (!force->failure)
+        record_owe_reimage(record, id, false);
     if (record->turn.phase != PHASE_FORCED || !text_equal(record->turn.instance, id))
         return true;
     if (force->failure) {

@@ -61,7 +61,10 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     if (!object || !json_check_format(object, PRESENCE_FORMAT, key, error))
         return error->kind != ERROR_REFUSED; /* a damaged one says nothing, as a missing one does */
     /* The cloud reuses ids, so an older document is a deleted instance's. */
-    if (!json_flag(object, "supervised") || json_time(object, "at") < instance->created - SECOND)
+    if (json_time(object, "at") < instance->created - SECOND)
+        return true;
+    presence->withdrawn = !json_flag(object, "supervised");
+    if (presence->withdrawn)
         return true;
     presence->present = true;
     READ_TEXT(presence->host, object, "host");

@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     bool present;
+    bool withdrawn; /* there was a supervisor, so there may be runners */
     char host[128], install_id[64], boot_id[64], version[32];
     char ended_boots[8 * 37]; /* the ids of this instance's boots before, latest first */
     int64_t runners, listening;

@@ -34,7 +34,8 @@ Note note_make(Millis at, const char *by, const char *reason) {
 
 static bool read_note(const json_t *document, const char *key, Note *note) {
     const json_t *object = json_at(document, key);
-    *note = note_make(json_time(object, "at"), json_text(object, "by"), json_text(object, "reason"));
+    if (object)
+        *note = note_make(json_time(object, "at"), json_text(object, "by"), json_text(object, "reason"));
     return !object || note->at > 0;
 }
 
@@ -357,6 +358,17 @@ bool record_needs_spare(const Record *record, const FleetConfig *config) {
 void record_free_turn(Record *record, Millis now) {
     record->turn = (Turn){0};
     record->free_since = now;
+}
+
+void record_owe_reimage(Record *record, const char *instance, bool owed) {
+    write_rare_flag(child(record->document, "owed", false), instance, owed);
+    if (!json_object_size(json_at(record->document, "owed")))
+        json_object_del(record->document, "owed");
+}
+
+bool record_owes_reimage(const Record *record, const char *instance) {
+    return json_is_true(json_object_get(json_at(record->document, "owed"), instance)) &&
+           !text_equal(record->turn.instance, instance);
 }
 
 static Millis mark_at(const json_t *marks, size_t index) {

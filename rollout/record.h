@@ -128,6 +128,11 @@ bool record_is_rolling(const Record *record);
 bool record_needs_spare(const Record *record, const FleetConfig *config);
 void record_free_turn(Record *record, Millis now);
 
+/* A forced reimage that was begun from outside and has not succeeded. Its upgrade may have cleared the
+ * cloud's only sign that the disk is old. */
+void record_owe_reimage(Record *record, const char *instance, bool owed);
+bool record_owes_reimage(const Record *record, const char *instance);
+
 /* Instants kept for each instance for a day, under "reimages", "drain_timeouts", "setbacks" or "calls"; and
  * under "spares" for "fleet" and "served". */
 void record_mark(Record *record, const char *kind, const char *instance, Millis now);

@@ -62,7 +62,8 @@ static bool newer_model_pending(const Record *record, const Census *census) {
     if (!record->turn.phase)
         return !text_equal(record->halt.model, census->view.model) && census_outdated(census, failed);
     return record->turn.since > record->halt.note.at ||
-           (!failed->latest && census_presence(census, failed)->present && record->request.at);
+           (record->turn.phase == PHASE_VERIFYING && !failed->latest &&
+            census_presence(census, failed)->present && record->request.at);
 }
 
 static bool describe_stop(const Record *record, const Census *census, Headline *line) {

@@ -20,6 +20,8 @@ const Row rollout_table[] = {
     {"keep-outdated", IN_UPGRADING | IN_UPGRADED, not_latched, 0, ACTION_LATCH,
         "the upgrade replaced the disk, which still needs its reimage"},
     {"overdue", IN_CALL, own_turn_overdue, 0, ACTION_HALT},
+    {"await-operation", IN_ANY, operation_runs, 0, ACTION_WAIT, .only = drained_with_call_out,
+        .wants = FACT_OPERATION, .pace = PACE_CLOUD},
     {"close-for-outcome", IN_ANY, outcome_open_and_intake_open, 0, ACTION_CLOSE, .only = call_in_flight,
         .wants = OUTCOME},
     {"await-outcome", IN_ANY, outcome_open, 0, ACTION_WAIT, .only = call_in_flight, .wants = OUTCOME,
@@ -87,6 +89,8 @@ const Row rollout_table[] = {
     /* The health gate. A halted instance keeps the turn, and may still pass. */
     {"newer-model", IN_VERIFYING, newer_model_after_halt, FACT_SELF, ACTION_START_OVER,
         "trying again with a newer model", .to = PHASE_DRAINING, .only = is_halted},
+    {"retry-capped", IN_VERIFYING, newer_model_over_cap, FACT_SELF | FACT_HEALTH, ACTION_WAIT, .pace = PACE_JOBS,
+        .only = is_halted_and_capped},
     {"unhealthy", IN_VERIFYING, verification_failed, FACT_SELF | FACT_HEALTH, ACTION_HALT,
         .only = verification_may_fail},
     {"await-runners", IN_VERIFYING, runners_missing, 0, ACTION_WAIT, .pace = PACE_CLOUD},

@@ -90,7 +90,9 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     Presence stored = {0};
     if (!text_equal(record->spare.instance, site->identity.instance))
         freshness_check(&agent->freshness, site, agent->worker.supervisor->constant.install_id);
-    const char *cause = text_or(agent->freshness.cause, NULL);
+    const char *cause = record_owes_reimage(record, site->identity.instance)
+                            ? "its forced reimage did not succeed"
+                            : text_or(agent->freshness.cause, NULL);
     if (!site->fleet->instance(site->fleet, site->identity.instance, &self, error))
         return false;
     bool stale = !self.latest || cause;
@@ -141,7 +143,8 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     const FleetConfig *config = &site->config->fleet;
     const char *self = site->identity.instance;
     if (record.last_request != agent->checked_request ||
-        (record.free_since != agent->checked_turn && queue_features(&record, self)))
+        (record.free_since != agent->checked_turn &&
+         (queue_features(&record, self) || record_owes_reimage(&record, self))))
         agent->next_check = MIN(agent->next_check, monotonic_now() + queue_delay(&record, config, self));
     agent->checked_request = record.last_request;
     agent->checked_turn = record.free_since;

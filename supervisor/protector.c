@@ -11,7 +11,7 @@ typedef struct {
     Worker worker;
     bool protected;
     Millis believed_until; /* 0 when we do not know what the cloud has */
-    bool was_busy;
+    bool was_busy, refused;
     Millis linger_until, retry_at, retry_gap;
 } Protector;
 
@@ -24,12 +24,17 @@ static bool reconcile(Protector *protector, bool wanted, Error *error) {
         Instance self;
         if (!site->fleet->instance(site->fleet, id, &self, error))
             return false;
+        /* A write was just turned away, and another would only spend the budget. */
+        if (self.protected != wanted && self.provisioning == PROVISIONING_BUSY && protector->refused)
+            return FAIL(error, ERROR_UNAVAILABLE,
+                        "the cloud is changing this instance, so its protection must wait");
         protector->protected = self.protected;
         protector->believed_until = monotonic_now() + site->config->fleet.check_interval;
     }
     if (protector->protected == wanted)
         return true;
-    if (!site->fleet->protect(site->fleet, id, wanted, error)) {
+    protector->refused = !site->fleet->protect(site->fleet, id, wanted, error);
+    if (protector->refused) {
         protector->believed_until = 0;
         return false;
     }

@@ -32,7 +32,8 @@ void check_landing(const Request *request) {
     for (const Apply *run = machine->disk.runs; run; run = run->next)
         if (run->state == RUN_RUNNING)
             broken(machine, "the %s ends a run", call_name(request->call));
-    for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk; i++) {
+    bool no_sign = !machine->cloud.running && !machine->cloud.protected;
+    for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk && !no_sign; i++) {
         const File *file = &machine->disk.files[i];
         if (file->text && text_after(file->path, RESCUED_FOLDER) && text_ends(file->path, ".json"))
             broken(machine, "the %s destroys the only copy of a state", call_name(request->call));
@@ -62,7 +63,7 @@ void check_request(const Request *request) {
     if (world.now < world.down_until[SERVICE_STORE] && world.down_since[SERVICE_STORE] < caller->step_began)
         broken(machine, "its %s is asked for while the store is down", name);
     if (request->call == CALL_REMOVE) {
-        if (!machine->spare && !world.resized)
+        if (strtoul(machine->cloud.id, NULL, 10) < world.scenario.size)
             broken(machine, "one of the fleet's own instances is removed");
         return;
     }
@@ -112,8 +113,9 @@ void check_intake(void *unused) {
                       (is_alive(each->releaser) && each->releaser->paused_until > world.now) ||
                       (is_alive(each->leaver) && each->leaver->paused_until > world.now);
         bool down = world.now < each->down_until;
-        bool excused = each->asked || is_evicted(each) || paused || !each->cloud.running ||
-                       world.now < each->blind_until || (down && each->release_failed);
+        bool excused = each->asked || each->lost_marker || is_evicted(each) || paused ||
+                       !each->cloud.running || world.now < each->blind_until ||
+                       (down && each->release_failed);
         if (!(outage || down) || excused || !runners_closed(each))
             each->closed_since = world.now;
         if (world.now - each->closed_since > REOPENING_TIME)

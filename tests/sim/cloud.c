@@ -100,6 +100,7 @@ static void land(void *subject) {
     }
     machine_wipe(machine);
     machine->taken_out = !request->forced;
+    machine->lost_marker = request->call == CALL_UPGRADE;
 }
 
 static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *error) {
@@ -195,7 +196,7 @@ static bool resize(Fleet *fleet, size_t capacity, const char *version, char **ha
     world.capacity = capacity;
     world.etag++;
     while (count_machines() < capacity && !world.failed)
-        cloud_add()->spare = true;
+        cloud_add();
     if (!call_back(error))
         return false;
     *handle = xstrdup("+");

@@ -100,7 +100,7 @@ static void harm_machine(Machine *machine) {
         size_t capacity = world.capacity;
         cloud_delete(machine);
         world.capacity = capacity;
-        cloud_add()->spare = machine->spare;
+        cloud_add();
     } else {
         cloud_give_notice(machine);
     }

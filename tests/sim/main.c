@@ -169,6 +169,9 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     json_setup();
     heap_reset();
+    /* Only "out of memory" would come there, thousands of times. */
+    if (argc > 1 && text_after(argv[1], "--point") && !freopen("/dev/null", "w", stderr))
+        return EXIT_FAILED;
     /* Each loads files on first use. */
     sha256_text("");
     time_parse(time_text(DAY).text);

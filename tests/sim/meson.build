@@ -13,6 +13,7 @@ simulation_sources = files(
   'runners.c',
   'scenario.c',
   'scheduler.c',
+  'shorthand.c',
   'state.c',
   'system.c',
   'terraform.c',
@@ -26,7 +27,7 @@ wrapped = '''
   gethostname getpid getpwuid malloc_trim
   pthread_cond_clockwait pthread_cond_signal pthread_create pthread_setname_np
   sd_event_add_time sd_event_source_set_enabled sd_event_source_set_time sd_notify sd_notifyf
-  coordinator_act
+  coordinator_act json_dumps json_loadb
 '''
 stand_ins = ['-Wl,--allow-multiple-definition']
 foreach name : wrapped.split()
@@ -36,7 +37,7 @@ endforeach
 executable(
   'simulate',
   simulation_sources,
-  dependencies: supervisor,
+  dependencies: [dependency('jansson', static: true), supervisor],
   link_args: stand_ins,
   build_by_default: false,
 )

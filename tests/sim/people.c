@@ -37,9 +37,15 @@ static void add_instance(void) {
     world.resized = true;
 }
 
+static bool drop_request(Record *record, Millis now, const void *context, Error *error) {
+    record->request = (Note){0};
+    return true;
+}
+
 static void meddle(void) {
     Machine *machine = world.machines[below((Millis)world.machine_count)];
-    unsigned kind = below(5);
+    unsigned kind = below(6);
+    Error ignored;
     if (kind == 0 && machine->exists) {
         force(machine);
     } else if (kind == 1 && machine->exists) {
@@ -49,6 +55,9 @@ static void meddle(void) {
         world.automatic_until = world.now + below(20 * SECOND);
     } else if (kind == 3) {
         add_instance();
+    } else if (kind == 4) {
+        if (record_update(site_here(), drop_request, NULL, &ignored))
+            tell(NULL, "OPERATOR: takes the request out of the record, by hand");
     } else {
         ask("rollout", (const char *[]){"now", "no_spare", "spare"}[below(3)]);
     }

@@ -52,9 +52,14 @@ void scenario_draw(void) {
 
 static void settle_down(size_t size) {
     hurry(&world.config.fleet);
-    world.scenario = (Scenario){
-        size,           .operation = SECOND,           .boot = 2 * SECOND,           .job_length = 8 * SECOND,
-        .leases = true, .fault = world.scenario.fault, .point = world.scenario.point};
+    world.scenario = (Scenario){size,
+                                .operation = SECOND,
+                                .boot = 2 * SECOND,
+                                .job_length = 8 * SECOND,
+                                .leases = true,
+                                .counts_points = true,
+                                .fault = world.scenario.fault,
+                                .point = world.scenario.point};
 }
 
 static void roll(Task *task) {

@@ -85,7 +85,7 @@ typedef struct {
 struct Machine {
     Instance cloud;
     int model, boot;
-    bool exists, installing, booting, spare;
+    bool exists, installing, booting;
     Disk disk;
     Millis skew;
     bool takes_jobs;
@@ -101,8 +101,9 @@ struct Machine {
 
     /* The checker's. */
     bool force_asked;
-    bool taken_out; /* by Launchpad, and not serving again yet */
-    bool asked;     /* a request may have been prepared, and intake has not opened since */
+    bool lost_marker; /* to its own upgrade, so only the record tells that a request is out */
+    bool taken_out;   /* by Launchpad, and not serving again yet */
+    bool asked;       /* a request may have been prepared, and intake has not opened since */
     Millis closed_since, reported_at;
 };
 
@@ -162,9 +163,15 @@ typedef struct {
     bool applies, evictions, windows, meddling, bad_models, skew, throttling;
     bool upgrade_wipes, delete_lowers_capacity, no_quota, leases;
     void (*script)(Task *task); /* in the place of the operator's whims */
-    Fault fault;                /* strikes once, at that point */
+    bool counts_points;
+    Fault fault; /* strikes once, at that point */
     size_t point;
 } Scenario;
+
+typedef struct {
+    json_t *document;
+    bool constant;
+} Shorthand;
 
 typedef struct {
     char name[64];
@@ -177,6 +184,8 @@ typedef struct {
     int shield; /* while it is up, the simulation's own memory is being taken */
     pid_t pids;
     size_t calls, allocations;
+    Shorthand *texts;
+    size_t text_count;
     Millis down_until[SERVICE_COUNT], down_since[SERVICE_COUNT];
 
     Machine **machines;

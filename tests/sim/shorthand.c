@@ -1,0 +1,46 @@
+/* jansson would take most of a seed's time to write documents out and read them back. So a document's text is
+ * only a number, which stands for a copy of it. The sanitized build does without this, and must come to the
+ * same digest. */
+#include "tests/sim/sim.h"
+
+#define SIGN '#'
+
+WRAP(json_dumps);
+WRAP(json_loadb);
+
+/* Launchpad changes no value in place, and no object within a list, so those are shared. */
+static json_t *copy(json_t *value) {
+    if (json_is_array(value))
+        return json_copy(value);
+    if (!json_is_object(value))
+        return json_incref(value);
+    json_t *object = json_object(), *member = NULL;
+    const char *key = NULL;
+    json_object_foreach (value, key, member)
+        json_object_set_new_nocheck(object, key, copy(member));
+    return object;
+}
+
+static bool is_used(void) {
+#ifdef __SANITIZE_ADDRESS__
+    return false;
+#else
+    return world.current && !world.scenario.counts_points;
+#endif
+}
+
+char *fake_json_dumps(const json_t *value, size_t flags) {
+    if (!is_used() || json_object_get(value, "lineage")) /* the checker reads states */
+        return real_json_dumps(value, flags);
+    /* Nobody edits a presence or a marker that it has read. */
+    bool constant = json_object_get(value, "supervised") || json_object_get(value, "stage");
+    *OWN_APPEND(world.texts, world.text_count) = (Shorthand){copy((json_t *)value), constant};
+    return xasprintf("%c%zu", SIGN, world.text_count - 1);
+}
+
+json_t *fake_json_loadb(const char *text, size_t length, size_t flags, json_error_t *error) {
+    if (!length || *text != SIGN)
+        return real_json_loadb(text, length, flags, error);
+    const Shorthand *known = &world.texts[strtoul(text + 1, NULL, 10)];
+    return known->constant ? json_incref(known->document) : copy(known->document);
+}
