@@ -35,10 +35,13 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
             turn->instance);
     bool request_out = turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING ||
                        turn->phase == PHASE_REMOVING || (turn->phase == PHASE_FORCED && turn->attempts);
-    if (holder && request_out && now < turn->deadline)
+    /* Not the deadline, which each `resume` puts off. */
+    const FleetConfig *config = &force->site->config->fleet;
+    Millis over = MIN(turn->deadline, turn->since + config->operation_timeout + config->quiet_period);
+    if (holder && request_out && now < over)
         return FAIL(error, ERROR_REFUSED,
                     "instance %s is already being upgraded or reimaged. Try again after %s", id,
-                    time_text(turn->deadline).text);
+                    time_text(over).text);
     if (!is_without_job(force->instance, census_presence(force->census, force->instance), error))
         return false;
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};

@@ -13,7 +13,8 @@ void pulse_take(Supervisor *supervisor, const Record *record) {
     bool news = !text_equal(pulse->version, record->version);
     pulse->read_at = wall_now();
     pulse->requested_at = record->request.at;
-    pulse->finished_at = record_last_event(record, "finished");
+    if (news)
+        pulse->finished_at = record_last_event(record, "finished");
     pulse->halted = record->halt.note.at != 0;
     pulse->paused = record->pause.at != 0;
     pulse->held = record->hold.at != 0;

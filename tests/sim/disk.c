@@ -50,7 +50,7 @@ void disk_put(Machine *machine, const char *path, const char *text) {
     file->text = copy;
     file->written_at = world.now + machine->skew;
     machine->asked |= text && text_equal(path, MARKER_PATH);
-    machine->asked &= text || !text_equal(path, CLOSED_RUNNERS_PATH);
+    machine->asked &= text || !text_equal(path, CLOSED_RUNNERS_PATH) || world.current == machine->releaser;
     if (news && !text_equal(path, WAITING_PATH))
         machine_stir(machine);
 }

@@ -7,6 +7,7 @@
 
 WRAP(json_dumps);
 WRAP(json_loadb);
+WRAP(json_object_set_new);
 
 /* Launchpad changes no value in place, and no object within a list, so those are shared. */
 static json_t *copy(json_t *value) {
@@ -42,5 +43,23 @@ json_t *fake_json_loadb(const char *text, size_t length, size_t flags, json_erro
     if (!length || *text != SIGN)
         return real_json_loadb(text, length, flags, error);
     const Shorthand *known = &world.texts[strtoul(text + 1, NULL, 10)];
-    return known->constant ? json_incref(known->document) : copy(known->document);
+    if (known->constant)
+        return json_incref(known->document);
+    /* A thread polls the record. It gets its last copy again, unless it has edited anything while it held
+     * that. */
+    Task *task = world.current;
+    if (!json_object_get(known->document, "history") || (task->loan && task->loan->refcount > 1))
+        return copy(known->document);
+    if (task->lent != known->document) {
+        json_decref(task->loan);
+        task->loan = copy(task->lent = known->document);
+    }
+    return json_incref(task->loan);
+}
+
+int fake_json_object_set_new(json_t *object, const char *key, json_t *value) {
+    Task *task = world.current;
+    if (task && task->loan && task->loan->refcount > 1)
+        task->lent = NULL;
+    return real_json_object_set_new(object, key, value);
 }

@@ -47,6 +47,7 @@ struct Task {
     unsigned alarm, stirs, hasty;
     size_t point; /* the number of its latest call */
     Millis paused_until, step_began, died_at;
+    json_t *lent, *loan; /* shorthand.c */
     Connection *connection;
     Apply *apply;
     jmp_buf place;
@@ -103,7 +104,7 @@ struct Machine {
     bool force_asked;
     bool lost_marker; /* to its own upgrade, so only the record tells that a request is out */
     bool taken_out;   /* by Launchpad, and not serving again yet */
-    bool asked;       /* a request may have been prepared, and intake has not opened since */
+    bool asked;       /* a request may have been prepared, and the coordinator has not reopened since */
     Millis closed_since, reported_at;
 };
 
