@@ -80,29 +80,55 @@ void check_request(const Request *request) {
         broken(machine, "it is reimaged onto a bad model, despite the spare");
 }
 
-/* 3. No live lock is taken, and no state is written without a backup. */
+/* A known gap: a machine with no Launchpad shares a name with one whose Terraform was killed, or stalled,
+ * before it got the lock. */
+static bool is_mistakable(const Task *holder) {
+    EACH_MACHINE (each)
+        if (!holder->machine && holder->apply && text_ends(holder->apply->who, each->cloud.host) &&
+            each->stumbled_at > state_locked_at() - 25 * SECOND)
+            return true;
+    return false;
+}
+
+/* 3. No live lock is taken, no state is written without a backup, and no rescued one is thrown away. */
 void check_takeover(const Task *holder, const StateLock *lock) {
-    if (is_alive(holder) && holder != world.current && !state_lock_is_takeover(lock->id))
+    if (state_lock_is_takeover(lock->id))
+        return; /* two who mend may share it, since each step of theirs is conditional */
+    if (is_alive(holder) && is_mistakable(holder)) {
+        world.state_excused = true;
+        return;
+    }
+    if (is_alive(holder))
         broken(here(), "%s takes the lock of a live %s", world.current->name, holder->name);
-    if (!documents_have("backups/", state_text()) && !state_lock_is_takeover(lock->id))
-        broken(here(), "a lock is taken over with no backup of the state");
+}
+
+/* Whether `whole` has every resource of `part`. */
+static bool covers(const char *whole, const char *part) {
+    for (const char *at = part; (at = strstr(at, "\"name\":\"")); at++) {
+        char name[32];
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, ","), at);
+        if (!strstr(whole, name))
+            return false;
+    }
+    return true;
 }
 
 void check_state_write(const char *before, const char *text, bool locked) {
-    world.shield++;
-    AUTO_JSON json_t *old = json_loads(before, 0, NULL);
-    world.shield--;
     if (!locked)
         broken(here(), "the state is written without its lock");
     if (!documents_have("backups/", before))
         broken(here(), "the state is written with no backup");
-    for (size_t i = 0; i < json_array_size(json_at(old, "resources")); i++) {
-        char name[32];
-        snprintf(name, sizeof(name), "\"%s\"",
-                 json_text(json_array_get(json_at(old, "resources"), i), "name"));
-        if (!strstr(text, name))
-            broken(here(), "the state is overwritten with one that lacks %s", name);
-    }
+    if (!covers(text, before) && !world.state_excused)
+        broken(here(), "the state is overwritten with one that lacks some of its resources");
+}
+
+void check_discard(const char *text) {
+    bool kept = covers(state_text(), text) || documents_have("rescued/", text) || world.state_excused;
+    for (size_t i = 0; here() && i < here()->disk.file_count; i++)
+        kept |= text_after(here()->disk.files[i].path, RESCUED_FOLDER) &&
+                text_equal(here()->disk.files[i].text, text);
+    if (!kept)
+        broken(here(), "%s throws the last copy of a rescued state away", world.current->name);
 }
 
 /* 5. In an outage the runners take jobs, unless a request may be out or the machine itself is unwell. */

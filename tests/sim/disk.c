@@ -44,10 +44,11 @@ void disk_put(Machine *machine, const char *path, const char *text) {
         file = OWN_APPEND(disk->files, disk->file_count);
         *file = (File){own_copy(path), .length = strlen(path)};
     }
-    char *copy = own_copy(text);
-    bool news = !copy != !file->text;
-    free(file->text);
-    file->text = copy;
+    AUTO_FREE char *before = file->text;
+    bool news = !text != !before;
+    file->text = own_copy(text);
+    if (!text && text_after(path, RESCUED_FOLDER) && text_ends(path, ".tfstate"))
+        check_discard(before);
     file->written_at = world.now + machine->skew;
     machine->asked |= text && text_equal(path, MARKER_PATH);
     machine->asked &= text || !text_equal(path, CLOSED_RUNNERS_PATH) || world.current == machine->releaser;

@@ -69,8 +69,11 @@ static bool put(Store *store, const char *key, const char *body, const char *ver
     Document *document = find(store, key);
     if (version && !text_equal(version, document->version))
         return FAIL(error, ERROR_CONFLICT, "someone else wrote first");
-    free(document->body);
+    char *before = document->body;
     document->body = own_copy(body);
+    if (before && !body && text_after(key, "rescued/"))
+        check_discard(before);
+    free(before);
     document->length = body ? strlen(body) : 0;
     snprintf(document->version, sizeof(document->version), body ? "%d" : "", ++versions);
     if (here() && !here()->reported_at && text_after(key, "instances/"))

@@ -9,6 +9,7 @@ static void kill_process(Task *task) {
     if (!is_alive(task))
         return;
     tell(task->machine, "FAULT: %s is killed", task->name);
+    task->machine->stumbled_at = task->apply ? world.now : task->machine->stumbled_at;
     task_kill(task);
 }
 
@@ -82,6 +83,7 @@ static void harm_software(Machine *machine, Millis length) {
     } else if (kind < 6 && victim) {
         tell(machine, "FAULT: %s is paused for %lld ms", victim->name, (long long)length / 2);
         victim->paused_until = world.now + length / 2;
+        machine->stumbled_at = victim->apply ? world.now : machine->stumbled_at;
     } else {
         kill_process(victim);
     }

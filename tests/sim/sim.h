@@ -105,7 +105,7 @@ struct Machine {
     bool lost_marker; /* to its own upgrade, so only the record tells that a request is out */
     bool taken_out;   /* by Launchpad, and not serving again yet */
     bool asked;       /* a request may have been prepared, and the coordinator has not reopened since */
-    Millis closed_since, reported_at;
+    Millis closed_since, reported_at, stumbled_at;
 };
 
 /* One Terraform, with what surrounds it. */
@@ -122,8 +122,7 @@ struct Apply {
     int code;  /* -1 until it ends */
     bool told; /* the scribe has been */
     bool loses_storage;
-    char *errored;
-    Millis errored_at;
+
     Buf output;
 };
 
@@ -196,7 +195,8 @@ typedef struct {
     Millis automatic_until;
     Request **requests;
     size_t request_count, requests_out;
-    bool resized; /* by someone else, so a spare may have come to count */
+    bool state_excused; /* a known gap has let two write at once */
+    bool resized;       /* by someone else, so a spare may have come to count */
 } World;
 
 extern World world;
@@ -345,5 +345,6 @@ void check_request(const Request *request);
 void check_landing(const Request *request);
 void check_takeover(const Task *holder, const StateLock *lock);
 void check_state_write(const char *before, const char *text, bool locked);
+void check_discard(const char *text);
 void check_intake(void *unused);
 void check_end(void);

@@ -13,7 +13,7 @@ Apply *apply_new(Machine *machine, bool changes_model) {
     apply->model = world.scenario.bad_models && one_in(3) ? (ModelKind)(1 + below(3)) : MODEL_GOOD;
     SET_TEXT(apply->id, "run-%d", ++world.resources);
     SET_TEXT(apply->lock_id, "lock-%d", world.resources);
-    SET_TEXT(apply->who, "runner@%s", machine ? machine->cloud.host : "laptop");
+    SET_TEXT(apply->who, "runner@%s", machine ? machine->cloud.host : one_in(2) ? "host-0" : "laptop");
     return apply;
 }
 
@@ -62,10 +62,9 @@ static bool work(Apply *apply) {
         return true;
     print(apply, "Error: Failed to save state");
     tell(apply->machine, "terraform: leaves " ERRORED_STATE);
-    apply->errored = TAKE(text);
-    apply->errored_at = world.now;
+
     if (apply->machine)
-        disk_put(apply->machine, "./" ERRORED_STATE, apply->errored);
+        disk_put(apply->machine, "./" ERRORED_STATE, text);
     return false;
 }
 

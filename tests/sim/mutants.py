@@ -1,0 +1,172 @@
+"""Take each safety check out of a copy of the source, and see that the simulation notices.
+
+The second half of the table puts back faults that the simulation has found. Each row's seed is one that shows the
+harm, and the default tests run those seeds on the real source. A change to the simulation can move them: this then
+searches for another, and names it.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+ROOT = Path(__file__).resolve().parents[2]
+SEARCH = 200_000
+
+
+class Mutant(NamedTuple):
+    name: str
+    seed: int
+    file: str
+    old: str
+    new: str
+
+
+def row(name: str, seed: int) -> Mutant:
+    """That row of the transition table matches nowhere."""
+    return Mutant(name, seed, "rollout/table.c", f'{{"{name}", ', f'{{"{name}", 0 && ')
+
+
+MUTANTS = [
+    Mutant(
+        "stop-idle-only",
+        1,
+        "rollout/host.h",
+        "!local_busy(local) && !local->stray && local->stopped == local->units",
+        "true",
+    ),
+    Mutant("run-is-busy", 1, "rollout/host.h", "local->jobs || local->runs || local->rescued", "local->jobs"),
+    Mutant("guard", 1, "terraform/guard.c", ".allowed = list_has(check->allowed, rule)", ".allowed = true"),
+    Mutant("quiet-period", 1, "rollout/conditions_call.c", "seen->now < quiet_until || !self", "!self"),
+    Mutant(
+        "marker-at-boot",
+        1,
+        "rollout/host.c",
+        "file_exists(MARKER_PATH) || intake_seal",
+        "true || intake_seal",
+    ),
+    Mutant("release-keeps-closed", 1, "rollout/intake.c", "marker->stage != MARK_SENT && ", ""),
+    Mutant("record-swap", 1, "rollout/record.c", "text, record->version, error", "text, NULL, error"),
+    Mutant(
+        "peer-down",
+        1,
+        "rollout/conditions_fleet.c",
+        "return fault && because",
+        "return !peer && fault && because",
+    ),
+    row("await-lock", 1),
+    row("keep-outdated", 1),
+    row("new-disk", 1),
+    row("reopen-blind", 1),
+    row("free-turn", 1),
+    Mutant(
+        "spare-first",
+        1,
+        "rollout/record.c",
+        "return !record->waives_spare &&",
+        "return !config && !record->waives_spare &&",
+    ),
+    Mutant(
+        "proof-of-death",
+        1,
+        "recovery/case.c",
+        "(recovery->holder.is == HOLDER_DEAD || recovery_is_named(recovery))",
+        "true",
+    ),
+    Mutant("boot-ended", 1, "rollout/boots.c", "strstr(presence.ended_boots, boot)", "presence.present"),
+    Mutant("backup", 1, "recovery/mend.c", "recovery_back_up(recovery, error) && mark_claims", "mark_claims"),
+    Mutant(
+        "rescue-follows",
+        1,
+        "recovery/rescued.c",
+        "const char *problem = whole ? objection(recovery, rescue, &file, stored_hash) : error->text;",
+        "const char *problem = whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
+    ),
+    Mutant(
+        "takeover-resumes",
+        1,
+        "recovery/claim.c",
+        "if (state_lock_is_takeover(lock->id))\n        return mender",
+        "if (state_lock_is_takeover(lock->id))\n        return result;\n    if (!lock)\n        return mender",
+    ),
+    row("retry-capped", 1),
+    Mutant("forced-halt-shows", 1, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
+    Mutant(
+        "forced-reimage-owed",
+        1,
+        "rollout/force.c",
+        "force->instance->id, true)",
+        "force->instance->id, false)",
+    ),
+    Mutant("force-after-resume", 1, "rollout/force.c", "now < over)", "now < turn->deadline)"),
+    Mutant("yield-awaits-runners", 1, "rollout/actions.c", "local.units && !local.listening", "false"),
+    Mutant(
+        "stopped-spare-kept",
+        1,
+        "rollout/conditions_spare.c",
+        "!spare->protected && (spare->stopped ||",
+        "(!spare->protected || spare->stopped) && (spare->stopped ||",
+    ),
+    Mutant("withdrawn-spare-kept", 1, "rollout/conditions_spare.c", "!presence->withdrawn && ", ""),
+    Mutant(
+        "late-spare",
+        1,
+        "rollout/conditions_spare.c",
+        "return quiet && is_missing",
+        "return (quiet || seen) && is_missing",
+    ),
+]
+
+
+def first_complaint(tree: Path, first: int, count: int) -> Optional[str]:
+    command = [str(tree / "build/tests/sim/simulate"), str(first), str(count)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulation:
+        assert simulation.stdout
+        line = simulation.stdout.readline().strip()
+        simulation.kill()
+    return line if line.startswith("seed ") else None
+
+
+def is_caught(tree: Path, mutant: Mutant) -> bool:
+    path = tree / mutant.file
+    source = path.read_text()
+    pattern = r"\s+".join(map(re.escape, mutant.old.split()))
+    changed, matches = re.subn(pattern, lambda _: mutant.new, source)
+    if matches != 1:
+        sys.exit(f"{mutant.name}: {mutant.file} has its text {matches} times. Update {__file__}")
+    path.write_text(changed)
+    try:
+        subprocess.run(
+            ["ninja", "-C", tree / "build", "tests/sim/simulate"], check=True, stdout=subprocess.DEVNULL
+        )
+    finally:
+        path.write_text(source)
+    known = first_complaint(tree, mutant.seed, 1)
+    found = known or first_complaint(tree, 1, SEARCH)
+    print(
+        f"{mutant.name}: {found or 'NOT CAUGHT'}{' (a new seed)' if found and not known else ''}", flush=True
+    )
+    return found is not None
+
+
+def main(names: list[str]) -> int:
+    if names == ["--seeds"]:
+        print(*sorted({mutant.seed for mutant in MUTANTS}))
+        return 0
+    chosen = [mutant for mutant in MUTANTS if not names or mutant.name in names]
+    if names and len(chosen) != len(set(names)):
+        sys.exit(f"The mutants are: {' '.join(mutant.name for mutant in MUTANTS)}")
+    with tempfile.TemporaryDirectory() as folder:
+        tree = Path(folder) / "tree"
+        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build", ".*"))
+        subprocess.run(["meson", "setup", tree / "build", tree], check=True, stdout=subprocess.DEVNULL)
+        caught = sum(is_caught(tree, mutant) for mutant in chosen)
+    print(f"{caught} of {len(chosen)} caught")
+    return caught != len(chosen)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
