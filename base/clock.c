@@ -3,6 +3,9 @@
 #include <ctype.h>
 #include <errno.h>
 
+/* time_text cannot write an instant from here on, or one before 1970, so that it reads the same again. */
+#define YEAR_10000 (253402300800 * SECOND)
+
 static Millis read_clock(clockid_t id) {
     struct timespec now;
     clock_gettime(id, &now);
@@ -68,7 +71,8 @@ Millis time_parse(const char *text) {
         for (Millis scale = 100; isdigit((unsigned char)*++rest); scale /= 10)
             instant += (*rest - '0') * scale;
     rest = strptime(rest, "%z", &parts);
-    return rest && !*rest ? instant - parts.tm_gmtoff * SECOND : 0;
+    instant -= parts.tm_gmtoff * SECOND;
+    return rest && !*rest && instant > 0 && instant < YEAR_10000 ? instant : 0;
 }
 
 static const struct {
