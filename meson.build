@@ -24,6 +24,13 @@ add_project_arguments(
 if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
+if get_option('b_sanitize') != 'none'
+  add_project_arguments('-fsanitize=float-cast-overflow', '-fno-sanitize-recover=all', language: 'c')
+endif
+if get_option('fuzz')
+  # Loops over an empty array add 0 to NULL, which only clang objects to.
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize=pointer-overflow', language: 'c')
+endif
 
 # The libraries whose package differs between Debian and Ubuntu, or that a hosted runner lacks.
 portable = get_option('portable')
@@ -79,7 +86,7 @@ core = declare_dependency(
 foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}
   executable(name, main, dependencies: core, install: true, install_dir: libexec)
 endforeach
-foreach folder : ['supervisor', 'cli', 'units', 'docs', 'tests/unit', 'tests/driver', 'tests/sim']
+foreach folder : ['supervisor', 'cli', 'units', 'docs', 'tests/unit', 'tests/fuzz', 'tests/driver', 'tests/sim']
   subdir(folder)
 endforeach
 executable('launchpadctl', 'cli/front.c', link_with: commands, dependencies: core, install: true)

@@ -10,6 +10,8 @@
 
 /* Long enough for systemd to restart a supervisor that died. */
 #define GREETING_TIMEOUT (5 * SECOND)
+/* A value costs far more memory than its text, and a request can wait in a queue. Real ones have about 30. */
+#define VALUE_LIMIT 1000
 
 json_t *message_new(const char *op) {
     return json_pack("{si ss}", "format", MESSAGE_FORMAT, "op", op);
@@ -19,6 +21,32 @@ json_t *message_from_error(const Error *error) {
     json_t *reply = json_pack("{si si}", "format", MESSAGE_FORMAT, "exit_code", error_exit_code(error));
     json_put_text(reply, "error", error->text);
     return reply;
+}
+
+static size_t count_values(const Buf *text) {
+    size_t count = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < text->length; i++) {
+        char c = text->data[i];
+        i += quoted && c == '\\';
+        quoted ^= c == '"';
+        count += !quoted && (c == ',' || c == '[' || c == '{');
+    }
+    return count;
+}
+
+json_t *message_parse(const Buf *text, Error *error) {
+    AUTO_JSON json_t *request = NULL;
+    if (text->length > MESSAGE_LIMIT)
+        error_set(error, ERROR_USAGE,
+                  "the request, with its arguments and environment, is over the limit of 4 MiB. Put large "
+                  "values in files");
+    else if (count_values(text) > VALUE_LIMIT)
+        error_set(error, ERROR_USAGE,
+                  "the request is over the limit of %d JSON values. Send it with launchpadctl", VALUE_LIMIT);
+    else
+        request = json_parse(text, "the request", error);
+    return request && json_check_format(request, MESSAGE_FORMAT, "the request", error) ? TAKE(request) : NULL;
 }
 
 static bool await(int fd, short events, Millis deadline) {

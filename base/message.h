@@ -9,6 +9,8 @@
 
 json_t *message_new(const char *op);
 json_t *message_from_error(const Error *error);
+/* A request from a client, within the limits. */
+json_t *message_parse(const Buf *text, Error *error);
 /* Never blocks for longer than `timeout`. */
 bool message_send(int fd, const json_t *message, Millis timeout);
 

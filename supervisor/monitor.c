@@ -1,6 +1,6 @@
 /* The monitoring port: GET /health and GET /metrics, one request a connection. It never waits for a client.
  */
-#include "supervisor/supervisor.h"
+#include "supervisor/monitor.h"
 
 #include "base/config_keys.h"
 #include "base/log.h"
@@ -32,34 +32,35 @@ static void dismiss(Client *client) {
     *client = (Client){0};
 }
 
-static void respond(const Client *client, const char *status, const char *type, const char *body) {
-    AUTO_FREE char *reply =
-        xasprintf("HTTP/1.1 %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: "
-                  "close\r\n\r\n%s",
-                  status, type, strlen(body), text_after(buf_text(&client->input), "HEAD ") ? "" : body);
-    send(client->fd, reply, strlen(reply), MSG_NOSIGNAL);
+static char *respond(const char *request, const char *status, const char *type, const char *body) {
+    return xasprintf(
+        "HTTP/1.1 %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: "
+        "close\r\n\r\n%s",
+        status, type, strlen(body), text_after(request, "HEAD ") ? "" : body);
 }
 
-static void answer(const Client *client) {
-    const char *request = buf_text(&client->input);
+char *monitor_reply(Supervisor *supervisor, const Buf *input) {
+    const char *request = buf_text(input);
+    if (input->length > REQUEST_LIMIT)
+        return respond(request, "431 Request Header Fields Too Large", "text/plain",
+                       "The limit is 8 KiB. Send fewer headers.\n");
+    if (!strstr(request, "\n\r\n") && !strstr(request, "\n\n"))
+        return NULL;
     const char *target = text_or(text_after(request, "GET "), text_after(request, "HEAD "));
     AUTO_FREE char *path = target ? xstrndup(target, strcspn(target, " ?\r\n")) : NULL;
     AUTO_FREE char *body = NULL;
-    if (client->input.length > REQUEST_LIMIT) {
-        respond(client, "431 Request Header Fields Too Large", "text/plain", "The limit is 8 KiB.\n");
-    } else if (text_equal(path, "/metrics")) {
-        body = metrics_text(client->supervisor);
-        respond(client, "200 OK", "text/plain; version=0.0.4; charset=utf-8", body);
-    } else if (text_equal(path, "/health")) {
-        const char *reason = health_reason(client->supervisor);
-        /* The first field is the one that Azure's rich health states read. */
-        body = xasprintf("{\"ApplicationHealthState\":\"%s\",\"reason\":\"%s\"}\n",
-                         reason ? "Healthy" : "Unhealthy", text_or(reason, "no runner is up"));
-        respond(client, reason ? "200 OK" : "503 Service Unavailable", "application/json", body);
-    } else {
-        respond(client, path ? "404 Not Found" : "405 Method Not Allowed", "text/plain",
-                "Try GET /health or GET /metrics.\n");
+    if (text_equal(path, "/metrics")) {
+        body = metrics_text(supervisor);
+        return respond(request, "200 OK", "text/plain; version=0.0.4; charset=utf-8", body);
     }
+    if (!text_equal(path, "/health"))
+        return respond(request, path ? "404 Not Found" : "405 Method Not Allowed", "text/plain",
+                       "Try GET /health or GET /metrics.\n");
+    const char *reason = health_reason(supervisor);
+    /* The first field is the one that Azure's rich health states read. */
+    body = xasprintf("{\"ApplicationHealthState\":\"%s\",\"reason\":\"%s\"}\n",
+                     reason ? "Healthy" : "Unhealthy", text_or(reason, "no runner is up"));
+    return respond(request, reason ? "200 OK" : "503 Service Unavailable", "application/json", body);
 }
 
 static int on_readable(sd_event_source *source, int fd, uint32_t events, void *context) {
@@ -70,10 +71,10 @@ static int on_readable(sd_event_source *source, int fd, uint32_t events, void *c
         return 0;
     if (got > 0) {
         buf_add(&client->input, chunk, (size_t)got);
-        const char *text = buf_text(&client->input);
-        if (client->input.length <= REQUEST_LIMIT && !strstr(text, "\n\r\n") && !strstr(text, "\n\n"))
+        AUTO_FREE char *reply = monitor_reply(client->supervisor, &client->input);
+        if (!reply)
             return 0;
-        answer(client);
+        send(fd, reply, strlen(reply), MSG_NOSIGNAL);
     }
     dismiss(client);
     return 0;

@@ -53,13 +53,8 @@ static void finish(Connection *finished) {
     AUTO(connection_free) Connection *connection = finished;
     connection->readable = sd_event_source_disable_unref(connection->readable);
     Error error;
-    AUTO_JSON json_t *request = NULL;
-    if (connection->input.length > MESSAGE_LIMIT)
-        error_set(&error, ERROR_USAGE,
-                  "the request, with its arguments and environment, is over the limit of 4 MiB");
-    else
-        request = json_parse(&connection->input, "the request", &error);
-    if (request && json_check_format(request, MESSAGE_FORMAT, "the request", &error))
+    AUTO_JSON json_t *request = message_parse(&connection->input, &error);
+    if (request)
         request_dispatch(connection->supervisor, take_descriptor(&connection->fd), &connection->peer,
                          request);
     else

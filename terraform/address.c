@@ -5,8 +5,8 @@
 static size_t name_length(const char *text) {
     size_t length = 0;
     while (isalnum((unsigned char)text[length]) || text[length] == '_' || text[length] == '-' ||
-           (text[length] & 0x80))
-        length++;
+           utf8_length(text + length) > 1)
+        length += utf8_length(text + length);
     return length;
 }
 

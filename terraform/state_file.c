@@ -91,7 +91,7 @@ static json_t *load_exactly(const Buf *plain, const char *tag) {
         c += length;
     }
     json_t *document = json_loadb(buf_text(&text), text.length, JSON_ALLOW_NUL, NULL);
-    if (json_is_array(json_at(document, "resources")))
+    if (json_is_array(json_at(document, "resources")) && json_is_integer(json_at(document, "serial")))
         return document;
     json_decref(document);
     return NULL;

@@ -118,7 +118,7 @@ def test_bad_messages_get_an_error_and_harm_nothing(fleet):
         '{"format": 9, "op": "status"}': "Upgrade Launchpad",
         '{"format": 1, "op": 7}': "unknown request",
         '{"format": 1, "op": "start"}': "no valid run id",
-        "[" * 100_000: "not valid JSON",
+        "[" * 100_000: "limit of 1000 JSON values",
         "x" * 5_000_000: "limit of 4 MiB",
     }
     for text, message in cases.items():
