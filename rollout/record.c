@@ -237,8 +237,8 @@ void record_clear(Record *record) {
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail) {
     json_t *history = child(record->document, "history", true), *entry = json_object();
-    json_put_int(entry, "number",
-                 json_int(json_array_get(history, json_array_size(history) - 1), "number") + 1);
+    int64_t last = json_int(json_array_get(history, json_array_size(history) - 1), "number");
+    json_put_int(entry, "number", MIN(last, INT64_MAX - 1) + 1);
     json_put_time(entry, "at", now);
     json_put_text(entry, "event", event);
     json_put_text(entry, "instance", text_or(instance, NULL));
