@@ -97,6 +97,9 @@ json_t *json_parse(const Buf *text, const char *name, Error *error) {
         return TAKE(root);
     if (root)
         error_set(error, ERROR_FAILED, "%s is not a JSON object", name);
+    else if (json_error_code(&problem) == json_error_stack_overflow)
+        error_set(error, ERROR_FAILED, "%s nests JSON deeper than the limit of %d", name,
+                  JSON_PARSER_MAX_DEPTH);
     else
         error_set(error, ERROR_FAILED, "%s is not valid JSON (line %d, column %d)", name, problem.line,
                   problem.column);
