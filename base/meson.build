@@ -17,6 +17,7 @@ sources += files(
   'systemd.c',
   'text.c',
   'typed_text.c',
+  'unconfined.c',
   'words.c',
   'xml.c',
 )

@@ -3,14 +3,11 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/paths.h"
+#include "base/unconfined.h"
 #include "recovery/rescue.h"
-#include "terraform/engine.h"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
 #include <sys/file.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define MARKER_FORMAT 1
@@ -48,19 +45,10 @@ bool shell_run(const char *name, const char *command, char *const *variables, Er
     list_add(&environment, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     list_add(&environment, "HOME=/root");
     list_extend(&environment, variables);
-    pid_t child =
-        launch(&(Launch){"/bin/sh", -1, &argv, &environment, STDERR_FILENO, STDERR_FILENO, -1}, error);
-    if (child < 0)
-        return false;
-    AUTO_CLOSE int watch = process_watch(process_id(child));
-    bool late = watch >= 0 && poll(&(struct pollfd){watch, POLLIN, 0}, 1, (int)MINUTE) == 0;
-    if (late)
-        kill(-child, SIGKILL);
-    int status = 0;
-    waitpid(child, &status, 0);
-    if (late)
-        return FAIL(error, ERROR_FAILED, "%s did not end within a minute", name);
-    return status == 0 || FAIL(error, ERROR_FAILED, "%s exits with %d", name, wait_status_code(status));
+    int code = 0;
+    return unconfined_run(&(Unconfined){name, &argv, &environment, STDERR_FILENO, STDERR_FILENO, MINUTE},
+                          &code, error) &&
+           (code == 0 || FAIL(error, ERROR_FAILED, "%s exits with %d", name, code));
 }
 
 Local local_summary(const Runners *runners, const Runs *runs) {

@@ -95,7 +95,8 @@ json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *i
     AUTO_LIST List environment = {0};
     list_extend(&command, (char *[]){"/", program, "--force", (char *)instance, by, NULL});
     for (char **variable = environ; *variable; variable++)
-        if (!text_after(*variable, "JOURNAL_STREAM=") && !text_after(*variable, "NOTIFY_SOCKET="))
+        if (!text_after(*variable, "JOURNAL_STREAM=") && !text_after(*variable, "NOTIFY_SOCKET=") &&
+            !text_after(*variable, "LAUNCHPAD_CONFINED="))
             list_add(&environment, *variable);
     AUTO_FREE char *id = run_id_new();
     AUTO_FREE char *packed_command = list_pack(&command);

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/process.h"
+#include "base/unconfined.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -12,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool run_az(const List *argv, const List *environment, int out, int err, Error *error) {
+static bool spawn_az(const List *argv, const List *environment, int out, int err, int *status, Error *error) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -28,8 +29,16 @@ static bool run_az(const List *argv, const List *environment, int out, int err, 
     AUTO_CLOSE int watch = process_watch(process_id(child));
     if (watch >= 0 && poll(&(struct pollfd){watch, POLLIN, 0}, 1, (int)MINUTE) == 0)
         kill(child, SIGKILL);
+    waitpid(child, status, 0);
+    return true;
+}
+
+static bool run_az(const List *argv, const List *environment, int out, int err, Error *error) {
     int status = 0;
-    waitpid(child, &status, 0);
+    if (!(process_is_confined()
+              ? unconfined_run(&(Unconfined){"az", argv, environment, out, err, MINUTE}, &status, error)
+              : spawn_az(argv, environment, out, err, &status, error)))
+        return false;
     char said[300] = "";
     return status == 0 ||
            FAIL(error, ERROR_FAILED, "az gave no token (%s). Run: az login",
