@@ -17,7 +17,8 @@ void error_set_errno(Error *error, const char *format, ...) {
     va_start(args, format);
     text_vset(error->text, sizeof(error->text), format, args);
     va_end(args);
-    error_set(error, code == ENOENT ? ERROR_NOT_FOUND : ERROR_FAILED, "%s: %s", error->text, strerror(code));
+    error_set(error, code == ENOENT ? ERROR_NOT_FOUND : ERROR_FAILED, "%s: %s%s", error->text, strerror(code),
+              code == ENOSPC || code == EDQUOT ? ". Free some space on that disk" : "");
 }
 
 void error_prefix(Error *error, const char *format, ...) {

@@ -56,7 +56,7 @@ static bool sync_parent(const char *path, Error *error) {
     return (fd >= 0 && fsync(fd) == 0) || FAIL_ERRNO(error, "cannot sync the folder of %s", path);
 }
 
-bool file_write(const char *path, const char *text, mode_t mode, Error *error) {
+static bool replace(const char *path, const char *text, mode_t mode, Error *error) {
     AUTO_FREE char *temporary = xasprintf("%s.XXXXXX", path);
     AUTO_CLOSE int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
@@ -67,7 +67,21 @@ bool file_write(const char *path, const char *text, mode_t mode, Error *error) {
         unlink(temporary);
         return false;
     }
-    return sync_parent(path, error);
+    return true;
+}
+
+static bool holds(const char *path, const char *text) {
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    AUTO_BUF Buf found = {0};
+    struct stat file;
+    Error ignored;
+    return fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == geteuid() &&
+           file_read_fd(fd, path, strlen(text), &found, &ignored) && text_equal(found.data, text);
+}
+
+/* A program that starts again writes the same files again, and a full disk must not stop that. */
+bool file_write(const char *path, const char *text, mode_t mode, Error *error) {
+    return (replace(path, text, mode, error) || holds(path, text)) && sync_parent(path, error);
 }
 
 bool file_remove(const char *path, Error *error) {

@@ -19,23 +19,29 @@ typedef struct {
 
 typedef struct {
     const HttpRequest *request;
-    Buf *body;
+    HttpReply *reply;
     int sends;
+    const char *excess; /* the limit that the reply broke */
 } Exchange;
 
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
-    const Exchange *exchange = context;
-    if (exchange->body->length + count > (exchange->request->bulk ? BULK_LIMIT : REPLY_LIMIT))
+    Exchange *exchange = context;
+    if (exchange->reply->body.length + count > (exchange->request->bulk ? BULK_LIMIT : REPLY_LIMIT)) {
+        exchange->excess = exchange->request->bulk ? "1 GiB" : "64 MiB";
         return 0;
-    buf_add(exchange->body, data, count);
+    }
+    buf_add(&exchange->reply->body, data, count);
     return count;
 }
 
 static size_t on_header(char *data, size_t size, size_t count, void *context) {
-    List *headers = context;
+    Exchange *exchange = context;
     AUTO_FREE char *line = text_trim(xstrndup(data, count));
-    list_add(headers, line);
-    return headers->count > HEADER_LIMIT ? 0 : count;
+    list_add(&exchange->reply->headers, line);
+    if (exchange->reply->headers.count <= HEADER_LIMIT)
+        return count;
+    exchange->excess = "256 header lines";
+    return 0;
 }
 
 static int before_send(void *context, char *remote, char *local, int remote_port, int local_port) {
@@ -128,7 +134,11 @@ const char *url_path(const char *url) {
 
 static bool report_failure(const Exchange *exchange, CURLcode code, Error *error) {
     AUTO_FREE char *host = url_part(exchange->request->url, CURLUPART_HOST);
-    const char *hint = "";
+    if (exchange->excess)
+        return FAIL(error, ERROR_UNKNOWN,
+                    "the reply from %s is over the limit of %s. Check the address, and any proxy",
+                    text_or(host, "the server"), exchange->excess);
+    const char *hint = code == CURLE_OPERATION_TIMEDOUT ? ". Check the network, and any proxy" : "";
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
         hint = ". For a private CA, set ca_file in [network]";
     return FAIL(error, exchange->sends ? ERROR_UNKNOWN : ERROR_UNAVAILABLE, "%s %s: %s%s",
@@ -149,7 +159,7 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
         abort();
 
     CURL *curl = self->curl;
-    Exchange exchange = {.request = request, .body = &reply->body};
+    Exchange exchange = {.request = request, .reply = reply};
     http_reply_clear(reply);
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
@@ -172,7 +182,7 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &reply->headers);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);
     set_network(curl, self->network, request->direct);
     if (request->tls)
         set_tls(curl, request->tls);

@@ -58,16 +58,20 @@ static bool await(int fd, short events, Millis deadline) {
     return ready > 0;
 }
 
+const char *socket_send(int fd, const char *text, Millis timeout) {
+    Millis deadline = monotonic_now() + timeout;
+    for (const char *end = text + strlen(text); text < end;) {
+        ssize_t sent = send(fd, text, (size_t)(end - text), MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent < 0 && (errno != EAGAIN || !await(fd, POLLOUT, deadline)))
+            break;
+        text += MAX(sent, 0);
+    }
+    return text;
+}
+
 bool message_send(int fd, const json_t *message, Millis timeout) {
     AUTO_FREE char *line = json_line(message);
-    Millis deadline = monotonic_now() + timeout;
-    for (size_t at = 0, length = strlen(line); at < length;) {
-        ssize_t sent = send(fd, line + at, length - at, MSG_NOSIGNAL | MSG_DONTWAIT);
-        if (sent < 0 && (errno != EAGAIN || !await(fd, POLLOUT, deadline)))
-            return false;
-        at += (size_t)MAX(sent, 0);
-    }
-    return true;
+    return !*socket_send(fd, line, timeout);
 }
 
 static json_t *receive(int fd, Millis timeout, Error *error) {
@@ -77,7 +81,12 @@ static json_t *receive(int fd, Millis timeout, Error *error) {
         char chunk[16 * KIB];
         bool ready = await(fd, POLLIN, deadline);
         ssize_t got = ready ? read(fd, chunk, sizeof(chunk)) : 0;
-        if (got <= 0 || line.length > MESSAGE_LIMIT) {
+        if (line.length > MESSAGE_LIMIT) {
+            error_set(error, ERROR_FAILED,
+                      "the supervisor's reply is over the limit of 4 MiB. Ask with --config");
+            return NULL;
+        }
+        if (got <= 0) {
             error_set(error, ERROR_UNKNOWN, "the supervisor %s (see: systemctl status launchpad)",
                       ready ? "hung up" : "does not answer");
             return NULL;

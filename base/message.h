@@ -11,7 +11,8 @@ json_t *message_new(const char *op);
 json_t *message_from_error(const Error *error);
 /* A request from a client, within the limits. */
 json_t *message_parse(const Buf *text, Error *error);
-/* Never blocks for longer than `timeout`. */
+/* These two never block for longer than `timeout`. The first returns what it could not send. */
+const char *socket_send(int fd, const char *text, Millis timeout);
 bool message_send(int fd, const json_t *message, Millis timeout);
 
 /* The reply, or NULL. ERROR_UNAVAILABLE: no supervisor took the request. ERROR_UNKNOWN: it gave no reply.

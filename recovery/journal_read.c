@@ -70,7 +70,7 @@ bool journal_add_segment(Journal *journal, const char *run, const Buf *text, con
 }
 
 bool journal_load(State *state, const char *run, Journal *journal, Error *error) {
-    while (journal->segments < SEGMENT_LIMIT && !journal->sealed) {
+    while (!journal->sealed) {
         AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", run, journal->segments);
         AUTO_FREE char *name = xasprintf("%s%s", state->shelf->where, key);
         AUTO(stored_clear) Stored stored = {0};
@@ -78,6 +78,12 @@ bool journal_load(State *state, const char *run, Journal *journal, Error *error)
             return false;
         if (!*stored.version)
             break;
+        if (journal->segments == SEGMENT_LIMIT)
+            return FAIL(
+                error, ERROR_REFUSED,
+                "the journal of run %s is over the limit of %d segments. Review the next plan and run: "
+                "launchpadctl recover --dismiss %s --reason TEXT",
+                run, SEGMENT_LIMIT, run);
         if (!journal_add_segment(journal, run, &stored.body, name, error))
             return false;
     }

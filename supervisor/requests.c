@@ -5,6 +5,8 @@
 #include "base/message.h"
 #include "base/paths.h"
 
+#define QUEUED_PER_USER (QUEUE_LIMIT / 2)
+
 static bool require_admin(const Supervisor *supervisor, const Peer *peer, const char *what, Error *error) {
     const char *group = supervisor->config.fleet.admin_group;
     return peer_is_admin(peer, group) ||
@@ -68,6 +70,18 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
     return NULL;
 }
 
+/* While the cloud is slow, one user must not take the whole queue. */
+static bool has_room(Supervisor *supervisor, const Worker *worker, const Errand *errand, Error *error) {
+    size_t own = 0;
+    pthread_mutex_lock(&supervisor->lock);
+    for (size_t i = 0; i < worker->queued; i++)
+        own += text_equal(worker->queue[i].by, errand->by);
+    pthread_mutex_unlock(&supervisor->lock);
+    return own < QUEUED_PER_USER ||
+           FAIL(error, ERROR_FAILED, "%d requests of yours already wait for the cloud. Try again",
+                QUEUED_PER_USER);
+}
+
 void request_dispatch(Supervisor *supervisor, int fd, const Peer *peer, json_t *request) {
     Error error;
     Worker *worker = NULL;
@@ -76,7 +90,7 @@ void request_dispatch(Supervisor *supervisor, int fd, const Peer *peer, json_t *
         AUTO_FREE char *name = peer_name(peer, supervisor->constant.host);
         Errand errand = {.fd = fd, .request = request};
         SET_TEXT(errand.by, "%s", name);
-        if (worker_enqueue(worker, &errand, &error))
+        if (has_room(supervisor, worker, &errand, &error) && worker_enqueue(worker, &errand, &error))
             return;
     }
     server_reply(fd, reply, &error);

@@ -7,13 +7,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #define CONNECTION_LIMIT 256
 #define CONNECTIONS_PER_USER 32
-#define REQUEST_TIMEOUT_US (10ULL * 1000 * 1000)
+#define SLOW_READER_LIMIT 64
+#define CLIENT_TIMEOUT (10 * SECOND)
 
 typedef struct {
     Supervisor *supervisor;
@@ -25,13 +27,44 @@ typedef struct {
 
 static Connection *connections[CONNECTION_LIMIT];
 
+/* What is left of a reply that did not fit the socket's buffer. */
+typedef struct {
+    int fd;
+    char *text;
+} Rest;
+
+static atomic_int slow_readers;
+
+static void rest_free(Rest *rest) {
+    close(rest->fd);
+    free(rest->text);
+    free(rest);
+    slow_readers--;
+}
+
+static void *send_rest(void *context) {
+    Rest *rest = context;
+    socket_send(rest->fd, rest->text, CLIENT_TIMEOUT);
+    rest_free(rest);
+    return NULL;
+}
+
+/* The loop and the workers all reply, and none of them may wait for a client. So a thread does. */
 void server_reply(int fd, json_t *reply, const Error *error) {
     AUTO_JSON json_t *message = reply ? reply : message_from_error(error);
-    /* The whole reply must fit the buffer, since we do not wait for the client to read. */
-    int room = (int)MESSAGE_LIMIT;
-    setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof(room));
-    message_send(fd, message, 0);
-    close(fd);
+    AUTO_FREE char *line = json_line(message);
+    const char *unsent = socket_send(fd, line, 0);
+    if (!*unsent) {
+        close(fd);
+        return;
+    }
+    Rest *rest = xcalloc(1, sizeof(*rest));
+    *rest = (Rest){fd, xstrdup(unsent)};
+    pthread_t thread;
+    if (++slow_readers <= SLOW_READER_LIMIT && pthread_create(&thread, NULL, send_rest, rest) == 0)
+        pthread_detach(thread);
+    else
+        rest_free(rest);
 }
 
 static void connection_free(Connection **variable) {
@@ -79,24 +112,35 @@ static int on_readable(sd_event_source *source, int fd, uint32_t events, void *c
 
 static int on_timeout(sd_event_source *source, uint64_t now, void *context) {
     Connection *connection = context;
+    Error error;
+    error_set(&error, ERROR_FAILED, "the request did not come within the limit of %s. Try again",
+              duration_text(CLIENT_TIMEOUT).text);
+    connection->readable = sd_event_source_disable_unref(connection->readable);
+    server_reply(take_descriptor(&connection->fd), NULL, &error);
     connection_free(&connection);
     return 0;
 }
 
 static bool admit(Connection *connection, Error *error) {
-    size_t own = 0, slot = CONNECTION_LIMIT;
+    size_t all = 0, own = 0, slot = CONNECTION_LIMIT;
     for (size_t i = 0; i < CONNECTION_LIMIT; i++) {
         if (!connections[i])
             slot = i;
+        all += connections[i] != NULL;
         own += connections[i] && connections[i]->peer.uid == connection->peer.uid;
     }
-    if (slot == CONNECTION_LIMIT || own >= CONNECTIONS_PER_USER)
+    /* A job with subordinate ids is many users, and must not shut root out. */
+    size_t limit = CONNECTION_LIMIT - (connection->peer.uid == 0 ? 0 : CONNECTIONS_PER_USER);
+    if (all >= limit)
+        return FAIL(error, ERROR_FAILED, "too many connections to the supervisor (%zu in all). Try again",
+                    limit);
+    if (own >= CONNECTIONS_PER_USER)
         return FAIL(error, ERROR_FAILED,
                     "too many connections to the supervisor (%d for each user). Try again",
                     CONNECTIONS_PER_USER);
     sd_event *loop = connection->supervisor->loop;
     if (sd_event_add_io(loop, &connection->readable, connection->fd, EPOLLIN, on_readable, connection) < 0 ||
-        sd_event_add_time_relative(loop, &connection->timeout, CLOCK_MONOTONIC, REQUEST_TIMEOUT_US, 0,
+        sd_event_add_time_relative(loop, &connection->timeout, CLOCK_MONOTONIC, CLIENT_TIMEOUT * 1000, 0,
                                    on_timeout, connection) < 0)
         return FAIL(error, ERROR_FAILED, "the supervisor is out of resources. Try again");
     connections[slot] = connection;

@@ -253,6 +253,8 @@ int keeper_main(const char *scribe_program) {
 
     event = json_pack("{si}", "exit_code", keep(&keeper));
     json_put_time(event, "ended_at", wall_now());
+    if (run_output_is_cut(STDOUT_FILENO) || run_output_is_cut(STDERR_FILENO))
+        json_put_flag(event, "output_cut", true);
     run_record(keeper.events, event);
     supervisor_nudge();
     json_decref(keeper.order);

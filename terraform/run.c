@@ -8,9 +8,14 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define KEPT_RUNS 50
+/* Set aside when a run starts, so that a disk that fills later costs neither its exit code nor its journal.
+ */
+#define EVENTS_ROOM (32 * KIB)
+#define OUTPUT_ROOM (256 * KIB)
 
 char *run_id_new(void) {
     time_t now = time(NULL);
@@ -56,10 +61,15 @@ static json_t *first_event(const json_t *order, uid_t reader) {
     return event;
 }
 
-static int create_in(const char *folder, const char *name, mode_t mode, uid_t owner) {
+static int create_in(const char *folder, const char *name, mode_t mode, uid_t owner, size_t room) {
     AUTO_FREE char *path = xasprintf("%s/%s", folder, name);
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    return fd >= 0 && fchmod(fd, mode) == 0 && fchown(fd, owner, (gid_t)-1) == 0 ? take_descriptor(&fd) : -1;
+    if (fd < 0 || fchmod(fd, mode) < 0 || fchown(fd, owner, (gid_t)-1) < 0)
+        return -1;
+    /* Not every file system can do this. */
+    return fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)room) == 0 || (errno != ENOSPC && errno != EDQUOT)
+               ? take_descriptor(&fd)
+               : -1;
 }
 
 int run_create(const char *runs_folder, const json_t *order, uid_t reader, Error *error) {
@@ -71,11 +81,11 @@ int run_create(const char *runs_folder, const json_t *order, uid_t reader, Error
         error_set_errno(error, "cannot create a run in %s", runs_folder);
         return -1;
     }
-    AUTO_CLOSE int events = create_in(draft, "events", 0644, geteuid());
-    AUTO_CLOSE int out = create_in(draft, "stdout", 0600, reader);
-    AUTO_CLOSE int err = create_in(draft, "stderr", 0600, reader);
     AUTO_JSON json_t *event = first_event(order, reader);
     AUTO_FREE char *line = json_line(event);
+    AUTO_CLOSE int events = create_in(draft, "events", 0644, geteuid(), EVENTS_ROOM);
+    AUTO_CLOSE int out = create_in(draft, "stdout", 0600, reader, OUTPUT_ROOM);
+    AUTO_CLOSE int err = create_in(draft, "stderr", 0600, reader, OUTPUT_ROOM);
     struct flock lock = {.l_type = F_WRLCK};
     if (events >= 0 && out >= 0 && err >= 0 && fcntl(events, F_OFD_SETLK, &lock) == 0 &&
         write_all(events, line, strlen(line)) && chmod(draft, 0755) == 0 && rename(draft, folder) == 0)
@@ -89,6 +99,13 @@ void run_record(int events, json_t *event) {
     AUTO_FREE char *line = json_line(event);
     write_all(events, line, strlen(line)); /* a full disk must not end an apply */
     json_decref(event);
+}
+
+bool run_output_is_cut(int fd) {
+    struct stat file;
+    struct statvfs disk;
+    return fstat(fd, &file) == 0 && (size_t)file.st_size >= OUTPUT_ROOM && fstatvfs(fd, &disk) == 0 &&
+           disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < OUTPUT_ROOM;
 }
 
 static json_t *merge_events(const Buf *text) {
@@ -196,10 +213,17 @@ const char *run_notice(const Run *run) {
         notice = "unchanged";
     AUTO_FREE char *path = xasprintf("%s/notified", run->folder);
     AUTO_FREE char *delivered = file_read_word(path);
-    return text_equal(delivered, notice) ? NULL : notice;
+    return text_equal(delivered, notice) || text_equal(json_text(run->facts, "notified"), notice) ? NULL
+                                                                                                  : notice;
 }
 
 bool run_notice_delivered(const Run *run, const char *notice, Error *error) {
     AUTO_FREE char *path = xasprintf("%s/notified", run->folder);
-    return file_write(path, notice, 0644, error);
+    if (file_write(path, notice, 0644, error))
+        return true;
+    /* On a full disk, only the events have room. */
+    AUTO_FREE char *events_path = xasprintf("%s/events", run->folder);
+    AUTO_FREE char *line = xasprintf("{\"notified\":\"%s\"}\n", notice);
+    AUTO_CLOSE int events = open(events_path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    return events >= 0 && write_all(events, line, strlen(line)) && fdatasync(events) == 0;
 }

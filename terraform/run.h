@@ -37,6 +37,8 @@ char *own_folder(const char *name);
 int run_create(const char *runs_folder, const json_t *order, uid_t reader, Error *error);
 /* Takes `event`. */
 void run_record(int events, json_t *event);
+/* Whether that output has used up its room, and the disk is full. */
+bool run_output_is_cut(int fd);
 
 MUST_USE bool run_read(const char *runs_folder, const char *id, Run *run, Error *error);
 /* Adds to `runs`. One that cannot be read is passed over unless it is alive. */

@@ -5,6 +5,7 @@
 #include "base/message.h"
 #include "terraform/apply_args.h"
 #include "terraform/output.h"
+#include "terraform/run.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -125,6 +126,7 @@ int scribe_step(Keeper *keeper, Launch *step, bool *touched) {
     AUTO_CLOSE int output = open(path, O_RDONLY | O_CLOEXEC);
     AUTO(output_clear) OutputReader reader = {0};
     output_follow(&reader, output, &from);
-    *touched = output < 0 || reader.events > 0 || engine_options(step->argv, &keeper->environment).silent;
+    *touched = output < 0 || run_output_is_cut(output) || reader.events > 0 ||
+               engine_options(step->argv, &keeper->environment).silent;
     return code;
 }
