@@ -21,11 +21,24 @@ add_project_arguments(
   '-fstack-protector-strong',
   language: 'c',
 )
+
+cc = meson.get_compiler('c')
+branch_protection = {'x86_64': ['-fcf-protection=full'], 'aarch64': ['-mbranch-protection=standard']}
+add_project_arguments(
+  cc.get_supported_arguments('-fstack-clash-protection', '-fno-delete-null-pointer-checks'),
+  cc.get_supported_arguments(branch_protection.get(host_machine.cpu_family(), [])),
+  language: 'c',
+)
+add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,-z,separate-code', language: 'c')
 if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
-  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+  # Level 3 needs gcc 12, and Ubuntu 22.04 has 11.
+  level = cc.has_function('__builtin_dynamic_object_size') ? '3' : '2'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=' + level, language: 'c')
 endif
 if get_option('b_sanitize') != 'none'
   add_project_arguments('-fsanitize=float-cast-overflow', '-fno-sanitize-recover=all', language: 'c')
+  # gcc's two shared runtimes do not both heed log_path.
+  add_project_link_arguments(cc.get_id() == 'gcc' ? ['-static-libasan', '-static-libubsan'] : [], language: 'c')
 endif
 if get_option('fuzz')
   # Loops over an empty array add 0 to NULL, which only clang objects to.
@@ -34,7 +47,6 @@ endif
 
 # The libraries whose package differs between Debian and Ubuntu, or that a hosted runner lacks.
 portable = get_option('portable')
-cc = meson.get_compiler('c')
 if portable
   git = declare_dependency(
     sources: 'terraform/git_offline.c',
@@ -70,6 +82,7 @@ version = get_option('release') != '' ? get_option('release') : meson.project_ve
 build_info.set_quoted('LAUNCHPAD_VERSION', version)
 build_info.set_quoted('LAUNCHPAD_RELEASE_URL', get_option('release_url'))
 build_info.set_quoted('LIBEXEC_FOLDER', libexec)
+build_info.set_quoted('SANITIZER_REPORTS', get_option('sanitizer_reports'))
 configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
@@ -81,6 +94,7 @@ core = declare_dependency(
   link_with: static_library('launchpad', sources, dependencies: libraries),
   dependencies: libraries,
   include_directories: top,
+  sources: get_option('sanitizer_reports') != '' ? files('tests/sanitized/options.c') : [],
 )
 
 foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}

@@ -1,4 +1,30 @@
-paths = {'libexec': libexec}
+# docs/security.md gives the reason for each thing that these leave open.
+confined = [
+  'Environment=LAUNCHPAD_CONFINED=1',
+  'NoNewPrivileges=yes',
+  'SystemCallArchitectures=native',
+  'SystemCallFilter=@system-service',
+  'SystemCallFilter=~@resources',
+  'SystemCallErrorNumber=EPERM',
+  'RestrictNamespaces=yes',
+  'RestrictRealtime=yes',
+  'RestrictSUIDSGID=yes',
+  'LockPersonality=yes',
+  'MemoryDenyWriteExecute=yes',
+  'DevicePolicy=closed',
+]
+# Each of these gives the unit mounts of its own.
+read_only = [
+  'ProtectSystem=strict',
+  'ProtectHome=read-only',
+  'ProtectKernelTunables=yes',
+  'ProtectKernelModules=yes',
+  'ProtectKernelLogs=yes',
+  'ProtectControlGroups=yes',
+  'ProtectClock=yes',
+  'PrivateIPC=yes',
+]
+paths = {'libexec': libexec, 'confined': '\n'.join(confined), 'read_only': '\n'.join(read_only)}
 # Not libdir: systemd looks in lib on every architecture.
 foreach name : ['launchpad', 'launchpad-rollout', 'launchpad-recover', 'launchpad-isolate']
   unit = name + '.service'
