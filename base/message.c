@@ -10,6 +10,8 @@
 
 /* Long enough for systemd to restart a supervisor that died. */
 #define GREETING_TIMEOUT (5 * SECOND)
+/* A value costs far more memory than its text, and a request can wait in a queue. Real ones have about 30. */
+#define VALUE_LIMIT 1000
 
 json_t *message_new(const char *op) {
     return json_pack("{si ss}", "format", MESSAGE_FORMAT, "op", op);
@@ -21,6 +23,32 @@ json_t *message_from_error(const Error *error) {
     return reply;
 }
 
+static size_t count_values(const Buf *text) {
+    size_t count = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < text->length; i++) {
+        char c = text->data[i];
+        i += quoted && c == '\\';
+        quoted ^= c == '"';
+        count += !quoted && (c == ',' || c == '[' || c == '{');
+    }
+    return count;
+}
+
+json_t *message_parse(const Buf *text, Error *error) {
+    AUTO_JSON json_t *request = NULL;
+    if (text->length > MESSAGE_LIMIT)
+        error_set(error, ERROR_USAGE,
+                  "the request, with its arguments and environment, is over the limit of 4 MiB. Put large "
+                  "values in files");
+    else if (count_values(text) > VALUE_LIMIT)
+        error_set(error, ERROR_USAGE,
+                  "the request is over the limit of %d JSON values. Send it with launchpadctl", VALUE_LIMIT);
+    else
+        request = json_parse(text, "the request", error);
+    return request && json_check_format(request, MESSAGE_FORMAT, "the request", error) ? TAKE(request) : NULL;
+}
+
 static bool await(int fd, short events, Millis deadline) {
     struct pollfd wanted = {.fd = fd, .events = events};
     int ready = 0;
@@ -30,16 +58,20 @@ static bool await(int fd, short events, Millis deadline) {
     return ready > 0;
 }
 
+const char *socket_send(int fd, const char *text, Millis timeout) {
+    Millis deadline = monotonic_now() + timeout;
+    for (const char *end = text + strlen(text); text < end;) {
+        ssize_t sent = send(fd, text, (size_t)(end - text), MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent < 0 && (errno != EAGAIN || !await(fd, POLLOUT, deadline)))
+            break;
+        text += MAX(sent, 0);
+    }
+    return text;
+}
+
 bool message_send(int fd, const json_t *message, Millis timeout) {
     AUTO_FREE char *line = json_line(message);
-    Millis deadline = monotonic_now() + timeout;
-    for (size_t at = 0, length = strlen(line); at < length;) {
-        ssize_t sent = send(fd, line + at, length - at, MSG_NOSIGNAL | MSG_DONTWAIT);
-        if (sent < 0 && (errno != EAGAIN || !await(fd, POLLOUT, deadline)))
-            return false;
-        at += (size_t)MAX(sent, 0);
-    }
-    return true;
+    return !*socket_send(fd, line, timeout);
 }
 
 static json_t *receive(int fd, Millis timeout, Error *error) {
@@ -49,7 +81,12 @@ static json_t *receive(int fd, Millis timeout, Error *error) {
         char chunk[16 * KIB];
         bool ready = await(fd, POLLIN, deadline);
         ssize_t got = ready ? read(fd, chunk, sizeof(chunk)) : 0;
-        if (got <= 0 || line.length > MESSAGE_LIMIT) {
+        if (line.length > MESSAGE_LIMIT) {
+            error_set(error, ERROR_FAILED,
+                      "the supervisor's reply is over the limit of 4 MiB. Ask with --config");
+            return NULL;
+        }
+        if (got <= 0) {
             error_set(error, ERROR_UNKNOWN, "the supervisor %s (see: systemctl status launchpad)",
                       ready ? "hung up" : "does not answer");
             return NULL;
