@@ -67,6 +67,8 @@ static bool is_down(const Observation *seen, const Instance *peer, Reason *why) 
         fault = "has no runner listening";
     else if (is_silent(seen, presence))
         fault = "has a supervisor that does not answer";
+    else if (presence->withdrawn && !presence->runners)
+        fault = "had no runner when Launchpad was removed from it";
     else if (!presence->present && peer->latest) /* an outdated one may predate Launchpad */
         fault = "has no supervisor to vouch for it";
     return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&
@@ -81,7 +83,8 @@ bool peer_down(const Observation *seen, Reason *why) {
     if (is_forced(seen))
         return false;
     if (view->count < view->capacity)
-        return because(why, "the fleet has %zu of its %zu instances", view->count, view->capacity);
+        return because(why, "the fleet has %zu of its %zu instances", view->count, view->capacity) &&
+               remedy(why, false, "if the cloud adds none, set the fleet's size again");
     for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
         if (!text_equal(peer->id, seen->self_id) && is_down(seen, peer, why))
             return true;

@@ -13,6 +13,7 @@ bool leave_rollout(Site *site, Host *host, Error *error) {
     const Observation *seen = &coordinator->seen;
     coordinator->seen.leaving = true;
     bool open = false;
+    Presence farewell = {0};
     for (Millis end = site_now(site) + config->operation_timeout + config->quiet_period;
          !open && site_now(site) < end;) {
         Step step = coordinator_step(coordinator);
@@ -22,13 +23,14 @@ bool leave_rollout(Site *site, Host *host, Error *error) {
         if (!open && step.pause)
             host->wait(host, step.pause);
     }
+    farewell.runners = (int64_t)seen->local.units;
     coordinator_clear(coordinator);
     if (!open)
         return FAIL(error, ERROR_REFUSED,
                     "the cloud may still upgrade or reimage this instance, so its runners must stay down. "
                     "Try again later");
     Error unsent;
-    if (!presence_publish(site, site->identity.instance, &(Presence){0}, &unsent))
+    if (!presence_publish(site, site->identity.instance, &farewell, &unsent))
         log_event(LOG_WARNING, "store-failed", NULL, "%s", unsent.text);
     return true;
 }

@@ -64,6 +64,7 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     if (json_time(object, "at") < instance->created - SECOND)
         return true;
     presence->withdrawn = !json_flag(object, "supervised");
+    presence->runners = json_int(object, "runners");
     if (presence->withdrawn)
         return true;
     presence->present = true;
@@ -72,7 +73,6 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     READ_TEXT(presence->boot_id, object, "boot_id");
     READ_TEXT(presence->ended_boots, object, "ended_boots");
     READ_TEXT(presence->version, object, "version");
-    presence->runners = json_int(object, "runners");
     presence->listening = json_int(object, "listening");
     presence->answers = json_time(object, "answers");
     presence->outdated = json_flag(object, "outdated");

@@ -25,12 +25,12 @@ static void force(Machine *machine) {
         tell(machine, "OPERATOR: %s", error.text);
 }
 
-static void add_instance(void) {
+static void set_size(size_t more) {
     size_t count = 0;
     EACH_MACHINE (each)
         count++;
-    tell(NULL, "OPERATOR: adds an instance");
-    world.size = world.capacity = MAX(world.capacity, count) + 1;
+    world.size = world.capacity = MAX(world.capacity, count) + more;
+    tell(NULL, "OPERATOR: sets the size to %zu", world.size);
     world.etag++;
     for (; count < world.capacity && !world.failed; count++)
         cloud_add();
@@ -54,7 +54,7 @@ static void meddle(void) {
         tell(NULL, "OPERATOR: leaves Manual mode for a while");
         world.automatic_until = world.now + below(20 * SECOND);
     } else if (kind == 3) {
-        add_instance();
+        set_size(1);
     } else if (kind == 4) {
         if (record_update(site_here(), drop_request, NULL, &ignored))
             tell(NULL, "OPERATOR: takes the request out of the record, by hand");
@@ -154,6 +154,8 @@ static void attend(unsigned round) {
         ask("rollout", NULL);
     if (alerts || (state_lock()->held && round % 4 == 3))
         recover_state(round % 4 == 3);
+    if (world.resized && round % 4 == 3 && strstr(text_or(json_text(report, "remedy"), ""), "size again"))
+        set_size(0);
     revive(round % 4 == 3);
 }
 
