@@ -68,7 +68,7 @@ static bool is_down(const Observation *seen, const Instance *peer, Reason *why) 
     else if (is_silent(seen, presence))
         fault = "has a supervisor that does not answer";
     else if (presence->withdrawn && !presence->runners)
-        fault = "had no runner when Launchpad was removed from it";
+        fault = "has no supervisor, and no runner that is known of";
     else if (!presence->present && peer->latest) /* an outdated one may predate Launchpad */
         fault = "has no supervisor to vouch for it";
     return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&

@@ -29,7 +29,7 @@ def test_a_program_is_hardened(name):
     assert "GNU_RELRO" in elf and re.search(r"Flags: NOW PIE", elf)
     assert re.search(r"GNU_STACK .* RW ", elf) and " RWE " not in elf
     assert not re.search("TEXTREL|RPATH|RUNPATH", elf)
-    assert "__stack_chk_fail" in elf and "__vasprintf_chk" in elf
+    assert "__stack_chk_fail" in elf and "__vsnprintf_chk" in elf
     # These leave no mark on the whole file, so ask what each source was compiled with.
     compilers = re.findall(r"GNU C11 .*", output("readelf", "--string-dump=.debug_str", path))
     branches = {"x86_64": "-fcf-protection=full", "aarch64": "-mbranch-protection=standard"}[

@@ -31,6 +31,23 @@ static void format_1_opens_whole_and_keeps_unknown_fields(void **state) {
     assert_true(json_equal(original, record.document));
 }
 
+static void a_queue_and_an_owed_reimage_survive_a_write(void **state) {
+    AUTO(record_clear) Record record = {0};
+    AUTO(record_clear) Record again = {0};
+    Error error;
+    assert_true(record_parse(BUF(format_1), &record, &error));
+    record.queue = (Queue){100, 40, "7", record.request.at};
+    record_owe_reimage(&record, "7", true);
+    record_owe_reimage(&record, "8", true);
+    record_owe_reimage(&record, "8", false);
+    record_encode(&record);
+    AUTO_FREE char *text = json_line(record.document);
+    assert_true(record_parse(BUF(text), &again, &error));
+    assert_true(again.queue.size == 100 && again.queue.left == 40 && again.queue.at == record.request.at);
+    assert_string_equal(again.queue.next, "7");
+    assert_true(record_owes_reimage(&again, "7") && !record_owes_reimage(&again, "8"));
+}
+
 static void a_part_that_cannot_be_read_is_not_taken_for_absent(void **state) {
     static const char *const damaged[] = {
         "{\"format\":1,\"pause\":true}",
@@ -99,6 +116,7 @@ static void an_update_starts_over_after_a_conflict_and_goes_by_the_stores_clock(
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(format_1_opens_whole_and_keeps_unknown_fields),
+        cmocka_unit_test(a_queue_and_an_owed_reimage_survive_a_write),
         cmocka_unit_test(a_part_that_cannot_be_read_is_not_taken_for_absent),
         cmocka_unit_test(history_and_marks_stay_bounded),
         cmocka_unit_test(an_update_starts_over_after_a_conflict_and_goes_by_the_stores_clock),
