@@ -15,12 +15,15 @@ typedef struct {
     bool *taken;
 } Force;
 
-static bool is_without_job(const Instance *instance, const Presence *presence, Error *error) {
-    return !(instance->protected && instance->running && presence->present) ||
+/* A presence outlives its disk, so the protection may be one that nothing will lift. */
+static bool is_without_job(const Force *force, Error *error) {
+    const Instance *instance = force->instance;
+    return !(instance->protected && instance->running && census_presence(force->census, instance)->present) ||
            FAIL(error, ERROR_REFUSED,
                 "instance %s is protected, so it has a job. Wait for the job to end, or run this command on "
-                "that instance, which then drains first",
-                instance->id);
+                "that instance, which then drains first. If Launchpad is gone from there and it has no job, "
+                "first run: launchpadctl unprotect --fleet %s --instance %s",
+                instance->id, force->site->identity.fleet, instance->id);
 }
 
 static bool seize_turn(Record *record, Millis now, const void *context, Error *error) {
@@ -42,7 +45,7 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
         return FAIL(error, ERROR_REFUSED,
                     "instance %s is already being upgraded or reimaged. Try again after %s", id,
                     time_text(over).text);
-    if (!is_without_job(force->instance, census_presence(force->census, force->instance), error))
+    if (!is_without_job(force, error))
         return false;
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
     SET_TEXT(turn->instance, "%s", id);

@@ -21,8 +21,12 @@ static void force(Machine *machine) {
     Error error;
     machine->force_asked = true;
     tell(machine, "OPERATOR: forces it");
-    if (!force_reimage(site_here(), machine->cloud.id, "the operator", &error))
-        tell(machine, "OPERATOR: %s", error.text);
+    if (force_reimage(site_here(), machine->cloud.id, "the operator", &error))
+        return;
+    tell(machine, "OPERATOR: %s", error.text);
+    Fleet *fleet = site_here()->fleet;
+    if (strstr(error.text, "launchpadctl unprotect") && world.models[machine->disk.model] == MODEL_BROKEN)
+        fleet->protect(fleet, machine->cloud.id, false, &error);
 }
 
 static void set_size(size_t more) {
