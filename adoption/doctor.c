@@ -76,11 +76,48 @@ static void check_mode(Doctor *doctor) {
     doctor_advise(doctor, "remove automatic_os_upgrade_policy from the scale set");
 }
 
+static unsigned features_of(const Site *site) {
+    return text_is_true(site->config->fleet.spare) ? FEATURE_SPARE : 0;
+}
+
+static void check_set_up(Doctor *doctor) {
+    Fleet *fleet = doctor->site->fleet;
+    const FleetView *view = &doctor->view;
+    Remarks remarks = {0};
+    Error error;
+    if (!view->manual) {
+        doctor_find(doctor, "group", view->remedy ? LEVEL_PROBLEM : LEVEL_WARNING, "%s", view->obstacle);
+        doctor_advise(doctor, "%s", text_or(view->remedy, "rollouts wait until it has ended"));
+    }
+    if (!fleet->examine(fleet, features_of(doctor->site), &remarks, &error)) {
+        doctor_find(doctor, "group", LEVEL_PROBLEM, "%s", error.text);
+        doctor_advise(doctor, "apply the Terraform module, which has the policy");
+    }
+    for (const Remark *each = remarks.items; each < remarks.items + remarks.count; each++) {
+        doctor_find(doctor, each->check,
+                    !each->fix    ? LEVEL_OK
+                    : each->grave ? LEVEL_PROBLEM
+                                  : LEVEL_WARNING,
+                    "%s", each->text);
+        if (each->fix)
+            doctor_advise(doctor, "%s", each->fix);
+    }
+    free(remarks.items);
+    if (doctor->site->config->fleet.eviction_poll)
+        return;
+    doctor_find(doctor, "hook", LEVEL_PROBLEM,
+                "eviction_poll is 0, so no instance sees that it is being ended");
+    doctor_advise(doctor, "remove eviction_poll from [fleet]");
+}
+
 bool doctor_check_fleet(Doctor *doctor, Error *error) {
     Site *site = doctor->site;
     if (!site->fleet->view(site->fleet, &doctor->view, error))
         return false;
-    check_mode(doctor);
+    if (site->fleet->make_manual)
+        check_mode(doctor);
+    if (site->fleet->examine)
+        check_set_up(doctor);
     if (!doctor->view.count) {
         doctor_find(doctor, "instances", LEVEL_PROBLEM, "the fleet has no instance");
         doctor_advise(doctor, "raise its capacity");
@@ -116,8 +153,8 @@ void doctor_suspect_protection(Doctor *doctor, const Instance *instance) {
 static void check_permissions(Doctor *doctor) {
     Permissions permissions = {0};
     Error error;
-    unsigned features = text_is_true(doctor->site->config->fleet.spare) ? FEATURE_SPARE : 0;
-    if (!doctor->site->fleet->permissions(doctor->site->fleet, features, &permissions, &error)) {
+    if (!doctor->site->fleet->permissions(doctor->site->fleet, features_of(doctor->site), &permissions,
+                                          &error)) {
         doctor_find(doctor, "permission", LEVEL_WARNING, "%s", error.text);
         doctor_advise(doctor, "check by hand that the identity has the roles of the Terraform module");
     }
@@ -153,20 +190,21 @@ static void check_spare(Doctor *doctor, const Record *record) {
     const Config *config = doctor->site->config;
     Millis superseded = record_last_event(record, "spare-superseded"),
            served = record_last_event(record, "spare-serving");
+    const char *size = doctor->site->fleet->size_attribute;
     if (!text_is_true(config->fleet.spare))
         return;
     if (superseded && superseded >= served) {
         doctor_find(doctor, "spare", LEVEL_WARNING,
                     "the fleet's size was set by someone else while it last had a spare");
-        doctor_advise(
-            doctor,
-            "if that was Terraform, add to the scale set: lifecycle { ignore_changes = [instances] }");
+        doctor_advise(doctor, "if that was Terraform, add to the fleet: lifecycle { ignore_changes = [%s] }",
+                      size);
     } else if (!served) {
         doctor_find(doctor, "spare", LEVEL_WARNING,
                     "none has served yet, so it is not known that a new instance can register its runners");
         doctor_advise(doctor,
                       "make sure that the install script fetches a fresh registration token, that runners' "
-                      "names differ by host, and that the scale set has ignore_changes = [instances]");
+                      "names differ by host, and that the fleet has ignore_changes = [%s]",
+                      size);
     } else {
         doctor_find(doctor, "spare", LEVEL_OK, "one served at %.19sZ", time_text(served).text);
     }
@@ -245,10 +283,16 @@ static void check_peers(Doctor *doctor) {
             continue;
         doctor_find(doctor, "supervisor", LEVEL_WARNING,
                     "instance %s has no supervisor, so no rollout touches it", peer->id);
-        doctor_advise(
-            doctor,
-            "run: launchpadctl adopt --fleet %s --instance %s FILE, with a copy of this launchpad.conf",
-            site->identity.fleet, peer->id);
+        if (site->fleet->run_script)
+            doctor_advise(
+                doctor,
+                "run: launchpadctl adopt --fleet %s --instance %s FILE, with a copy of this launchpad.conf",
+                site->identity.fleet, peer->id);
+        else
+            doctor_advise(doctor,
+                          "have the launch template install Launchpad. Then, once it has no job, run: sudo "
+                          "launchpadctl rollout --instance %s --force",
+                          peer->id);
         doctor_suspect_protection(doctor, peer);
     }
 }
@@ -260,8 +304,13 @@ json_t *doctor_report(Doctor *doctor) {
     if (!doctor_check_fleet(doctor, &error)) {
         doctor->instance = self;
         doctor_find(doctor, "cloud", LEVEL_PROBLEM, "%s", error.text);
-        doctor_advise(
-            doctor, "check the identity and [azure], and apply the Terraform module, which grants its role");
+        if (error.kind == ERROR_REFUSED) {
+            doctor_advise(doctor, "do as that says. No instance is touched meanwhile");
+            return doctor_conclude(doctor);
+        }
+        doctor_advise(doctor,
+                      "check the identity and [%s], and apply the Terraform module, which grants its role",
+                      site->config->fleet.provider);
     }
     doctor->instance = self;
     check_permissions(doctor);

@@ -66,7 +66,7 @@ static void check_hooks(Doctor *doctor, RunnerService *service, const Runners *r
 
 /* The firewall goes by the file system user of whoever made the socket. */
 static bool job_reaches_metadata(const Site *site) {
-    AUTO_FREE char *url = xasprintf("%s/metadata/versions", site->config->azure.metadata_url);
+    AUTO_FREE char *url = xasprintf("%s/metadata/versions", config_metadata_url(site->config));
     AUTO(http_reply_clear) HttpReply reply = {0};
     Http *http = http_new(&site->config->network);
     Error ignored;

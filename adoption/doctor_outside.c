@@ -35,7 +35,7 @@ json_t *doctor_report_outside(Doctor *doctor, const char *only, Error *error) {
     bool ok = doctor_check_fleet(doctor, error) && (!only || fleet_view_require(&doctor->view, only, error));
     for (const Instance *each = doctor->view.instances;
          ok && each < doctor->view.instances + doctor->view.count; each++)
-        if (each->running && (!only || text_equal(only, each->id)))
+        if (doctor->site->fleet->run_script && each->running && (!only || text_equal(only, each->id)))
             examine(doctor, each);
     doctor->findings = doctor->findings ? doctor->findings : json_array();
     AUTO_JSON json_t *report = doctor_conclude(doctor);

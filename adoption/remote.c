@@ -39,6 +39,11 @@ static bool fetch_piece(Site *site, const char *instance, const char *name, cons
         xasprintf("%secho %s $(wc -c <" FOLDER "/%s) $(tail -c +%zu " FOLDER "/%s | head -c %d)\n", before,
                   name, name, packed->length + 1, name, PIECE);
     AUTO_BUF Buf out = {0};
+    if (!site->fleet->run_script)
+        return FAIL(
+            error, ERROR_REFUSED,
+            "on this cloud Launchpad cannot run a command on an instance from outside. Install it through "
+            "the launch template, and for other commands add --config with a copy of launchpad.conf");
     if (!site->fleet->run_script(site->fleet, instance, script, timeout, &out, error))
         return false;
     const char *rest = text_after(buf_text(&out), name);

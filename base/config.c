@@ -191,28 +191,6 @@ static char *next_line(char *out, int size, void *context) {
     return reader->failed ? NULL : out;
 }
 
-static bool is_repository(const char *text) {
-    const char *slash = text ? strchr(text, '/') : NULL;
-    return slash && slash != text && text_is_word(text, "/._-") && text_is_word(slash + 1, "._-") &&
-           !text_ends(text, ".git");
-}
-
-static bool check_whole(const Config *config, Error *error) {
-    if (!config->fleet.store)
-        return FAIL(
-            error, ERROR_USAGE,
-            "[fleet] needs a 'store', as in: store = https://ACCOUNT.blob.core.windows.net/launchpad");
-    const NotifyConfig *notify = &config->notify;
-    bool app = notify->github_app_id && notify->github_app_key_file;
-    bool any = notify->github_repository || notify->github_token_file || notify->github_app_id ||
-               notify->github_app_key_file;
-    if (any && (!is_repository(notify->github_repository) || app == (notify->github_token_file != NULL)))
-        return FAIL(error, ERROR_USAGE,
-                    "for a commit status, [notify] needs 'github_repository = OWNER/NAME', and either "
-                    "github_token_file or both github_app_id and github_app_key_file");
-    return true;
-}
-
 static bool add_text(Config *config, const Buf *bytes, const char *name, Error *error) {
     AUTO_BUF Buf text = {0};
     if (!typed_text_decode(bytes, &text, error))
@@ -233,7 +211,7 @@ static bool add_text(Config *config, const Buf *bytes, const char *name, Error *
 bool config_parse(Config *config, const Buf *bytes, const char *name, Error *error) {
     config_defaults(config);
     return add_text(config, bytes, name, error) &&
-           (check_whole(config, error) || FAIL_WITHIN(error, "%s", name));
+           (config_check_whole(config, error) || FAIL_WITHIN(error, "%s", name));
 }
 
 static bool add_file(Config *config, const char *path, Error *error) {
@@ -257,5 +235,5 @@ bool config_load(Config *config, const char *path, Error *error) {
         if (text_ends(part, ".conf") && !add_file(config, part, error))
             return false;
     }
-    return check_whole(config, error) || FAIL_WITHIN(error, "%s", path);
+    return config_check_whole(config, error) || FAIL_WITHIN(error, "%s", path);
 }

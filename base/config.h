@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 
-#define AZURE_METADATA_URL "http://169.254.169.254"
+#define METADATA_URL "http://169.254.169.254"
 
 typedef struct {
     char *provider, *store, *id, *runner, *health_command, *admin_group;
@@ -27,7 +27,12 @@ typedef struct {
 } AzureConfig;
 
 typedef struct {
+    char *role_arn, *web_identity_token_file, *credentials_file, *metadata_url, *endpoint_url;
+} AwsConfig;
+
+typedef struct {
     char *proxy, *no_proxy, *ca_file;
+    char *proxy_credentials_file, *proxy_ca_file, *debug;
 } NetworkConfig;
 
 /* A [window] or a [freeze]. */
@@ -47,6 +52,7 @@ typedef struct {
 typedef struct {
     FleetConfig fleet;
     AzureConfig azure;
+    AwsConfig aws;
     NetworkConfig network;
     NotifyConfig notify;
     MonitorConfig monitor;
@@ -59,6 +65,8 @@ typedef struct {
 MUST_USE bool config_load(Config *config, const char *path, Error *error);
 MUST_USE bool config_parse(Config *config, const Buf *text, const char *name, Error *error);
 void config_defaults(Config *config);
+/* That of the configured cloud. */
+const char *config_metadata_url(const Config *config);
 /* {"fleet": {...}, "state NAME": {...}}, with the proxy's password hidden. */
 json_t *config_to_json(const Config *config);
 void config_clear(Config *config);

@@ -9,6 +9,8 @@
     { "fleet", #key, kind, offsetof(Config, fleet.key), __VA_ARGS__ }
 #define AZURE(key, kind, ...)                                                                                \
     { "azure", #key, kind, offsetof(Config, azure.key), __VA_ARGS__ }
+#define AWS(key, kind, ...)                                                                                  \
+    { "aws", #key, kind, offsetof(Config, aws.key), __VA_ARGS__ }
 #define NETWORK(key, kind)                                                                                   \
     { "network", #key, kind, .offset = offsetof(Config, network.key) }
 #define STATE(key, kind, ...)                                                                                \
@@ -33,10 +35,10 @@ static const NamedSection named_sections[] = {
 };
 
 const ConfigKey config_keys[] = {
-    FLEET(provider, VALUE_CHOICE, .fallback = "azure", .choices = "azure"),
+    FLEET(provider, VALUE_CHOICE, .fallback = "azure", .choices = "azure, aws"),
     FLEET(store, VALUE_CONTAINER, .required = true),
     FLEET(id, VALUE_TEXT, .fallback = NULL),
-    FLEET(runner, VALUE_CHOICE, .fallback = "github", .choices = "github"),
+    FLEET(runner, VALUE_CHOICE, .fallback = "github", .choices = "github, gitlab"),
     FLEET(runners, VALUE_COUNT, .fallback = "0"),
     {"fleet", "auto", VALUE_FLAG, .offset = offsetof(Config, fleet.automatic)},
     FLEET(patience, VALUE_DURATION, .fallback = "10m"),
@@ -63,7 +65,7 @@ const ConfigKey config_keys[] = {
     STATE(url, VALUE_CONTAINER, .required = true),
     STATE(fleet_key, VALUE_TEXT, .fallback = NULL),
     STATE(region, VALUE_TEXT, .required = true, .backend = "s3"),
-    STATE(credentials_file, VALUE_PATH, .required = true, .backend = "s3"),
+    STATE(credentials_file, VALUE_PATH, .backend = "s3"),
     STATE(dynamodb_table, VALUE_TEXT, .backend = "s3"),
     STATE(dynamodb_url, VALUE_URL, .backend = "s3"),
     STATE(encrypt, VALUE_FLAG, .backend = "s3"),
@@ -82,12 +84,20 @@ const ConfigKey config_keys[] = {
     AZURE(client_secret_file, VALUE_PATH, .fallback = NULL),
     AZURE(oidc_token_file, VALUE_PATH, .fallback = NULL),
     AZURE(oidc_audience, VALUE_TEXT, .fallback = NULL),
-    AZURE(metadata_url, VALUE_URL, .fallback = AZURE_METADATA_URL),
+    AZURE(metadata_url, VALUE_URL, .fallback = METADATA_URL),
     AZURE(resource_manager_url, VALUE_URL, .fallback = NULL),
     AZURE(login_url, VALUE_URL, .fallback = NULL),
+    AWS(role_arn, VALUE_TEXT, .fallback = NULL),
+    AWS(web_identity_token_file, VALUE_PATH, .fallback = NULL),
+    AWS(credentials_file, VALUE_PATH, .fallback = NULL),
+    AWS(metadata_url, VALUE_URL, .fallback = METADATA_URL),
+    AWS(endpoint_url, VALUE_URL, .fallback = NULL),
     NETWORK(proxy, VALUE_PROXY),
+    NETWORK(proxy_credentials_file, VALUE_PATH),
+    NETWORK(proxy_ca_file, VALUE_PATH),
     NETWORK(no_proxy, VALUE_TEXT),
     NETWORK(ca_file, VALUE_PATH),
+    NETWORK(debug, VALUE_FLAG),
     NOTIFY(webhook_file, VALUE_PATH, .fallback = NULL),
     NOTIFY(webhook_format, VALUE_CHOICE, .choices = "slack, teams, json"),
     NOTIFY(command, VALUE_TEXT, .fallback = NULL),
@@ -168,21 +178,28 @@ static bool is_local_host(const char *authority) {
 static bool clean_url(const ConfigKey *key, char *url, Error *error) {
     while (text_ends(url, "/"))
         url[strlen(url) - 1] = '\0';
+    if (key->type == VALUE_CONTAINER && strncasecmp(url, "s3://", 5) == 0) {
+        *url = 's';
+        AUTO_FREE char *bucket = xstrndup(url + 5, strcspn(url + 5, "/"));
+        return (text_is_word(bucket, ".-") && text_is_word(url + 5, "/._-") && !strstr(url + 5, "//")) ||
+               FAIL(error, ERROR_USAGE,
+                    "write s3://BUCKET or s3://BUCKET/FOLDER, with letters, digits and . _ -");
+    }
     bool secure = strncasecmp(url, "https://", 8) == 0;
     if (!secure && !(strncasecmp(url, "http://", 7) == 0 && is_local_host(url + 7)))
         return FAIL(error, ERROR_USAGE, "the URL must start with https://, since tokens are sent to it");
     if (strpbrk(url, "?@"))
-        return FAIL(
-            error, ERROR_USAGE,
-            "the URL must hold no password, query or SAS token. Launchpad signs in as set in [azure]");
+        return FAIL(error, ERROR_USAGE,
+                    "the URL must hold no password, query or SAS token. Launchpad signs in as set in [azure] "
+                    "or [aws]");
     if (!text_is_word(url, ":/.-_~%$"))
         return FAIL(error, ERROR_USAGE,
                     "the URL holds a space or another character that cannot be part of it");
     const char *path = strchr(url + (secure ? 8 : 7), '/');
     if (key->type == VALUE_CONTAINER && !path)
-        return FAIL(
-            error, ERROR_USAGE,
-            "the URL names no container. Write it as https://ACCOUNT.blob.core.windows.net/CONTAINER");
+        return FAIL(error, ERROR_USAGE,
+                    "the URL names no container. Write it as "
+                    "https://ACCOUNT.blob.core.windows.net/CONTAINER, or s3://BUCKET");
     return true;
 }
 
@@ -232,6 +249,10 @@ void config_defaults(Config *config) {
         if (key->fallback && !named_section(key->section) &&
             !config_key_set(key, config, key->fallback, &error))
             abort();
+}
+
+const char *config_metadata_url(const Config *config) {
+    return text_equal(config->fleet.provider, "aws") ? config->aws.metadata_url : config->azure.metadata_url;
 }
 
 static void put_value(json_t *section, const ConfigKey *key, const void *base) {

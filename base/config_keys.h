@@ -11,7 +11,7 @@ typedef enum {
     VALUE_COUNT,
     VALUE_DURATION,
     VALUE_URL,       /* https, or plain http to loopback and link-local addresses */
-    VALUE_CONTAINER, /* a URL that has a path */
+    VALUE_CONTAINER, /* a URL that has a path, or s3://BUCKET */
     VALUE_PROXY,
     VALUE_TIME, /* a local date, and perhaps a time */
     VALUE_ZONE,
@@ -51,4 +51,6 @@ extern const ConfigKey config_keys[];
 extern const size_t config_key_count;
 
 MUST_USE bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *error);
+/* The rules that span several keys. */
+MUST_USE bool config_check_whole(const Config *config, Error *error);
 bool config_key_applies(const ConfigKey *key, const void *item);

@@ -1,6 +1,9 @@
 #include "base/http.h"
 
+#include "base/encoding.h"
 #include "base/file.h"
+#include "base/log.h"
+#include "base/typed_text.h"
 #include "build_info.h"
 
 #include <curl/curl.h>
@@ -67,6 +70,27 @@ static void set_network(CURL *curl, const NetworkConfig *network, bool direct) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, extra);
         curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, extra);
     }
+    if (network->proxy_ca_file)
+        curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, network->proxy_ca_file);
+}
+
+/* Read for each request, so that a new password needs no restart. */
+static bool set_proxy_credentials(CURL *curl, const char *path, Error *error) {
+    AUTO_BUF Buf bytes = {0};
+    AUTO_BUF Buf text = {0};
+    if (!file_read(path, 4 * KIB, &bytes, error) || !typed_text_decode(&bytes, &text, error))
+        return FAIL(error, ERROR_UNAVAILABLE, "proxy_credentials_file: %s", error->text);
+    AUTO_FREE char *user = text_trim(buf_take(&text));
+    char *colon = strchr(user, ':');
+    if (!colon || strpbrk(user, "\r\n"))
+        return FAIL(error, ERROR_UNAVAILABLE, "%s must hold one line: USER:PASSWORD", path);
+    *colon = '\0';
+    /* libcurl decodes them. */
+    AUTO_FREE char *name = url_encode(user, "");
+    AUTO_FREE char *password = url_encode(colon + 1, "");
+    AUTO_FREE char *pair = xasprintf("%s:%s", name, password);
+    curl_easy_setopt(curl, CURLOPT_PROXYUSERPWD, pair);
+    return true;
 }
 
 static void set_tls(CURL *curl, const HttpTls *tls) {
@@ -92,62 +116,44 @@ static void follow_redirects(CURL *curl) {
 #pragma GCC diagnostic pop
 }
 
-static char *url_part(const char *url, CURLUPart part) {
-    CURLU *parsed = curl_url();
-    char *value = NULL;
-    if (parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK)
-        curl_url_get(parsed, part, &value, CURLU_DEFAULT_PORT);
-    curl_url_cleanup(parsed);
-    char *copy = xstrdup(value);
-    curl_free(value);
-    return copy;
-}
-
-bool url_same_origin(const char *a, const char *b) {
-    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
-    for (size_t i = 0; i < COUNT(parts); i++) {
-        AUTO_FREE char *left = url_part(a, parts[i]);
-        AUTO_FREE char *right = url_part(b, parts[i]);
-        if (!text_equal_nocase(left, right))
-            return false;
-    }
-    return true;
-}
-
-char *url_host(const char *url) {
-    return url_part(url, CURLUPART_HOST);
-}
-
-char *url_port(const char *url) {
-    return url_part(url, CURLUPART_PORT);
-}
-
-bool url_is_loopback(const char *url) {
-    AUTO_FREE char *host = url_host(url);
-    return text_in(host, (const char *const[]){"localhost", "127.0.0.1", "[::1]", NULL});
-}
-
-const char *url_path(const char *url) {
-    const char *host = text_or(text_after(strstr(url, "://"), "://"), url);
-    return host + strcspn(host, "/?");
-}
-
-static bool report_failure(const Exchange *exchange, CURLcode code, Error *error) {
-    AUTO_FREE char *host = url_part(exchange->request->url, CURLUPART_HOST);
+static bool report_failure(CURL *curl, const Exchange *exchange, CURLcode code, Error *error) {
+    AUTO_FREE char *host = url_host(exchange->request->url);
+    long tunnel = 0;
+    curl_easy_getinfo(curl, CURLINFO_HTTP_CONNECTCODE, &tunnel);
+    if (tunnel >= 300 && !exchange->sends)
+        return FAIL(error, ERROR_UNAVAILABLE, "cannot reach %s: the proxy answered %ld. %s",
+                    text_or(host, "the server"), tunnel,
+                    tunnel == 407 || tunnel == 401 ? "Check its user and password, in [network]"
+                                                   : "Check that it allows this host");
     if (exchange->excess)
         return FAIL(error, ERROR_UNKNOWN,
                     "the reply from %s is over the limit of %s. Check the address, and any proxy",
                     text_or(host, "the server"), exchange->excess);
     const char *hint = code == CURLE_OPERATION_TIMEDOUT ? ". Check the network, and any proxy" : "";
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
-        hint = ". For a private CA, set ca_file in [network]";
+        hint = ". For a private CA, set ca_file in [network], or for the proxy's, proxy_ca_file";
     return FAIL(error, exchange->sends ? ERROR_UNKNOWN : ERROR_UNAVAILABLE, "%s %s: %s%s",
                 exchange->sends ? "no reply from" : "cannot reach", text_or(host, "the server"),
                 curl_easy_strerror(code), hint);
 }
 
+/* A path, a query, a header or a body can each hold a secret, so none is logged. */
+static void log_exchange(const HttpRequest *request, long status, Millis took, const Error *error) {
+    AUTO_FREE char *host = url_host(request->url);
+    AUTO_FREE char *outcome = error ? xstrdup(error->text) : xasprintf("%ld", status);
+    log_event(LOG_INFO, "http", NULL, "%s %s%s%s%s, %lld ms: %s", request->method, text_or(host, "?"),
+              request->purpose ? " " : "", text_or(request->purpose, ""), request->direct ? " (direct)" : "",
+              (long long)took, outcome);
+}
+
 static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, Error *error) {
     CurlHttp *self = (CurlHttp *)http;
+    CURL *curl = self->curl;
+    const char *credentials = request->direct ? NULL : self->network->proxy_credentials_file;
+    http_reply_clear(reply);
+    curl_easy_reset(curl);
+    if (credentials && !set_proxy_credentials(curl, credentials, error))
+        return false;
     struct curl_slist *headers = NULL;
     for (size_t i = 0; request->headers && i < request->headers->count; i++)
         if (strpbrk(request->headers->items[i], "\r\n"))
@@ -158,10 +164,8 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
     if (!(headers = curl_slist_append(headers, "Expect:")))
         abort();
 
-    CURL *curl = self->curl;
     Exchange exchange = {.request = request, .reply = reply};
-    http_reply_clear(reply);
-    curl_easy_reset(curl);
+    Millis usual = request->bulk ? 30 * MINUTE : request->once ? MINUTE : 30 * SECOND;
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
@@ -169,7 +173,7 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->bulk ? 1800L : request->once ? 60L : 30L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)(request->timeout ? request->timeout : usual));
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, request->bulk ? 1024L : 0L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 30L);
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)text_equal(request->method, "HEAD"));
@@ -189,10 +193,14 @@ static bool curl_send(Http *http, const HttpRequest *request, HttpReply *reply, 
     if (request->follow)
         follow_redirects(curl);
 
+    Millis began = monotonic_now();
     CURLcode code = curl_easy_perform(curl);
     curl_slist_free_all(headers);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
-    return code == CURLE_OK || report_failure(&exchange, code, error);
+    bool ok = code == CURLE_OK || report_failure(curl, &exchange, code, error);
+    if (text_is_true(self->network->debug))
+        log_exchange(request, reply->status, monotonic_now() - began, ok ? NULL : error);
+    return ok;
 }
 
 static void curl_destroy(Http *http) {

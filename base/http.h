@@ -20,6 +20,8 @@ typedef struct {
     bool bulk;   /* up to 1 GiB, for as long as it keeps moving */
     bool follow; /* redirects to https. Only for a request with no credentials. */
     const HttpTls *tls;
+    Millis timeout;      /* 0 for the usual */
+    const char *purpose; /* for the debug log, which leaves the path out. May be NULL. */
 } HttpRequest;
 
 typedef struct {
@@ -47,6 +49,8 @@ Millis http_retry_after(const HttpReply *reply);
 Millis http_time_parse(const char *text);
 Millis http_date(const HttpReply *reply);
 void http_reply_clear(HttpReply *reply);
+
+/* url.c */
 bool url_same_origin(const char *a, const char *b);
 bool url_is_loopback(const char *url);
 /* NULL for what is no URL. */

@@ -2,6 +2,7 @@ sources += files(
   'clock.c',
   'config.c',
   'config_keys.c',
+  'config_whole.c',
   'encoding.c',
   'error.c',
   'file.c',
@@ -18,6 +19,7 @@ sources += files(
   'text.c',
   'typed_text.c',
   'unconfined.c',
+  'url.c',
   'words.c',
   'xml.c',
 )

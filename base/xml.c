@@ -2,8 +2,6 @@
 
 #include <expat.h>
 
-#define DEPTH_LIMIT 32
-
 typedef struct {
     XML_Parser parser;
     XmlVisitor *visit;
@@ -14,7 +12,7 @@ typedef struct {
 
 static void on_start(void *data, const char *name, const char **attributes) {
     Walk *walk = data;
-    if (++walk->depth > DEPTH_LIMIT)
+    if (++walk->depth > XML_DEPTH_LIMIT)
         XML_StopParser(walk->parser, XML_FALSE);
     buf_printf(&walk->path, "/%s", name);
     buf_clear(&walk->text);
@@ -22,7 +20,7 @@ static void on_start(void *data, const char *name, const char **attributes) {
 
 static void on_end(void *data, const char *name) {
     Walk *walk = data;
-    if (walk->depth > DEPTH_LIMIT) /* expat still ends an empty element after it is stopped */
+    if (walk->depth > XML_DEPTH_LIMIT) /* expat still ends an empty element after it is stopped */
         return;
     walk->depth--;
     walk->visit(walk->context, walk->path.data, buf_text(&walk->text));
@@ -49,9 +47,9 @@ bool xml_walk(const Buf *document, XmlVisitor *visit, void *context, Error *erro
     XML_SetCharacterDataHandler(walk.parser, on_text);
     XML_SetStartDoctypeDeclHandler(walk.parser, on_doctype);
     bool ok = XML_Parse(walk.parser, buf_text(document), (int)document->length, XML_TRUE) == XML_STATUS_OK;
-    if (walk.depth > DEPTH_LIMIT)
+    if (walk.depth > XML_DEPTH_LIMIT)
         error_set(error, ERROR_FAILED, "the reply nests XML deeper than the limit of %d. Check the address",
-                  DEPTH_LIMIT);
+                  XML_DEPTH_LIMIT);
     else if (!ok)
         error_set(error, ERROR_FAILED, "the reply is not valid XML: %s",
                   XML_ErrorString(XML_GetErrorCode(walk.parser)));

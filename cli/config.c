@@ -3,7 +3,7 @@
 #include "base/config.h"
 #include "base/paths.h"
 #include "base/period.h"
-#include "providers/azure/resource_id.h"
+#include "providers/fleet.h"
 
 static void print_setting(const char *key, const json_t *value) {
     const char *text = json_string_value(value);
@@ -26,7 +26,7 @@ static int show_config(const Options *options) {
     Error error;
     if (!config_load(&config, path, &error))
         return say_error(&error);
-    if (config.fleet.id && !azure_id_parse(config.fleet.id, &identity, &error)) {
+    if (config.fleet.id && !fleet_id_parse(config.fleet.id, &identity, &error)) {
         error_prefix(&error, "%s: 'id' in [fleet]", path);
         return say_error(&error);
     }

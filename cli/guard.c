@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/file.h"
-#include "providers/azure/resource_id.h"
+#include "providers/fleet.h"
 #include "terraform/engine.h"
 #include "terraform/plan.h"
 #include "terraform/survey.h"
@@ -60,7 +60,7 @@ static int guard(const Options *options) {
     Error error;
     Identity named;
     if (!guard_check_rule_names(&options->allow, &error) ||
-        (options->fleet && !azure_id_parse(options->fleet, &named, &error)))
+        (options->fleet && !fleet_id_parse(options->fleet, &named, &error)))
         return say_error(&error);
     AUTO_FREE char *fleet = options->fleet ? xstrdup(named.fleet) : own_fleet();
     AUTO_JSON json_t *plan = load_plan(options, &error);
@@ -69,7 +69,8 @@ static int guard(const Options *options) {
         !guard_with_survey(plan, text_or(fleet, ANY_FLEET), &options->allow, false, &verdict, &error))
         return say_error(&error);
     if (!fleet)
-        say("no supervisor and no --fleet, so every scale set in the plan is treated as the fleet");
+        say("no supervisor and no --fleet, so every scale set in the plan, and every Auto Scaling group, is "
+            "treated as the fleet");
     else if (options->fleet && !verdict.manages_fleet && !verdict.count)
         say("note: the plan's state does not hold %s", fleet);
     AUTO_JSON json_t *report = verdict_to_json(&verdict);
@@ -92,10 +93,12 @@ const Command command_guard = {
     "Check that a plan is safe to apply from the fleet",
     "PLAN is a saved plan, its JSON, or - for JSON on standard input. Exits with 3 if a rule refuses it.\n\n"
     "Rules:\n"
-    "  replace-fleet    the scale set or its resource group is replaced\n"
-    "  delete-fleet     either is deleted\n"
-    "  scale-in         the set shrinks below its busy instances\n"
-    "  spare-size       the set shrinks while it has a spare\n"
-    "  upgrade-mode     the model changes outside Manual mode\n"
-    "  provider-rolls   the model changes without roll_instances_when_required = false",
+    "  replace-fleet        the scale set, its resource group or the Auto Scaling group is replaced\n"
+    "  delete-fleet         any of those is deleted\n"
+    "  scale-in             the fleet shrinks below its busy instances\n"
+    "  spare-size           the fleet shrinks while it has a spare\n"
+    "  upgrade-mode         Azure: the model changes outside Manual mode\n"
+    "  provider-rolls       Azure: the model changes without roll_instances_when_required = false\n"
+    "  refresh-no-hook      AWS: an instance refresh starts with no termination hook\n"
+    "  refresh-skips-busy   AWS: an instance refresh starts that skips protected instances",
 };

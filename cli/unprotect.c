@@ -8,7 +8,7 @@ static bool lift(const Options *options, Site *site, json_t *lifted, Error *erro
     for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
         if (!each->protected || (only && !text_equal(only, each->id)))
             continue;
-        if (!view.manual && !each->latest && !options->force)
+        if (site->fleet->make_manual && !view.manual && !each->latest && !options->force)
             return FAIL(
                 error, ERROR_REFUSED,
                 "instance %s is outdated and the upgrade mode is not Manual, so the cloud may reimage it at "

@@ -1,5 +1,17 @@
 #include "providers/fleet.h"
 
+#include "providers/aws/group_id.h"
+#include "providers/azure/resource_id.h"
+
+bool fleet_id_parse(const char *id, Identity *identity, Error *error) {
+    AUTO_FREE char *trimmed = text_trim(xstrdup(id));
+    if (!text_after(trimmed, "arn:"))
+        return azure_id_parse(id, identity, error);
+    *identity = (Identity){0};
+    SET_TEXT(identity->fleet, "%s", trimmed);
+    return group_id_parse(trimmed, &(GroupId){0}, error);
+}
+
 const char *call_name(Call call) {
     return (const char *const[]){"upgrade", "reimage", "remove"}[call];
 }

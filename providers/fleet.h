@@ -21,6 +21,7 @@ typedef struct {
     bool running; /* false when the cloud does not say */
     bool stopped; /* likewise */
     bool unhealthy;
+    bool leaving; /* the cloud is ending it, and nothing can stop that */
     bool protected;
     Provisioning provisioning;
     char problem[640]; /* the cloud's words for a failure */
@@ -29,13 +30,15 @@ typedef struct {
 
 typedef struct {
     size_t capacity;
-    bool manual;         /* the cloud leaves outdated instances alone */
+    bool manual;         /* the cloud leaves outdated instances alone, and would carry out our requests */
     bool replaces_disks; /* by itself, when a newer image comes out */
     char model[160];     /* changes when the model does */
     Instance *instances;
     size_t count;
     char version[64]; /* changes with every write to the fleet */
     bool settled;     /* no such write is still being carried out */
+    /* Unless it is manual: why not, and what a person must do. With no remedy it passes by itself. */
+    const char *obstacle, *remedy;
 } FleetView;
 
 /* The destructive requests. */
@@ -68,6 +71,19 @@ typedef struct {
     size_t count;
 } Permissions;
 
+/* What `doctor` says of a fleet's set-up. */
+typedef struct {
+    const char *check;
+    const char *fix; /* NULL if all is well */
+    bool grave;
+    char text[400];
+} Remark;
+
+typedef struct {
+    Remark *items;
+    size_t count;
+} Remarks;
+
 /* What the caller needs beyond a plain rollout. */
 enum {
     FEATURE_SPARE = 1 << 0,
@@ -94,25 +110,33 @@ typedef struct Fleet {
      * `handle` is for `operation`, may be NULL on success, and is secret. */
     bool (*call)(struct Fleet *fleet, Call call, const char *id, char **handle, Error *error);
     bool (*operation)(struct Fleet *fleet, const char *handle, Operation *operation, Error *error);
-    /* Stops the cloud from rolling the instances by itself. */
+    /* Stops the cloud from rolling the instances by itself. NULL if it has no such mode. */
     bool (*make_manual)(struct Fleet *fleet, Error *error);
     /* Those that an instance needs, and whether the caller has each. */
     bool (*permissions)(struct Fleet *fleet, unsigned features, Permissions *permissions, Error *error);
-    /* Runs a shell script as root on that instance, at most once. Its exit code is lost. */
+    /* Runs a shell script as root on that instance, at most once. Its exit code is lost. May be NULL. */
     bool (*run_script)(struct Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                        Error *error);
-    /* Only while the fleet is at `version`, else ERROR_CONFLICT. So it is safe to send twice. */
+    /* Only while the fleet is at `version`, else ERROR_CONFLICT. It is safe to send twice. */
     bool (*resize)(struct Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error);
     /* Leaves `version` NULL unless the model follows an image's latest, and that is newer than the
-     * instance's. */
+     * instance's. May be NULL. */
     bool (*newer_image)(struct Fleet *fleet, const char *id, char **version, Error *error);
-    /* These two are about the calling instance. The earliest notice comes first. */
+    /* These two are about the calling instance. The earliest notice comes first. Where the cloud can be
+     * kept waiting, asking for the notice does that. */
     bool (*eviction)(struct Fleet *fleet, const char *id, Eviction *eviction, Error *error);
     bool (*approve)(struct Fleet *fleet, const Eviction *eviction, Error *error);
     void (*destroy)(struct Fleet *fleet);
-    bool reimage_to_newest; /* a reimage asks for the newest image by its version */
+    /* The checks that only this kind of fleet has. May be NULL. */
+    bool (*examine)(struct Fleet *fleet, unsigned features, Remarks *remarks, Error *error);
+    const char *size_attribute; /* as Terraform names it */
+    bool reimage_to_newest;     /* a reimage asks for the newest image by its version */
+    /* A reimage ends the instance, and the cloud adds a successor with a new id. There is no upgrade. */
+    bool replaces;
 } Fleet;
 
+/* The id of a fleet or of an instance, on any cloud, as a person typed it. */
+MUST_USE bool fleet_id_parse(const char *id, Identity *identity, Error *error);
 const char *call_name(Call call);
 const Instance *fleet_view_find(const FleetView *view, const char *id);
 /* For an id that a person typed. */

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/paths.h"
+#include "providers/aws/group.h"
 #include "providers/azure/azure.h"
 #include "providers/state_kinds.h"
 
@@ -9,23 +10,38 @@
 
 static StateBackend *open_state(const Site *site, const StateConfig *state) {
     if (text_equal(state->backend, "s3"))
-        return s3_state_configured(state, &site->config->network);
+        return s3_state_configured(state, site->config);
     if (text_equal(state->backend, "http"))
         return http_state_configured(state, &site->config->network);
     return azure_state_new(site->credentials, state->url);
+}
+
+static bool open_azure(Site *site, Error *error) {
+    const Config *config = site->config;
+    Azure *azure = azure_open(config, &site->environment, site->clock, site->http, &site->identity, error);
+    if (!azure)
+        return false;
+    site->credentials = azure;
+    site->fleet = azure_fleet_new(azure, site->identity.fleet);
+    site->fleet->reimage_to_newest = text_is_true(config->fleet.roll_on_new_image);
+    site->store = azure_store_new(azure, config->fleet.store, site->identity.fleet);
+    return true;
+}
+
+static bool open_aws(Site *site, const char *id, Error *error) {
+    site->fleet = aws_fleet_open(site->config, id, &site->environment, site->http, &site->identity, error);
+    if (site->fleet && site->config->fleet.store)
+        site->store = aws_store_new(site->fleet, site->config->fleet.store);
+    return site->fleet != NULL;
 }
 
 Site *site_open(const Config *config, char *const *variables, Clock *clock, Http *http, Error *error) {
     AUTO(site_close) Site *site = xcalloc(1, sizeof(*site));
     *site = (Site){.config = config, .clock = clock, .http = http};
     list_extend(&site->environment, variables);
-    Azure *azure = azure_open(config, &site->environment, clock, http, &site->identity, error);
-    if (!azure)
+    if (!(text_equal(config->fleet.provider, "aws") ? open_aws(site, config->fleet.id, error)
+                                                    : open_azure(site, error)))
         return NULL;
-    site->credentials = azure;
-    site->fleet = azure_fleet_new(azure, site->identity.fleet);
-    site->fleet->reimage_to_newest = text_is_true(config->fleet.roll_on_new_image);
-    site->store = azure_store_new(azure, config->fleet.store, site->identity.fleet);
     site->states = xcalloc(config->state_count, sizeof(StateBackend *));
     for (size_t i = 0; i < config->state_count; i++)
         site->states[i] = open_state(site, &config->states[i]);
@@ -36,6 +52,10 @@ Site *site_open_outside(const Config *config, const char *fleet, char *const *va
     AUTO(site_close) Site *site = xcalloc(1, sizeof(*site));
     *site = (Site){.config = config, .clock = clock_system()};
     list_extend(&site->environment, variables);
+    if (text_after(fleet + strspn(fleet, " \t"), "arn:")) {
+        site->http = http_new(&config->network);
+        return open_aws(site, fleet, error) ? TAKE(site) : NULL;
+    }
     site->fleet = azure_fleet_from_outside(fleet, &site->environment, &site->identity, error);
     return site->fleet ? TAKE(site) : NULL;
 }
@@ -44,14 +64,14 @@ void site_close(Site **variable) {
     Site *site = TAKE(*variable);
     if (!site)
         return;
+    for (size_t i = 0; site->states && i < site->config->state_count; i++)
+        site->states[i]->can->destroy(site->states[i]);
+    if (site->store)
+        site->store->destroy(site->store);
     if (site->fleet)
         site->fleet->destroy(site->fleet);
-    if (site->credentials) {
-        for (size_t i = 0; i < site->config->state_count; i++)
-            site->states[i]->can->destroy(site->states[i]);
-        site->store->destroy(site->store);
+    if (site->credentials)
         azure_close(site->credentials);
-    }
     if (site->http)
         site->http->destroy(site->http);
     list_clear(&site->environment);

@@ -15,5 +15,5 @@ typedef struct {
 extern const StateKind azure_state_kind, s3_state_kind, http_state_kind, local_state_kind;
 
 /* For a [state] section. They use no variable, and no network until asked. */
-StateBackend *s3_state_configured(const StateConfig *state, const NetworkConfig *network);
+StateBackend *s3_state_configured(const StateConfig *state, const Config *whole);
 StateBackend *http_state_configured(const StateConfig *state, const NetworkConfig *network);

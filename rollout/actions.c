@@ -98,6 +98,8 @@ static bool prepare_call(const Act *act, Marker *marker, Error *error) {
     /* The id to compare against is taken now, since the upgrade may itself have replaced the disk. */
     SET_TEXT(act->record->turn.install_id, "%s", act->seen->install_id);
     SET_TEXT(act->record->turn.model, "%s", act->seen->census.view.model);
+    if (act->seen->replaces && marker->call == CALL_REIMAGE)
+        record_expect_successor(act->record, &act->seen->census.view);
     return move_on(act, phase_name(act->row->to), error);
 }
 
@@ -136,6 +138,27 @@ static bool settle(const Act *act, const char *event, Error *error) {
         return true;
     marker->stage = MARK_SETTLED;
     return act->host->mark(act->host, marker, error);
+}
+
+/* A successor's successor keeps the deadline, so that a model which never stays up still ends in a halt. */
+static bool pass_on_turn(const Act *act, Error *error) {
+    Record *record = act->record;
+    Turn *turn = &record->turn;
+    const char *heir = successor(act->seen)->id;
+    record_owe_reimage(record, turn->instance, false);
+    record_move_marks(record, "reimages", turn->instance, heir);
+    if (text_equal(record->halt.instance, turn->instance))
+        SET_TEXT(record->halt.instance, "%s", heir);
+    turn->forced |= turn->phase == PHASE_FORCED;
+    if (turn->phase != PHASE_VERIFYING) {
+        record_mark(record, "reimages", heir, act->seen->now);
+        record_set_phase(record, PHASE_VERIFYING, act->seen->now, &act->site->config->fleet);
+    }
+    if (list_has(&record->spare.others, turn->instance))
+        list_add(&record->spare.others, heir);
+    SET_TEXT(turn->instance, "%s", heir);
+    list_add(&record->elders, heir);
+    return save(act, "verifying", heir, error);
 }
 
 static bool finish(const Act *act, Error *error) {
@@ -203,6 +226,8 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         coordinator->next_census = 0;
         return save(&act, act.row->action == ACTION_COMPLETE ? "healthy" : "turn-freed", turn.instance,
                     error);
+    case ACTION_PASS_ON_TURN:
+        return pass_on_turn(&act, error);
     case ACTION_RENEW_QUEUE:
         queue_plan(&record->queue, &seen->census, turn.instance, seen->now);
         return record_save(site, record, error);

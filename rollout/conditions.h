@@ -12,15 +12,15 @@ Condition host_unreadable, intake_closing, intake_open_now, has_work, not_latche
 
 /* The fleet and the locks: conditions_fleet.c */
 Condition lacks_slot, queue_due_renewal, is_halted, halt_stands, not_manual, peer_down, peer_yet_to_answer,
-    still_settling, peer_settling, lock_in_the_way, blocked_too_long, holder_gone,
-    holder_gone_and_fleet_whole, all_supervised_current;
+    still_settling, peer_settling, lock_in_the_way, blocked_too_long, holder_gone, successor_due_a_look,
+    holder_replaced, holder_gone_and_fleet_whole, all_supervised_current;
 
 /* Destructive requests and what follows them: conditions_call.c */
 Condition drained_with_call_out, operation_runs, is_halted_and_capped, newer_model_over_cap, self_settling,
     self_protected, lacks_model, call_in_flight, outcome_open, outcome_open_and_intake_open, call_put_off,
-    call_rejected, call_succeeded, attempts_spent, call_failed, disk_is_new, install_under_way,
-    newer_model_after_halt, runners_missing, not_provisioned, health_command_fails, presence_lags,
-    verification_may_fail, verification_failed;
+    call_rejected, call_succeeded, attempts_spent, call_failed, disk_is_new, reimaged_in_place,
+    install_under_way, newer_model_after_halt, runners_missing, not_provisioned, health_command_fails,
+    presence_lags, verification_may_fail, verification_failed;
 
 /* The spare: conditions_spare.c */
 Condition is_proving, spare_due_a_look, spare_not_serving, is_idle_spare, retires, retires_and_is_idle,
@@ -33,6 +33,8 @@ Condition is_proving, spare_due_a_look, spare_not_serving, is_idle_spare, retire
 bool is_retiring(const Observation *seen);
 /* An instance that was not there when the spare was asked for. */
 const Instance *newcomer(const Observation *seen);
+/* An instance that was not there when the turn's holder asked to be replaced. */
+const Instance *successor(const Observation *seen);
 bool halted_in_this_phase(const Observation *seen);
 /* Words the reason, and returns true. */
 bool because(Reason *why, const char *format, ...) PRINTF(2, 3);

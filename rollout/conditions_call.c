@@ -19,7 +19,7 @@ bool self_protected(const Observation *seen, Reason *why) {
 bool lacks_model(const Observation *seen, Reason *why) {
     const Turn *turn = &seen->record.turn;
     bool doubtful = turn->attempts > 0 || seen->self.provisioning == PROVISIONING_FAILED;
-    return !seen->self.latest || (turn->phase == PHASE_DRAINING && doubtful);
+    return !seen->replaces && (!seen->self.latest || (turn->phase == PHASE_DRAINING && doubtful));
 }
 
 static bool record_shows_call(const Observation *seen) {
@@ -121,6 +121,11 @@ bool disk_is_new(const Observation *seen, Reason *why) {
     return !text_equal(seen->install_id, seen->record.turn.install_id);
 }
 
+/* A request to replace the instance can still land on a new disk. */
+bool reimaged_in_place(const Observation *seen, Reason *why) {
+    return !seen->replaces && disk_is_new(seen, why);
+}
+
 /* A runner that is installed after the drain would take a job just as the reimage lands. */
 bool install_under_way(const Observation *seen, Reason *why) {
     const Turn *turn = &seen->record.turn;
@@ -169,7 +174,7 @@ bool not_provisioned(const Observation *seen, Reason *why) {
 
 bool health_command_fails(const Observation *seen, Reason *why) {
     return !seen->health_passed && because(why, "%s", seen->health.text) &&
-           remedy(why, false, "see its output with: journalctl -u launchpad-rollout");
+           remedy(why, false, "see its output with: journalctl -t launchpad-rollout");
 }
 
 /* The next instance goes by this document, and it also shows that the supervisor works on the new disk. */

@@ -30,9 +30,10 @@ bool halt_stands(const Observation *seen, Reason *why) {
 }
 
 bool not_manual(const Observation *seen, Reason *why) {
-    return !seen->census.view.manual &&
-           because(why, "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself") &&
-           remedy(why, true, "run: launchpadctl doctor --fix --fleet RESOURCE-ID");
+    const FleetView *view = &seen->census.view;
+    return !view->manual &&
+           because(why, "%s", text_or(view->obstacle, "the cloud rolls the fleet by itself")) &&
+           (!view->remedy || remedy(why, true, "%s", view->remedy));
 }
 
 /* A presence outlives its supervisor and its disk, so it counts only once it has echoed this rollout's
@@ -57,6 +58,8 @@ bool peer_yet_to_answer(const Observation *seen, Reason *why) {
 static bool is_down(const Observation *seen, const Instance *peer, Reason *why) {
     const Presence *presence = census_presence(&seen->census, peer);
     const char *fault = NULL;
+    if (peer->leaving)
+        return because(why, "the cloud is ending instance %s, and only one may be out of service", peer->id);
     if (!peer->running)
         fault = "is not running";
     else if (peer->provisioning == PROVISIONING_FAILED)
@@ -147,13 +150,35 @@ bool still_settling(const Observation *seen, Reason *why) {
            remedy(why, false, "if this lasts, look for an extension that hangs there");
 }
 
+const Instance *successor(const Observation *seen) {
+    const FleetView *view = &seen->census.view;
+    for (const Instance *each = view->instances; each < view->instances + view->count; each++)
+        if (!list_has(&seen->record.elders, each->id) && !each->leaving &&
+            !text_equal(each->id, seen->record.spare.instance))
+            return each;
+    return NULL;
+}
+
+/* A newcomer cannot wait for its slot, since it may be the only instance. */
+bool successor_due_a_look(const Observation *seen, Reason *why) {
+    return seen->record.elders.count && (seen->census_due || !list_has(&seen->record.elders, seen->self_id));
+}
+
+/* Any instance passes the turn on, so that a successor with no supervisor still holds up the rest. */
+bool holder_replaced(const Observation *seen, Reason *why) {
+    const Instance *holder = fleet_view_find(&seen->census.view, seen->record.turn.instance);
+    return (!holder || holder->leaving) && successor(seen) &&
+           because(why, "takes the place of instance %s", seen->record.turn.instance);
+}
+
 bool holder_gone(const Observation *seen, Reason *why) {
     const char *holder = seen->record.turn.instance;
     if (fleet_view_find(&seen->census.view, holder))
         return false;
+    const char *fate = seen->record.elders.count ? "has no successor yet" : "was deleted during its turn";
     if (peer_down(seen, why) || peer_settling(seen, why))
-        return because(why, "instance %s was deleted during its turn; %s", holder, why->text);
-    return because(why, "instance %s was deleted during its turn", holder);
+        return because(why, "instance %s %s; %s", holder, fate, why->text);
+    return because(why, "instance %s %s", holder, fate);
 }
 
 bool holder_gone_and_fleet_whole(const Observation *seen, Reason *why) {

@@ -172,8 +172,8 @@ bool spare_superseded(const Observation *seen, Reason *why) {
     return !size_is_ours(seen) && !unsent && !going &&
            because(why,
                    "someone else set the fleet's size to %zu, so the spare counts as an ordinary instance. "
-                   "If that was Terraform, add: ignore_changes = [instances]",
-                   seen->census.view.capacity);
+                   "If that was Terraform, add: ignore_changes = [%s]",
+                   seen->census.view.capacity, text_or(seen->size_attribute, "SIZE"));
 }
 
 bool spare_appeared(const Observation *seen, Reason *why) {

@@ -89,11 +89,12 @@ static json_t *rollout(Control *control, const json_t *request, Order *order, Er
         wanted |= census_outdated(&control->census, &control->census.view.instances[i]);
     if (!report || !wanted || json_flag(request, "dry_run"))
         return TAKE(report);
-    if (!control->census.view.manual) {
-        error_set(error, ERROR_REFUSED,
-                  "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself. Switch it with: "
-                  "launchpadctl doctor --fix --fleet %s",
-                  control->site->identity.fleet);
+    const FleetView *view = &control->census.view;
+    if (!view->manual && view->remedy) {
+        const char *id = strstr(view->remedy, "RESOURCE-ID");
+        error_set(error, ERROR_REFUSED, "%s. To mend that, %.*s%s", view->obstacle,
+                  (int)(id ? (size_t)(id - view->remedy) : strlen(view->remedy)), view->remedy,
+                  id ? control->site->identity.fleet : "");
         return NULL;
     }
     queue_plan(&order->queue, &control->census, control->site->identity.instance, site_now(control->site));

@@ -13,6 +13,8 @@ void coordinator_init(Coordinator *coordinator, Site *site, Host *host) {
     *coordinator = (Coordinator){.site = site, .host = host};
     coordinator->seen.config = site->config;
     coordinator->seen.self_id = site->identity.instance;
+    coordinator->seen.size_attribute = site->fleet->size_attribute;
+    coordinator->seen.replaces = site->fleet->replaces;
     coordinator->seen.install_id = host->install_id;
     coordinator->seen.host_name = host->name;
 }

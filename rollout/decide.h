@@ -19,6 +19,8 @@ typedef enum {
 typedef struct {
     const Config *config;
     const char *self_id, *install_id, *host_name;
+    const char *size_attribute; /* these two as Fleet has them */
+    bool replaces;
     bool leaving;      /* Launchpad is being removed from this instance */
     List fleet_states; /* the states that fleet_key names */
     Millis now;
@@ -64,6 +66,7 @@ typedef enum {
     ACTION_START_OVER,
     ACTION_COMPLETE,
     ACTION_FREE_TURN,
+    ACTION_PASS_ON_TURN,
     ACTION_FINISH,
     ACTION_RENEW_QUEUE,
     ACTION_REMOVE,

@@ -67,6 +67,8 @@ static bool withdraw_offer(Record *record, Millis now, const void *context, Erro
         return true;
     record->turn.attempts = 1;
     record_owe_reimage(record, force->instance->id, true);
+    if (force->site->fleet->replaces)
+        record_expect_successor(record, &force->census->view);
     return true;
 }
 
@@ -95,6 +97,8 @@ static bool return_turn(Record *record, Millis now, const void *context, Error *
         record->halt = (Halt){.note = note_make(now, force->by, force->failure->text)};
         SET_TEXT(record->halt.instance, "%s", id);
         SET_TEXT(record->halt.model, "%s", record->turn.model);
+    } else if (record->elders.count) {
+        return true; /* its successor returns the turn */
     } else if (text_equal(record->halt.instance, id)) {
         record->halt = (Halt){0};
     }
@@ -126,6 +130,14 @@ static bool call_and_wait(Site *site, Call call, const char *id, Error *error) {
                            call_name(call), id, duration_text(config->operation_timeout).text);
 }
 
+static bool needs_upgrade(const Site *site, const Instance *instance) {
+    return !instance->latest && !site->fleet->replaces;
+}
+
+static void say_done(const Site *site, const char *id) {
+    say("instance %s is %s", id, site->fleet->replaces ? "being replaced" : "reimaged");
+}
+
 static bool seems_idle(const Site *site, const Instance *instance, Error *error) {
     return !(instance->protected && instance->running) ||
            FAIL(error, ERROR_REFUSED,
@@ -150,16 +162,16 @@ bool force_reimage_blindly(Site *site, const char *id, Error *error) {
                         "when it has finished",
                         each->id);
     if ((instance->protected && !site->fleet->protect(site->fleet, id, false, error)) ||
-        (!instance->latest && !call_and_wait(site, CALL_UPGRADE, id, error)))
+        (needs_upgrade(site, instance) && !call_and_wait(site, CALL_UPGRADE, id, error)))
         return false;
     /* The runners stayed open meanwhile, and their supervisor could not protect the instance until now. */
-    if (!instance->latest && instance->running)
+    if (needs_upgrade(site, instance) && instance->running)
         site->clock->sleep(site->clock, PROTECTION_LAG);
     Instance upgraded;
     bool ok = site->fleet->instance(site->fleet, id, &upgraded, error) &&
               seems_idle(site, &upgraded, error) && call_and_wait(site, CALL_REIMAGE, id, error);
     if (ok)
-        say("instance %s is reimaged", id);
+        say_done(site, id);
     return ok;
 }
 
@@ -181,7 +193,7 @@ bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
     }
     /* With its presence withdrawn, no other instance goes until a supervisor on the new disk reports in. */
     bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
-              (instance->latest || call_and_wait(site, CALL_UPGRADE, id, error)) &&
+              (!needs_upgrade(site, instance) || call_and_wait(site, CALL_UPGRADE, id, error)) &&
               presence_publish(site, id, &(Presence){0}, error) &&
               call_and_wait(site, CALL_REIMAGE, id, error);
     Error failure = ok ? (Error){0} : *error;
@@ -190,6 +202,6 @@ bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
     if (!ok)
         *error = failure;
     else if (returned)
-        say("instance %s is reimaged", id);
+        say_done(site, id);
     return ok && returned;
 }

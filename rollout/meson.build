@@ -16,6 +16,7 @@ sources += files(
   'presence.c',
   'queue.c',
   'record.c',
+  'record_marks.c',
   'report.c',
   'spare_actions.c',
   'table.c',

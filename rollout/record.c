@@ -102,6 +102,7 @@ bool record_parse(const Buf *text, Record *record, Error *error) {
     record->last_request = json_time(document, "last_request");
     record->free_since = json_time(document, "free_since");
     read_queue(json_at(document, "queue"), &record->queue);
+    json_to_list(json_at(document, "turn.elders"), &record->elders);
     /* A part that cannot be read must not pass for one that is absent. */
     if (read_note(document, "request", &record->request) && read_note(document, "pause", &record->pause) &&
         read_note(document, "applying", &record->applying) && read_note(document, "hold", &record->hold) &&
@@ -173,7 +174,7 @@ static void write_spare(json_t *object, const Spare *spare) {
     json_object_set_new(object, "others", json_from_list(&spare->others));
 }
 
-static void write_turn(json_t *object, const Turn *turn) {
+static void write_turn(json_t *object, const Turn *turn, const List *elders) {
     json_put_text(object, "instance", turn->instance);
     json_put_text(object, "phase", phase_name(turn->phase));
     json_put_time(object, "since", turn->since);
@@ -187,6 +188,10 @@ static void write_turn(json_t *object, const Turn *turn) {
     json_put_flag(object, "forced", turn->forced);
     write_rare_flag(object, "retry", turn->retry);
     write_rare_flag(object, "retire", turn->retire);
+    if (elders->count)
+        json_object_set_new(object, "elders", json_from_list(elders));
+    else
+        json_object_del(object, "elders");
 }
 
 static void write_queue(json_t *object, const Queue *queue) {
@@ -217,7 +222,7 @@ void record_encode(Record *record) {
     else
         json_object_del(document, "spare");
     if (record->turn.phase)
-        write_turn(child(document, "turn", false), &record->turn);
+        write_turn(child(document, "turn", false), &record->turn, &record->elders);
     else
         json_object_del(document, "turn");
     if (record->queue.size)
@@ -255,6 +260,7 @@ bool record_update(Site *site, RecordEdit *edit, const void *context, Error *err
 void record_clear(Record *record) {
     json_decref(record->document);
     list_clear(&record->spare.others);
+    list_clear(&record->elders);
     *record = (Record){0};
 }
 
@@ -340,6 +346,8 @@ void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig
         allowed = config->drain_timeout + config->operation_timeout;
     if (phase == PHASE_VERIFYING)
         allowed = config->health_timeout;
+    if (phase == PHASE_DRAINING || phase == PHASE_FORCED)
+        list_clear(&record->elders);
     record->turn.phase = phase;
     record->turn.since = now;
     record->turn.deadline = now + allowed;
@@ -358,6 +366,13 @@ bool record_needs_spare(const Record *record, const FleetConfig *config) {
 void record_free_turn(Record *record, Millis now) {
     record->turn = (Turn){0};
     record->free_since = now;
+    list_clear(&record->elders);
+}
+
+void record_expect_successor(Record *record, const FleetView *view) {
+    list_clear(&record->elders);
+    for (size_t i = 0; i < view->count; i++)
+        list_add(&record->elders, view->instances[i].id);
 }
 
 void record_owe_reimage(Record *record, const char *instance, bool owed) {
@@ -369,34 +384,4 @@ void record_owe_reimage(Record *record, const char *instance, bool owed) {
 bool record_owes_reimage(const Record *record, const char *instance) {
     return json_is_true(json_object_get(json_at(record->document, "owed"), instance)) &&
            !text_equal(record->turn.instance, instance);
-}
-
-static Millis mark_at(const json_t *marks, size_t index) {
-    return time_parse(json_string_value(json_array_get(marks, index)));
-}
-
-void record_mark(Record *record, const char *kind, const char *instance, Millis now) {
-    json_t *instances = child(record->document, kind, false), *marks = NULL;
-    json_array_append_new(child(instances, instance, true), json_string(time_text(now).text));
-    const char *id = NULL;
-    void *next = NULL;
-    json_object_foreach_safe (instances, next, id, marks) {
-        while (json_array_size(marks) > 1000 || (json_array_size(marks) && mark_at(marks, 0) < now - DAY))
-            json_array_remove(marks, 0);
-        if (!json_array_size(marks))
-            json_object_del(instances, id);
-    }
-}
-
-size_t record_marks_since(const Record *record, const char *kind, const char *instance, Millis since) {
-    const json_t *marks = json_object_get(json_at(record->document, kind), instance);
-    size_t count = 0;
-    for (size_t i = 0; i < json_array_size(marks); i++)
-        count += mark_at(marks, i) >= since;
-    return count;
-}
-
-Millis record_last_mark(const Record *record, const char *kind, const char *instance) {
-    const json_t *marks = json_object_get(json_at(record->document, kind), instance);
-    return mark_at(marks, json_array_size(marks) - 1);
 }

@@ -85,6 +85,7 @@ typedef struct {
     Note request, pause;
     Note applying, hold; /* an apply that changes the fleet is running, or has failed */
     Turn turn;
+    List elders; /* the instances that were there when the turn's holder asked to be replaced */
     Halt halt;
     Spare spare;
     Queue queue;
@@ -127,6 +128,7 @@ bool record_is_rolling(const Record *record);
 /* Whether this rollout is to prove its model on a spare. */
 bool record_needs_spare(const Record *record, const FleetConfig *config);
 void record_free_turn(Record *record, Millis now);
+void record_expect_successor(Record *record, const FleetView *view);
 
 /* A forced reimage that was begun from outside and has not succeeded. Its upgrade may have cleared the
  * cloud's only sign that the disk is old. */
@@ -136,5 +138,6 @@ bool record_owes_reimage(const Record *record, const char *instance);
 /* Instants kept for each instance for a day, under "reimages", "drain_timeouts", "setbacks" or "calls"; and
  * under "spares" for "fleet" and "served". */
 void record_mark(Record *record, const char *kind, const char *instance, Millis now);
+void record_move_marks(Record *record, const char *kind, const char *from, const char *to);
 size_t record_marks_since(const Record *record, const char *kind, const char *instance, Millis since);
 Millis record_last_mark(const Record *record, const char *kind, const char *instance);

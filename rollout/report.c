@@ -131,7 +131,8 @@ static void describe_rollout(const Record *record, const Census *census, const T
         because(&line->what, "the spare is %s",
                 record->spare.phase == SPARE_ADDING ? "being added" : spare_phase_name(record->spare.phase));
     else if (turn->phase)
-        because(&line->what, "instance %s was deleted during its turn", turn->instance);
+        because(&line->what, "instance %s %s", turn->instance,
+                record->elders.count ? "has no successor yet" : "was deleted during its turn");
     else if (subject)
         because(&line->what, "the turn is free, for an outdated instance to take");
     else
@@ -174,6 +175,7 @@ static json_t *describe_instance(const Record *record, const Census *census, con
     json_put_text(object, "host", text_or(instance->host, text_or(presence->host, NULL)));
     json_put_flag(object, "outdated", is_outdated(record, census, instance));
     json_put_flag(object, "running", instance->running);
+    json_put_flag(object, "leaving", instance->leaving);
     json_put_text(object, "provisioning", provisioning[instance->provisioning]);
     json_put_flag(object, "protected", instance->protected);
     json_put_flag(object, "supervised", presence->present);

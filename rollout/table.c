@@ -15,7 +15,7 @@ const Row rollout_table[] = {
     {"host-unreadable", IN_ANY, host_unreadable, 0, ACTION_WAIT, .pace = PACE_CLOUD},
 
     /* A request is out. Until its outcome is known, intake stays closed, whatever the record says. */
-    {"new-disk", IN_REIMAGING, disk_is_new, 0, ACTION_ADVANCE, "booted from a new disk",
+    {"new-disk", IN_REIMAGING, reimaged_in_place, 0, ACTION_ADVANCE, "booted from a new disk",
         .to = PHASE_VERIFYING, .mark = "reimages"},
     {"keep-outdated", IN_UPGRADING | IN_UPGRADED, not_latched, 0, ACTION_LATCH,
         "the upgrade replaced the disk, which still needs its reimage"},
@@ -83,7 +83,7 @@ const Row rollout_table[] = {
         .to = PHASE_REMOVING},
     {"upgrade", IN_CLOSING, lacks_model, FACT_SELF | FACT_CENSUS, ACTION_UPGRADE, "drained, so upgrading",
         .to = PHASE_UPGRADING},
-    {"reimage", IN_CLOSING, NULL, FACT_CENSUS, ACTION_REIMAGE, "drained and upgraded, so reimaging",
+    {"reimage", IN_CLOSING, NULL, FACT_CENSUS, ACTION_REIMAGE, "drained, so reimaging",
         .to = PHASE_REIMAGING},
 
     /* The health gate. A halted instance keeps the turn, and may still pass. */
@@ -99,6 +99,8 @@ const Row rollout_table[] = {
     {"await-presence", IN_VERIFYING, presence_lags, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CLOUD},
     {"healthy", IN_VERIFYING, NULL, 0, ACTION_COMPLETE, "healthy on a new disk"},
 
+    {"pass-on-turn", IN_PEERS_TURN, holder_replaced, FACT_CENSUS, ACTION_PASS_ON_TURN,
+        .only = successor_due_a_look, .to = PHASE_VERIFYING},
     {"renew-queue", IN_ASIDE, NULL, FACT_CENSUS, ACTION_RENEW_QUEUE, .only = queue_due_renewal},
 
     /* The spare, as any instance sees it. */

@@ -44,7 +44,7 @@ void freshness_check(Freshness *freshness, Site *site, const char *disk) {
     if (config->max_disk_age && stat(INSTALL_ID_PATH, &made) == 0 &&
         wall_now() - made.st_mtime * SECOND > config->max_disk_age)
         SET_TEXT(freshness->cause, "the disk is older than %s", duration_rough(config->max_disk_age).text);
-    if (*freshness->cause || !text_is_true(config->roll_on_new_image) ||
+    if (*freshness->cause || !text_is_true(config->roll_on_new_image) || !site->fleet->newer_image ||
         monotonic_now() < freshness->next_image_check)
         return;
     freshness->next_image_check = monotonic_now() + CHECKS_PER_IMAGE_CHECK * config->check_interval;

@@ -14,6 +14,8 @@
 /* Azure's host agent hands out the extensions' secrets here. Its DNS stays open. */
 #define WIRE_SERVER "168.63.129.16 . 80, 168.63.129.16 . 32526"
 #define MATCH "ip daddr . tcp dport @guarded"
+/* EC2 can serve its metadata over IPv6 too. */
+#define MATCH_6 "ip6 daddr fd00:ec2::254 tcp dport 80"
 
 static bool load_rules(const char *rules, Error *error) {
     AUTO_FREE char *program = program_find("nft", error);
@@ -31,8 +33,8 @@ static bool load_rules(const char *rules, Error *error) {
 bool isolation_apply(const Config *config, Error *error) {
     if (!text_is_true(config->fleet.isolate_identity))
         return !file_exists(ISOLATED_PATH) || (load_rules(CLEAR, error) && file_remove(ISOLATED_PATH, error));
-    AUTO_FREE char *host = url_host(config->azure.metadata_url);
-    AUTO_FREE char *port = url_port(config->azure.metadata_url);
+    AUTO_FREE char *host = url_host(config_metadata_url(config));
+    AUTO_FREE char *port = url_port(config_metadata_url(config));
     struct in_addr address;
     if (!host || !port || inet_pton(AF_INET, host, &address) != 1)
         return FAIL(error, ERROR_USAGE, "isolate_identity needs an IPv4 address in metadata_url, not a name");
@@ -41,8 +43,9 @@ bool isolation_apply(const Config *config, Error *error) {
         CLEAR "table inet launchpad {\n"
               "set guarded { type ipv4_addr . inet_service; elements = { %s . %s, " WIRE_SERVER " }; }\n"
               "chain output { type filter hook output priority -110; " MATCH
-              " meta skuid != 0 reject with tcp reset; }\n"
-              "chain forward { type filter hook forward priority -10; " MATCH " reject with tcp reset; }\n"
+              " meta skuid != 0 reject with tcp reset; " MATCH_6 " meta skuid != 0 reject with tcp reset; }\n"
+              "chain forward { type filter hook forward priority -10; " MATCH
+              " reject with tcp reset; " MATCH_6 " reject with tcp reset; }\n"
               "}",
         host, port);
     if (load_rules(rules, error))

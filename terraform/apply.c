@@ -131,7 +131,7 @@ static int guard(Apply *apply, Verdict *verdict) {
     Error error;
     if (!guard_with_survey(plan, json_text(order, "fleet"), &allowed, true, verdict, &error))
         return say_error(&error);
-    if (verdict->count || verdict->changes_model)
+    if (verdict->count || verdict->changes_model || verdict->refreshes)
         verdict_print(verdict, stderr);
     if (!verdict_refuses(verdict))
         return 0;

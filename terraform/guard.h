@@ -5,7 +5,8 @@
 
 #include <stdio.h>
 
-/* Stands for the fleet when its id is not known: every scale set in the plan is then treated as the fleet. */
+/* Stands for the fleet when its id is not known: every scale set and group in the plan is then treated as the
+ * fleet. */
 #define ANY_FLEET "*"
 #define BUSY_UNKNOWN (-1)
 /* Judged with the state's ledger, not here. */
@@ -24,6 +25,7 @@ typedef struct {
     bool manages_fleet; /* the plan's state holds the fleet */
     bool changes_model;
     bool scales_in;
+    bool refreshes;       /* the cloud is told to replace the instances itself */
     int64_t instances;    /* after the apply */
     int64_t will_reimage; /* new instances start on the new model */
     Finding *findings;

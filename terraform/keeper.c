@@ -88,7 +88,7 @@ static bool settle_in(Keeper *keeper, Error *error) {
     return true;
 }
 
-static bool credentials_outlive_job(const List *environment) {
+static bool credentials_outlive_job(const List *environment, const char *fleet) {
     static const char *const lasting[] = {
         "ARM_CLIENT_SECRET", "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_SECRET_FILE_PATH",
         "ARM_CLIENT_CERTIFICATE_PATH"}; /* a file is read once, at the start */
@@ -97,6 +97,10 @@ static bool credentials_outlive_job(const List *environment) {
     for (size_t i = 0; i < COUNT(lasting); i++)
         if (!text_empty(environment_get(environment, lasting[i])))
             return true;
+    /* The instance's role and a user's own keys last. A session that the job assumed does not. */
+    if (text_after(fleet, "arn:"))
+        return text_empty(environment_get(environment, "AWS_SESSION_TOKEN")) &&
+               text_empty(environment_get(environment, "AWS_WEB_IDENTITY_TOKEN_FILE"));
     return text_is_true(environment_get(environment, "ARM_USE_MSI"));
 }
 
@@ -104,7 +108,7 @@ static void watch_job(Keeper *keeper) {
     ProcessId worker = json_process(keeper->order, "worker");
     keeper->worker = process_watch(worker);
     keeper->job_ended = worker.pid && keeper->worker < 0;
-    if (!credentials_outlive_job(&keeper->environment))
+    if (!credentials_outlive_job(&keeper->environment, json_text(keeper->order, "fleet")))
         keeper->credential_lifetime = json_int(keeper->order, "credential_lifetime_ms");
     if (!text_equal(json_text(keeper->order, "on_cancel"), "interrupt"))
         return;

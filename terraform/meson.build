@@ -5,6 +5,8 @@ sources += files(
   'checkout.c',
   'engine.c',
   'guard.c',
+  'guard_aws.c',
+  'guard_azure.c',
   'keeper.c',
   'output.c',
   'plan.c',

@@ -27,7 +27,10 @@ void verdict_print(const Verdict *verdict, FILE *out) {
         print_finding(&verdict->findings[i], out);
     if (verdict_refuses(verdict))
         return;
-    if (verdict->changes_model && verdict->manages_fleet && !verdict->count)
+    if (verdict->refreshes && !verdict->count)
+        fputs("launchpad: this plan starts an instance refresh. Each instance is held until its jobs end.\n",
+              out);
+    else if (verdict->changes_model && verdict->manages_fleet && !verdict->count)
         fprintf(out,
                 "launchpad: this plan changes the fleet's model, and will reimage %lld of %lld instances, "
                 "one at a time, as their jobs end.\n",

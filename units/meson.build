@@ -18,6 +18,8 @@ read_only = [
   'ProtectSystem=strict',
   'ProtectHome=read-only',
   'ProtectKernelTunables=yes',
+  # That mounts /proc anew, where a container's own boot id would give way to its host's.
+  'BindReadOnlyPaths=/proc/sys/kernel/random/boot_id',
   'ProtectKernelModules=yes',
   'ProtectKernelLogs=yes',
   'ProtectControlGroups=yes',

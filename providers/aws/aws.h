@@ -16,6 +16,7 @@ typedef struct {
     Http *http;
     const char *region;
     AwsKeys keys;
+    char *metadata_token;
 } Aws;
 
 typedef struct {
@@ -23,13 +24,21 @@ typedef struct {
     const char *url; /* encoded, with its query sorted by name */
     List headers;    /* the call takes these */
     const char *body;
-    bool bulk;
+    bool bulk, once; /* as HttpRequest has them */
+    const char *purpose;
 } AwsCall;
 
 /* `endpoints.SERVICE` and its older spellings, else AWS's own. Without a trailing slash. */
 char *aws_endpoint(const Aws *aws, const char *service);
 MUST_USE bool aws_sign_in(Aws *aws, Error *error);
 void aws_keys_clear(AwsKeys *keys);
+/* Frees what the session holds, but for `http`. */
+void aws_clear(Aws *aws);
+/* [aws], as Aws has its `config`. */
+json_t *aws_settings(const AwsConfig *config);
+
+/* imds.c. `path` follows /latest/. ERROR_NOT_FOUND if there is no such item. */
+char *imds_get(Aws *aws, const char *path, Error *error);
 
 /* Signature Version 4: adds the date, the body's hash, the token and the signature to the headers. */
 void aws_sign(const AwsKeys *keys, const char *region, Millis now, AwsCall *call);
@@ -39,12 +48,22 @@ MUST_USE bool aws_send(Aws *aws, AwsCall *call, HttpReply *reply, Error *error);
 /* The text of the first XML element with that name, or NULL. */
 char *aws_xml_text(const Buf *document, const char *name);
 
+/* query.c: the protocol of Auto Scaling and EC2. `fields` alternates names and values, and ends with NULL. A
+ * NULL value is left out. The reply's XML comes back as JSON, with each list as an array. */
+json_t *aws_query(Aws *aws, const char *service, const char *action, const char *const *fields, Error *error);
+json_t *aws_xml_to_json(const Buf *document, Error *error);
+/* How its errors begin when the policy forbids a request, and when AWS finds fault with a field. */
+#define AWS_DENIED "the policy does not allow"
+#define AWS_INVALID "AWS rejected"
+#define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 /* s3.c. `bucket` is its URL. `version` is as Store takes it. */
 MUST_USE bool s3_get(Aws *aws, const char *bucket, const char *key, bool bulk, Stored *stored, Error *error);
 MUST_USE bool s3_put(Aws *aws, const char *bucket, const char *key, const char *body, const char *version,
                      Error *error);
 MUST_USE bool s3_delete(Aws *aws, const char *bucket, const char *key, const char *version, Error *error);
 MUST_USE bool s3_list(Aws *aws, const char *bucket, const char *suffix, List *keys, Error *error);
+char *s3_bucket_url(const Aws *aws, const char *name);
 /* Takes `folder`. */
 Store *s3_store_new(Aws *aws, const char *bucket, char *folder);
 

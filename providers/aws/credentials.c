@@ -17,6 +17,28 @@ void aws_keys_clear(AwsKeys *keys) {
     *keys = (AwsKeys){0};
 }
 
+void aws_clear(Aws *aws) {
+    aws_keys_clear(&aws->keys);
+    json_decref(TAKE(aws->config));
+    free_pointer(&aws->metadata_token);
+}
+
+json_t *aws_settings(const AwsConfig *config) {
+    static const char *const services[] = {"s3", "sts", "dynamodb", "ec2", "autoscaling"};
+    json_t *settings = json_object();
+    json_t *role =
+        config->web_identity_token_file ? json_child(settings, "assume_role_with_web_identity") : settings;
+    json_put_text(role, "role_arn", config->role_arn);
+    json_put_text(role, "web_identity_token_file", config->web_identity_token_file);
+    json_put_text(settings, "shared_credentials_file", config->credentials_file);
+    if (!text_equal(config->metadata_url, METADATA_URL)) /* so that the usual variable can still move it */
+        json_put_text(settings, "ec2_metadata_service_endpoint", config->metadata_url);
+    for (size_t i = 0; i < COUNT(services); i++)
+        json_put_text(json_child(settings, "endpoints"), services[i], config->endpoint_url);
+    json_put_flag(settings, "use_path_style", config->endpoint_url != NULL);
+    return settings;
+}
+
 static const char *get(const Aws *aws, const char *key, const char *variable) {
     return state_setting(aws->config, key, aws->environment, variable);
 }
@@ -95,31 +117,15 @@ static bool assume_role(Aws *aws, const json_t *role, const char *arn, const cha
            FAIL(error, ERROR_FAILED, "STS sent no keys for %s", arn);
 }
 
-static char *ask_metadata(Aws *aws, const char *method, const char *path, const char *name,
-                          const char *value) {
-    const char *base = text_or(get(aws, "ec2_metadata_service_endpoint", "AWS_EC2_METADATA_SERVICE_ENDPOINT"),
-                               "http://169.254.169.254");
-    AUTO_FREE char *url = xasprintf("%.*s/latest/%s", (int)strlen(base) - text_ends(base, "/"), base, path);
-    AUTO_LIST List headers = {0};
-    list_addf(&headers, "X-aws-ec2-metadata-%s: %s", name, value);
-    AUTO(http_reply_clear) HttpReply reply = {0};
-    Error ignored;
-    HttpRequest request = {method, url, &headers, text_equal(method, "PUT") ? "" : NULL, .direct = true};
-    return aws->http->send(aws->http, &request, &reply, &ignored) && reply.status == 200
-               ? text_trim(buf_take(&reply.body))
-               : NULL;
-}
-
 static bool from_instance(Aws *aws) {
     if (state_switch(aws->config, "skip_metadata_api_check", aws->environment, "AWS_EC2_METADATA_DISABLED"))
         return false;
-    AUTO_FREE char *token = ask_metadata(aws, "PUT", "api/token", "token-ttl-seconds", "60");
-    AUTO_FREE char *role =
-        token ? ask_metadata(aws, "GET", "meta-data/iam/security-credentials/", "token", token) : NULL;
+    Error ignored;
+    AUTO_FREE char *role = imds_get(aws, "meta-data/iam/security-credentials/", &ignored);
     if (!text_is_word(role, "+=,.@_-"))
         return false;
     AUTO_FREE char *path = xasprintf("meta-data/iam/security-credentials/%s", role);
-    AUTO_FREE char *text = ask_metadata(aws, "GET", path, "token", token);
+    AUTO_FREE char *text = imds_get(aws, path, &ignored);
     AUTO_JSON json_t *keys = json_loads(text_or(text, ""), 0, NULL);
     return use(&aws->keys, json_text(keys, "AccessKeyId"), json_text(keys, "SecretAccessKey"),
                json_text(keys, "Token"), text_or(json_text(keys, "Expiration"), ""));
@@ -152,7 +158,8 @@ static bool find_keys(Aws *aws, Error *error) {
         return true;
     if (profile)
         return FAIL(error, ERROR_USAGE, "the AWS profile '%s' holds no plain keys. " EXPORT_HINT, profile);
-    return FAIL(error, ERROR_USAGE, "no AWS credentials were found. " EXPORT_HINT);
+    return FAIL(error, ERROR_USAGE,
+                "no AWS credentials were found. " EXPORT_HINT ". On an instance, attach an instance profile");
 }
 
 bool aws_sign_in(Aws *aws, Error *error) {

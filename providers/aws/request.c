@@ -110,8 +110,9 @@ static bool check_status(const HttpReply *reply, Error *error) {
         kind = ERROR_NOT_FOUND;
     else if (reply->status == 429 || strstr(code, "Throttl") || strstr(code, "ThroughputExceeded"))
         kind = ERROR_UNAVAILABLE;
-    const char *hint =
-        reply->status == 403 ? ". Check the credentials, and that their policy covers KEY.launchpad/*" : "";
+    const char *hint = reply->status == 403 ? ". Check the credentials, and that their policy allows listing "
+                                              "the bucket, and covers the store and KEY.launchpad/*"
+                                            : "";
     return FAIL(error, kind, "AWS answered %ld %.80s%s", reply->status, code,
                 reply->status == 301 ? ". Check the region" : hint);
 }
@@ -122,9 +123,15 @@ bool aws_send_as(Aws *aws, bool sign, AwsCall *call, HttpReply *reply, Error *er
     AUTO_LIST List headers = call->headers;
     call->headers = (List){0};
     HttpTls tls = {.insecure = json_flag(aws->config, "insecure")};
-    HttpRequest request = {
-        call->method,       call->url,  &headers, call->body, .direct = url_is_loopback(call->url),
-        .bulk = call->bulk, .tls = &tls};
+    HttpRequest request = {call->method,
+                           call->url,
+                           &headers,
+                           call->body,
+                           .direct = url_is_loopback(call->url),
+                           .once = call->once,
+                           .bulk = call->bulk,
+                           .tls = &tls,
+                           .purpose = call->purpose};
     for (int attempt = 1;; attempt++) {
         if (aws->http->send(aws->http, &request, reply, error) && check_status(reply, error))
             return true;

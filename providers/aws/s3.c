@@ -7,6 +7,16 @@
 
 #define PAGE_LIMIT 1000
 
+char *s3_bucket_url(const Aws *aws, const char *name) {
+    AUTO_FREE char *endpoint = aws_endpoint(aws, "s3");
+    const char *host = strstr(endpoint, "://") + 3;
+    /* No certificate covers a name with dots, and an address has no subdomains. */
+    if (json_flag(aws->config, "use_path_style") || json_flag(aws->config, "force_path_style") ||
+        strchr(name, '.') || strspn(host, "0123456789.") == strcspn(host, ":/"))
+        return xasprintf("%s/%s", endpoint, name);
+    return xasprintf("%.*s%s.%s", (int)(host - endpoint), endpoint, name, host);
+}
+
 static char *object_url(const char *bucket, const char *key) {
     AUTO_FREE char *encoded = url_encode(key, "/");
     return xasprintf("%s/%s", bucket, encoded);

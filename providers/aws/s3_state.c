@@ -136,21 +136,9 @@ static Store *state_shelf(StateBackend *backend, const char *key) {
 static void state_destroy(StateBackend *backend) {
     S3State *self = (S3State *)backend;
     self->aws.http->destroy(self->aws.http);
-    aws_keys_clear(&self->aws.keys);
-    json_decref(self->aws.config);
+    aws_clear(&self->aws);
     free(self->bucket);
     free(self);
-}
-
-static char *bucket_url(const Aws *aws) {
-    const char *name = json_text(aws->config, "bucket");
-    AUTO_FREE char *endpoint = aws_endpoint(aws, "s3");
-    const char *host = strstr(endpoint, "://") + 3;
-    /* No certificate covers a name with dots, and an address has no subdomains. */
-    if (json_flag(aws->config, "use_path_style") || json_flag(aws->config, "force_path_style") ||
-        strchr(name, '.') || strspn(host, "0123456789.") == strcspn(host, ":/"))
-        return xasprintf("%s/%s", endpoint, name);
-    return xasprintf("%.*s%s.%s", (int)(host - endpoint), endpoint, name, host);
 }
 
 /* Takes `config`. */
@@ -161,7 +149,7 @@ static StateBackend *state_new(json_t *config, const List *environment, NetworkC
     const char *region = text_or(state_setting(config, "region", environment, "AWS_REGION"),
                                  text_or(environment_get(environment, "AWS_DEFAULT_REGION"), "us-east-1"));
     self->aws = (Aws){config, environment, network, http_new(&self->aws.network), region};
-    self->bucket = bucket_url(&self->aws);
+    self->bucket = s3_bucket_url(&self->aws, json_text(config, "bucket"));
     self->lock_file = json_flag(config, "use_lockfile");
     self->backend = (StateBackend){
         &operations, .caution = "S3 cannot stop a holder that is still alive from writing the state"};
@@ -193,26 +181,28 @@ static StateBackend *open_backend(const StateSpot *spot, const List *environment
     return state_new(config, environment, network);
 }
 
-StateBackend *s3_state_configured(const StateConfig *state, const NetworkConfig *network) {
+StateBackend *s3_state_configured(const StateConfig *state, const Config *whole) {
     static const List no_variables = {0};
     const char *bucket = strrchr(state->url, '/') + 1;
-    AUTO_FREE char *endpoint = xstrndup(state->url, (size_t)(bucket - state->url));
+    AUTO_FREE char *endpoint =
+        text_after(state->url, "s3://") ? NULL : xstrndup(state->url, (size_t)(bucket - state->url));
+    AwsConfig own = {.credentials_file = state->credentials_file, .endpoint_url = whole->aws.endpoint_url};
+    json_t *config = aws_settings(state->credentials_file ? &own : &whole->aws);
+    json_put_flag(config, "skip_metadata_api_check", state->credentials_file != NULL);
     /* Whichever way its states are locked, looking for a lock file does no harm. */
-    json_t *config =
-        json_pack("{sb sb sb sb}", "use_path_style", true, "use_lockfile", true, "skip_metadata_api_check",
-                  true, "encrypt", state->kms_key_id || text_equal(state->encrypt, "true"));
-    const char *const settings[][2] = {
-        {"bucket", bucket},
-        {"endpoint", endpoint},
-        {"region", state->region},
-        {"kms_key_id", state->kms_key_id},
-        {"dynamodb_table", state->dynamodb_table},
-        {"dynamodb_endpoint", state->dynamodb_url},
-        {"shared_credentials_file", state->credentials_file},
-    };
-    for (size_t i = 0; i < COUNT(settings); i++)
-        json_put_text(config, settings[i][0], settings[i][1]);
-    return state_new(config, &no_variables, *network);
+    json_put_flag(config, "use_lockfile", true);
+    json_put_flag(config, "encrypt", state->kms_key_id || text_equal(state->encrypt, "true"));
+    json_put_text(config, "bucket", bucket);
+    json_put_text(config, "region", state->region);
+    json_put_text(config, "kms_key_id", state->kms_key_id);
+    json_put_text(config, "dynamodb_table", state->dynamodb_table);
+    if (state->dynamodb_url)
+        json_put_text(json_child(config, "endpoints"), "dynamodb", state->dynamodb_url);
+    if (endpoint) {
+        json_put_text(json_child(config, "endpoints"), "s3", endpoint);
+        json_put_flag(config, "use_path_style", true);
+    }
+    return state_new(config, &no_variables, whole->network);
 }
 
 const StateKind s3_state_kind = {"s3", locate, open_backend};

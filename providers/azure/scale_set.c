@@ -95,6 +95,8 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
         return FAIL(error, ERROR_REFUSED, AZURE_FLEXIBLE_REFUSAL);
     view->capacity = (size_t)MAX(json_int(model, "sku.capacity"), 0);
     view->manual = text_equal_nocase(json_text(model, "properties.upgradePolicy.mode"), "Manual");
+    view->obstacle = "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself";
+    view->remedy = "run: launchpadctl doctor --fix --fleet RESOURCE-ID";
     view->replaces_disks =
         json_flag(model, "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade");
     READ_TEXT(view->version, model, "etag");
@@ -187,7 +189,7 @@ Fleet *azure_fleet_new(Azure *azure, const char *scale_set) {
     ScaleSet *set = xcalloc(1, sizeof(*set));
     *set = (ScaleSet){{set_view, set_instance, set_protect, set_call, set_operation, set_make_manual,
                        scale_set_permissions, scale_set_run_script, set_resize, scale_set_newer_image,
-                       scale_set_eviction, scale_set_approve, set_destroy},
+                       scale_set_eviction, scale_set_approve, set_destroy, .size_attribute = "instances"},
                       azure,
                       xasprintf("%s%s", azure->management_url, path)};
     return &set->fleet;

@@ -44,7 +44,7 @@ bool session_choose_sign_in(Session *session, Error *error) {
     AzureConfig *config = &session->config;
     const char *client_file = session_get(session, "ARM_CLIENT_ID_FILE_PATH");
     config->client_id = client_file ? file_read_word(client_file) : NULL;
-    config->metadata_url = (char *)AZURE_METADATA_URL;
+    config->metadata_url = (char *)METADATA_URL;
     if (session_get(session, "ARM_CLIENT_CERTIFICATE") || session_get(session, "ARM_CLIENT_CERTIFICATE_PATH"))
         return FAIL(error, ERROR_USAGE,
                     "Launchpad cannot sign in with a client certificate. Use another way, or for a state set "

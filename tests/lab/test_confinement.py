@@ -34,7 +34,7 @@ def test_the_supervisor_is_confined_and_the_operators_commands_are_not(fleet):
     start_rollout(lab)
     assert_clean_rollout(lab)
     wait_until(instance.path("/told").exists, 30, "the notify command")
-    assert instance.path("/root/well").exists() and "it-is-well" in instance.journal("launchpad-rollout")
+    assert instance.path("/root/well").exists() and "it-is-well" in instance.journal(None, "-t", "launchpad-rollout")
 
 
 @pytest.mark.long

@@ -43,7 +43,7 @@ void check_landing(const Request *request) {
 /* 2. One at a time, and no further after one fails to come back. */
 static void check_alone(const Machine *machine, const char *act) {
     EACH_MACHINE (peer)
-        if (peer != machine && peer->taken_out)
+        if (peer != machine && (peer->taken_out || peer->awaits_successor))
             broken(machine, "%s while instance %s is not back", act, peer->cloud.id);
 }
 
@@ -59,6 +59,8 @@ void check_request(const Request *request) {
     const char *name = call_name(request->call);
     if (request->forced)
         return;
+    if (request->call == CALL_UPGRADE && world.scenario.replaces)
+        broken(machine, "an upgrade is asked of a cloud that has none");
     /* 5. Nothing is reimaged without the store. */
     if (world.now < world.down_until[SERVICE_STORE] && world.down_since[SERVICE_STORE] < caller->step_began)
         broken(machine, "its %s is asked for while the store is down", name);

@@ -1,4 +1,5 @@
-/* A scale set. A request can be throttled, put off, refused, fail, lose its reply, or land late. */
+/* A scale set, or a group that replaces its instances. A request can be throttled, put off, refused, fail,
+ * lose its reply, or land late. */
 #include "tests/sim/sim.h"
 
 static Machine *find(const char *id, Error *error) {
@@ -15,7 +16,7 @@ static Machine *reach(const char *id, Budget budget, Error *error) {
 }
 
 static bool is_changing(const Machine *machine) {
-    return machine->operations || machine->installing;
+    return machine->operations || machine->installing || machine->cloud.leaving;
 }
 
 static void describe(const Machine *machine, Instance *instance) {
@@ -29,7 +30,7 @@ static void describe(const Machine *machine, Instance *instance) {
 static size_t count_machines(void) {
     size_t count = 0;
     EACH_MACHINE (each)
-        count++;
+        count += !each->cloud.leaving;
     return count;
 }
 
@@ -38,8 +39,11 @@ static bool view(Fleet *fleet, FleetView *out, Error *error) {
     if (!call_out(SERVICE_CLOUD, error) || !budget_spend(BUDGET_SET, NULL, error) ||
         !budget_spend(BUDGET_LIST, NULL, error))
         return false;
-    *out = (FleetView){
-        .capacity = world.capacity, .manual = world.now >= world.automatic_until, .settled = true};
+    *out = (FleetView){.capacity = world.capacity,
+                       .manual = world.now >= world.automatic_until,
+                       .settled = true,
+                       .obstacle = "not Manual",
+                       .remedy = world.scenario.replaces ? NULL : "make it so"};
     SET_TEXT(out->model, "%d", world.model);
     SET_TEXT(out->version, "%d", world.etag);
     out->instances = xrealloc(NULL, world.machine_count * sizeof(Instance));
@@ -63,6 +67,8 @@ static bool protect(Fleet *fleet, const char *id, bool on, Error *error) {
     Machine *machine = reach(id, BUDGET_WRITE, error);
     if (!machine)
         return false;
+    if (machine->cloud.leaving)
+        return call_back(error);
     if (is_changing(machine))
         return FAIL(error, ERROR_UNAVAILABLE, "another operation is running");
     Millis length = below(MIN(world.scenario.operation / 2, 3 * SECOND));
@@ -80,12 +86,36 @@ static void finish(void *subject) {
     world.requests_out--;
 }
 
+static void add_successor(void *subject) {
+    Machine *machine = subject;
+    world.requests_out--;
+    if (count_machines() < world.capacity)
+        cloud_add()->taken_out = machine->awaits_successor;
+    machine->awaits_successor = false;
+}
+
+static void terminate(void *subject) {
+    Machine *machine = subject;
+    if (machine->exists)
+        cloud_delete(machine);
+}
+
+/* The successor can come before the instance has gone. A hook holds it for `notice`, if it is heeded. */
+static void begin_leaving(Machine *machine, Millis notice) {
+    machine->cloud.leaving = true;
+    world.requests_out++;
+    after(below(2 * world.scenario.boot), NULL, add_successor, machine);
+    machine->evicted_at = world.now + notice;
+    after(notice, NULL, terminate, machine);
+    machine->eviction = (Eviction){"hook", "termination", .own = true};
+}
+
 static void land(void *subject) {
     Request *request = subject;
     Machine *machine = request->machine;
     machine->operations += !request->landed;
     after(world.scenario.operation, NULL, finish, request);
-    if (request->fails || !machine->exists)
+    if (request->fails || !machine->exists || machine->cloud.leaving)
         return;
     bool harms =
         request->call != CALL_UPGRADE || (world.scenario.upgrade_wipes && machine->model != world.model);
@@ -94,6 +124,12 @@ static void land(void *subject) {
     if (!harms)
         return;
     check_landing(request);
+    if (world.scenario.replaces) {
+        world.capacity -= request->call == CALL_REMOVE;
+        machine->awaits_successor = request->call == CALL_REIMAGE && !request->forced;
+        begin_leaving(machine, world.scenario.evictions ? 15 * SECOND : below(world.scenario.boot));
+        return;
+    }
     if (request->call == CALL_REMOVE) {
         cloud_delete(machine);
         return;
@@ -119,6 +155,8 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
     request->blind =
         caller->machine != machine && (!machine->reported_at || machine->reported_at > caller->step_began);
     check_request(request);
+    if (machine->cloud.leaving)
+        return FAIL(error, ERROR_UNAVAILABLE, "it is being terminated");
     if (machine->operations && what != CALL_REMOVE)
         return FAIL(error, ERROR_CONFLICT, "another operation is running");
     if (troubled && one_in(12))
@@ -136,7 +174,7 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
         return FAIL(error, ERROR_UNKNOWN, "no reply");
     if (!call_back(error))
         return false;
-    *handle = xasprintf("%zu", number);
+    *handle = world.scenario.replaces ? NULL : xasprintf("%zu", number);
     return true;
 }
 
@@ -149,10 +187,14 @@ static bool operation(Fleet *fleet, const char *handle, Operation *out, Error *e
     return call_back(error);
 }
 
+static size_t machine_limit(void) {
+    return (world.scenario.replaces ? 8 : 2) * world.scenario.size + 100;
+}
+
 Machine *cloud_add(void) {
     if (!world.machine_count)
-        world.machines = own_zeroed((2 * world.scenario.size + 100) * sizeof(Machine *));
-    if (world.machine_count == 2 * world.scenario.size + 100) {
+        world.machines = own_zeroed(machine_limit() * sizeof(Machine *));
+    if (world.machine_count == machine_limit()) {
         broken(NULL, "instances are added without end");
         return world.machines[0];
     }
@@ -168,7 +210,7 @@ Machine *cloud_add(void) {
 
 void cloud_delete(Machine *machine) {
     tell(machine, "CLOUD: deleted");
-    world.capacity -= machine->exists && world.scenario.delete_lowers_capacity;
+    world.capacity -= machine->exists && world.scenario.delete_lowers_capacity && !world.scenario.replaces;
     world.etag++;
     machine_power_off(machine, 0);
     machine->exists = false;
@@ -209,8 +251,13 @@ static void evict(void *machine) {
 }
 
 void cloud_give_notice(Machine *machine) {
-    if (*machine->eviction.id)
+    if (*machine->eviction.id || machine->cloud.leaving)
         return;
+    if (world.scenario.replaces && one_in(2)) {
+        tell(machine, "FAULT: a refresh takes it");
+        begin_leaving(machine, below(60 * SECOND));
+        return;
+    }
     tell(machine, "FAULT: notice of a reboot");
     machine->eviction = (Eviction){.kind = "Reboot", .own = true};
     SET_TEXT(machine->eviction.id, "%d", machine->boot);
@@ -225,12 +272,19 @@ static bool eviction(Fleet *fleet, const char *id, Eviction *out, Error *error) 
 }
 
 static bool approve(Fleet *fleet, const Eviction *notice, Error *error) {
-    check_landing(&(Request){CALL_REMOVE, here(), here()->disk.number, .keeps_disk = true});
-    after(below(SECOND), here(), evict, here());
+    check_landing(&(Request){CALL_REMOVE, here(), here()->disk.number, .keeps_disk = !here()->cloud.leaving});
+    after(below(SECOND), here(), here()->cloud.leaving ? terminate : evict, here());
     return true;
 }
 
 void cloud_connect(Connection *connection) {
-    connection->fleet = (Fleet){
-        view, instance, protect, call, operation, .resize = resize, .eviction = eviction, .approve = approve};
+    connection->fleet = (Fleet){view,
+                                instance,
+                                protect,
+                                call,
+                                operation,
+                                .resize = resize,
+                                .eviction = eviction,
+                                .approve = approve,
+                                .replaces = world.scenario.replaces};
 }

@@ -97,12 +97,12 @@ static void harm_machine(Machine *machine) {
     } else if (kind == 1) {
         tell(machine, "FAULT: disk wiped");
         machine_wipe(machine);
-    } else if (kind == 2) {
+    } else if (kind == 2 && !machine->cloud.leaving) {
         tell(machine, "FAULT: replaced by the cloud");
         size_t capacity = world.capacity;
         cloud_delete(machine);
         world.capacity = capacity;
-        cloud_add();
+        cloud_add()->taken_out = machine->taken_out && world.scenario.replaces;
     } else {
         cloud_give_notice(machine);
     }

@@ -69,8 +69,9 @@ static bool play(void) {
     world.began_at = world.now = MAX(world.now, world.began_at);
     world.calm_at = world.now + scenario->storm;
     world.verbose = verbose;
-    tell(NULL, "%zu instances, spare = %s, %u faults in 1000, until %lld s", world.size,
-         world.config.fleet.spare, scenario->fault_rate, (long long)(scenario->storm / SECOND));
+    tell(NULL, "%zu instances that are %s, spare = %s, %u faults in 1000, until %lld s", world.size,
+         scenario->replaces ? "replaced" : "reimaged", world.config.fleet.spare, scenario->fault_rate,
+         (long long)(scenario->storm / SECOND));
     budget_reset();
     task_start(NULL, "operator", operate, NULL);
     make_trouble(NULL);

@@ -32,7 +32,7 @@ static void force(Machine *machine) {
 static void set_size(size_t more) {
     size_t count = 0;
     EACH_MACHINE (each)
-        count++;
+        count += !each->cloud.leaving;
     world.size = world.capacity = MAX(world.capacity, count) + more;
     tell(NULL, "OPERATOR: sets the size to %zu", world.size);
     world.etag++;
@@ -109,7 +109,7 @@ static void recover_state(bool names_lock) {
 
 static bool serves(const Machine *machine) {
     return machine->cloud.running && !machine->installing && !*machine->eviction.id &&
-           runners_installed(machine) && is_alive(machine->supervisor);
+           !machine->cloud.leaving && runners_installed(machine) && is_alive(machine->supervisor);
 }
 
 /* What is stopped is started. What a bad model has left without runners is forced, one at a time. */
@@ -117,7 +117,7 @@ static void revive(bool forces) {
     Machine *victim = NULL;
     unsigned count = 0;
     EACH_MACHINE (each) {
-        if (each->operations || each->booting)
+        if (each->operations || each->booting || each->cloud.leaving)
             continue;
         if (!each->cloud.running) {
             tell(each, "OPERATOR: starts it");

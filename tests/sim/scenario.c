@@ -44,6 +44,7 @@ void scenario_draw(void) {
     scenario->delete_lowers_capacity = one_in(2);
     scenario->no_quota = one_in(20);
     scenario->leases = one_in(2);
+    scenario->replaces = one_in(3);
     fleet->spare = one_in(4) ? "true" : "false";
     fleet->health_command = scenario->bad_models ? "check" : NULL;
     fleet->eviction_poll = scenario->evictions ? SECOND : 0;

@@ -98,6 +98,7 @@ struct Machine {
     Millis down_until, blind_until; /* Launchpad cannot start; systemd does not answer */
     Eviction eviction;
     Millis evicted_at;
+    bool awaits_successor;
     int operations;
 
     /* The checker's. */
@@ -161,6 +162,7 @@ typedef struct {
     Millis warm_up, storm, job_gap, job_length, operation, boot;
     unsigned fault_rate; /* in a thousand calls */
     bool applies, evictions, windows, meddling, bad_models, skew, throttling;
+    bool replaces; /* as Fleet has it */
     bool upgrade_wipes, delete_lowers_capacity, no_quota, leases;
     void (*script)(Task *task); /* in the place of the operator's whims */
     bool counts_points;

@@ -55,6 +55,7 @@ static void invent_machine(Observation *seen) {
     seen->may_list = !rarely();
     seen->census_due = seen->may_list && below(2);
     seen->leaving = rarely();
+    seen->replaces = rarely();
     seen->local.evicted = below(80) == 0;
     seen->opens_at = rarely() ? NOW + HOUR : NOW;
     seen->blind_since = rarely_some_time_ago();
@@ -101,6 +102,8 @@ static void invent_record(Record *record) {
         record_mark(record, below(2) ? "reimages" : "setbacks", "0", some_time_ago());
     if (below(2))
         invent_spare(record);
+    if (record->turn.phase && rarely())
+        list_add(&record->elders, record->turn.instance);
 }
 
 static void invent(World *world) {
@@ -111,7 +114,7 @@ static void invent(World *world) {
         world->instances[i] = (Instance){.id = {(char)('0' + i)}, .latest = below(2), .running = !rarely()};
         world->instances[i].protected = rarely();
         world->instances[i].stopped = !world->instances[i].running && below(2);
-
+        world->instances[i].leaving = seen->replaces && rarely();
         world->instances[i].provisioning = rarely() ? (Provisioning)below(3) : PROVISIONING_DONE;
         world->presences[i] = (Presence){.present = !rarely(), .install_id = "new", .listening = !rarely()};
         world->presences[i].runners = !rarely();
@@ -165,6 +168,7 @@ static void check_destructive(const World *world) {
     if (view->count == 2) {
         assert_true(world->instances[1].running && world->instances[1].provisioning == PROVISIONING_DONE);
         assert_true(!world->presences[1].present || world->presences[1].listening);
+        assert_false(world->instances[1].leaving);
     }
 }
 
@@ -202,7 +206,11 @@ static void check(const World *world, Action action) {
         action == ACTION_ACCEPT_FORCE)
         assert_false(seen->leaving);
     if (action == ACTION_REIMAGE)
-        assert_true(seen->self.latest);
+        assert_true(seen->self.latest || seen->replaces);
+    if (action == ACTION_UPGRADE)
+        assert_false(seen->replaces);
+    if (action == ACTION_PASS_ON_TURN)
+        assert_true(seen->census.view.count == 1 || world->instances[1].leaving);
     if (action == ACTION_REOPEN || action == ACTION_YIELD || action == ACTION_GIVE_UP ||
         action == ACTION_EXIT)
         assert_false(request_may_still_land(seen));

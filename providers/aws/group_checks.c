@@ -1,0 +1,78 @@
+/* What `doctor` asks of a group. */
+#include "providers/aws/group.h"
+
+#define NO_SUCH_INSTANCE "i-00000000000000000"
+
+/* A role cannot list its own rights. So each of these is tried on an instance that does not exist. The
+ * requests that end an instance or set the size are never tried. */
+bool group_permissions(Fleet *fleet, unsigned features, Permissions *permissions, Error *error) {
+    static const struct {
+        const char *name, *purpose;
+        const char *fields[7];
+    } trials[] = {
+        {"autoscaling:SetInstanceProtection",
+         "protect an instance",
+         {"InstanceIds.member.1", NO_SUCH_INSTANCE, "ProtectedFromScaleIn", "true"}},
+        {"autoscaling:RecordLifecycleActionHeartbeat",
+         "hold a termination",
+         {"InstanceId", NO_SUCH_INSTANCE, "LifecycleHookName", HOOK_NAME}},
+        {"autoscaling:CompleteLifecycleAction",
+         "let a termination go on",
+         {"InstanceId", NO_SUCH_INSTANCE, "LifecycleHookName", HOOK_NAME, "LifecycleActionResult",
+          "CONTINUE"}},
+    };
+    Group *group = (Group *)fleet;
+    AUTO_JSON json_t *described = group_describe(group, error);
+    for (size_t i = 0; described && i < COUNT(trials); i++) {
+        const char *fields[9] = {"AutoScalingGroupName", group->id.name};
+        memcpy(fields + 2, trials[i].fields, sizeof(trials[i].fields));
+        AUTO_JSON json_t *reply =
+            aws_query(&group->aws, "autoscaling", strchr(trials[i].name, ':') + 1, fields, error);
+        bool denied = !reply && text_after(error->text, AWS_DENIED);
+        if (!reply && !denied && !text_after(error->text, AWS_INVALID))
+            return false;
+        *APPEND(permissions->items, permissions->count) =
+            (Permission){trials[i].name, trials[i].purpose, !denied};
+    }
+    return described != NULL;
+}
+
+static void remark(Remarks *remarks, const char *check, const char *text, const char *fix, bool grave) {
+    Remark *added = APPEND(remarks->items, remarks->count);
+    *added = (Remark){check, fix, grave};
+    SET_TEXT(added->text, "%s", text);
+}
+
+static bool check_refresh(Group *group, Remarks *remarks, Error *error) {
+    AUTO_JSON json_t *reply =
+        aws_query(&group->aws, "autoscaling", "DescribeInstanceRefreshes",
+                  FIELDS("AutoScalingGroupName", group->id.name, "MaxRecords", "1"), error);
+    const json_t *last = json_array_get(json_at(reply, "InstanceRefreshes"), 0);
+    if (text_equal(json_text(last, "Preferences.ScaleInProtectedInstances"), "Ignore"))
+        remark(remarks, "refresh",
+               "the last instance refresh was set to skip protected instances, so busy ones",
+               "remove instance_refresh from the group, or set scale_in_protected_instances = \"Refresh\"",
+               false);
+    return reply != NULL;
+}
+
+bool group_examine(Fleet *fleet, unsigned features, Remarks *remarks, Error *error) {
+    Group *group = (Group *)fleet;
+    AUTO_JSON json_t *described = group_describe(group, error);
+    Hold hold = {0};
+    if (!described || !group_find_hook(group, &hold, error))
+        return false;
+    if (hold.exists)
+        remark(remarks, "hook", "a termination waits until the instance is drained", NULL, false);
+    else
+        remark(remarks, "hook",
+               "the group has no termination hook named " HOOK_NAME ", so a refresh or a rebalance ends jobs",
+               "apply the Terraform module, which adds it", true);
+    if (features & FEATURE_SPARE && json_int(described, "MaxSize") <= json_int(described, "DesiredCapacity"))
+        remark(remarks, "spare", "the group is at its max_size, so no spare can be added",
+               "raise max_size by one", false);
+    if (json_is_object(json_at(described, "WarmPoolConfiguration")))
+        remark(remarks, "warm-pool", "a successor from the warm pool may have an old launch template",
+               "remove the warm pool, or each such instance is replaced again", false);
+    return check_refresh(group, remarks, error);
+}
