@@ -41,6 +41,8 @@ class Switches:
     # The last is what stands behind "latest".
     image_versions: tuple[str, ...] = ("24.04.202601010",)
     reimage_keeps_image: bool = False  # even when the request names a version
+    # Not Azure's behaviour: these instances are never called outdated, so they outlive every rollout.
+    always_latest: tuple[str, ...] = ()
 
 
 def _merge(target: Json, patch: Json) -> None:
@@ -87,7 +89,8 @@ class ScaleSet:
 
     def is_latest(self, instance_id: str) -> bool:
         vm = self.instances[instance_id].vm
-        return vm.model.revision == self.model.revision and not vm.customised
+        current = vm.model.revision == self.model.revision and not vm.customised
+        return current or instance_id in self.switches.always_latest
 
     def named(self, ids: list[str]) -> list[Instance]:
         if ids == ["*"]:

@@ -1,0 +1,63 @@
+"""Seeded kills and power cuts. They spare one instance's supervisor, so that its growth can be measured."""
+
+import os
+import random
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from harness import Instance, Lab
+from support import COORDINATOR, SUPERVISOR
+
+PROCESSES = {
+    "supervisor": SUPERVISOR,
+    "coordinator": COORDINATOR,
+    "terraform": "terraform",
+    "keeper": "launchpad-run",
+}
+KINDS = [*PROCESSES, "power"]
+WEIGHTS = [2, 4, 2, 2, 1]
+GAP = (2.0, 12.0)
+
+
+@dataclass
+class Blow:
+    kind: str
+    instance: Instance
+    time: float
+
+
+class Blows:
+    def __init__(self, lab: Lab, seed: str, witness: Instance) -> None:
+        self.dealt: list[Blow] = []
+        self._lab, self._chance, self._witness = lab, random.Random(seed), witness
+        self._draw()
+
+    def _draw(self) -> None:
+        self._kind = self._chance.choices(KINDS, WEIGHTS)[0]
+        self._due, self._pick = time.time() + self._chance.uniform(*GAP), self._chance.random()
+
+    def _targets(self) -> list[tuple[Instance, int]]:
+        spared = self._witness if self._kind in ("supervisor", "power") else None
+        instances = [each for each in self._lab.instances if each.running and each is not spared]
+        if self._kind == "power":
+            return [(each, 0) for each in instances]
+        return [(each, pid) for each in instances for pid in each.pids(PROCESSES[self._kind])]
+
+    def tick(self) -> None:
+        """With no such process, it looks again after a random while, so as not to hit only starts."""
+        if time.time() < self._due:
+            return
+        if not (targets := self._targets()):
+            self._due = time.time() + random.uniform(0, 3)
+            return
+        instance, pid = targets[int(self._pick * len(targets))]
+        self.dealt.append(Blow(self._kind, instance, time.time()))
+        self._lab.events.add("blow", instance.id, self._kind)
+        if self._kind == "power":
+            instance.reboot()
+        else:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self._draw()

@@ -1,0 +1,78 @@
+"""What the soak must not do, judged from the simulators' logs, the storage and the kernel."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Iterator, Sequence
+
+from blows import Blow
+from harness import Lab
+from workload import Entry
+
+# The allocator's own slack: a few pages in each thread's arena.
+HEAP_SLACK_KIB = 128
+# The documented gap: a holder that dies this soon after taking its lock may not have claimed it.
+UNCLAIMED_SECONDS = 5
+
+
+@dataclass
+class Sample:
+    resident_kib: int
+    heap_kib: int
+    descriptors: int
+
+
+def blows_during(entry: Entry, blows: Sequence[Blow], lab: Lab) -> set[str]:
+    job = entry.job
+    began = next((e.time for e in lab.events.find("job_acquired") if e.detail == job.name), entry.submitted)
+    # A cut is stamped just before the power goes.
+    return {b.kind for b in blows if b.instance is job.instance and began - 1 <= b.time <= entry.ended}
+
+
+def harmed_jobs(lab: Lab, entries: Sequence[Entry], blows: Sequence[Blow]) -> Iterator[str]:
+    """Only a power cut may end a job. A step may fail only if what it ran was killed, or it met a lock."""
+    killed = {event.detail for event in lab.events.jobs_killed()}
+    for entry in (each for each in entries if each.job.result != "succeeded"):
+        job, kinds = entry.job, blows_during(entry, blows, lab)
+        if job.name in killed or job.result != "failed":
+            excused = "power" in kinds
+        else:
+            excused = bool(kinds - {"coordinator"}) or entry.locked_before
+        if not excused:
+            yield f"{job.name} on {job.instance} is {job.result}, after {kinds or 'no blow'}:\n{job.output}"
+
+
+def is_known_gap(lab: Lab, key: str, blows: Sequence[Blow]) -> bool:
+    """The lock has no claim, and its holder was struck within moments of taking it."""
+    lock = lab.states.lock_info(key)
+    if lock is None:
+        leases = lab.events.requests("PUT", f"/{re.escape(key)}$")
+        taken = [e for e in leases if e.headers.get("x-ms-lease-action") == "acquire" and e.status == 201][-1]
+        since, hosts = taken.time, [lab.instance(taken.instance or 0).hostname]
+    elif lock["ID"] in json.dumps((lab.states.get_json(f"{key}.launchpad/ledger.json") or {}).get("claims")):
+        return False
+    else:
+        since = datetime.fromisoformat(re.sub(r"(\.\d{1,6})\d*Z", r"\1+00:00", lock["Created"])).timestamp()
+        hosts = [lock["Who"].partition("@")[2]]
+    return any(
+        blow.kind == "power" and blow.instance.hostname in hosts and -1 < blow.time - since < UNCLAIMED_SECONDS
+        for blow in blows
+    )
+
+
+def growth(samples: Sequence[Sample]) -> Iterator[str]:
+    """The last sample against the first third, in which caches fill and connections open."""
+    early, last = samples[: max(len(samples) // 3, 1)], samples[-1]
+    heap, descriptors = max(s.heap_kib for s in early), max(s.descriptors for s in early)
+    if last.heap_kib > heap + HEAP_SLACK_KIB:
+        yield f"the supervisor's own memory grew from {heap} to {last.heap_kib} KiB"
+    if last.descriptors > descriptors:
+        yield f"the supervisor's descriptors grew from {descriptors} to {last.descriptors}"
+
+
+def broken_promises(lab: Lab) -> Iterator[str]:
+    if (down := lab.events.max_down()) > 1:
+        yield f"{down} instances were out of service at once"
+    for event in lab.events.find("harness_error"):
+        yield f"the simulator itself failed: {event.detail}"
