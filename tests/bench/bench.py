@@ -6,13 +6,19 @@ import re
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
-from harness import Lab, wait_until
+from calls import calls
+from footprint import idle, memory, status
+from harness import Lab
+from harness.host import this_host
 from harness.terraform import Config
 from kills import kills
-from result import Result
+from output import output
+from result import HEADING, Result
+from rollout import rollout
 from scale import scale
 from support import await_event, await_supervisors, ctl, hold_job, start_rollout
 
@@ -68,47 +74,44 @@ def reaction(draining: bool) -> Result:
     return Result(measure, max(delays) * 1000, 250, "ms", baseline)
 
 
-def resident_mib(pid: int) -> float:
-    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
-
-
-def idle_memory() -> Result:
-    with Lab(launchpad=True) as lab:
-        await_supervisors(lab)
-        instance = lab.instance(0)
-        for _ in range(20):
-            lab.submit(["launchpadctl run -- true && launchpadctl status"], checkout=False).wait()
-        wait_until(lambda: not instance.vm.protected_from_scale_in, 120, "the instance to be idle")
-        ours, journald = (resident_mib(instance.pids(name)[0]) for name in ("launchpadd", "systemd-journal"))
-    return Result("idle supervisor, resident", ours, 15, "MiB", f"systemd-journald {journald:.1f} MiB")
-
-
 PARTS: dict[str, Callable[[], Iterable[Result]]] = {
+    "rollout": rollout,
+    "idle": idle,
+    "status": status,
+    "output": output,
+    "calls": calls,
     "apply": apply_overhead,
     "reaction": lambda: map(reaction, (False, True)),
-    "memory": lambda: [idle_memory()],
+    "memory": memory,
     "kills": kills,
     "scale": scale,
 }
+GROUPS = {"costs": ["rollout", "idle", "status", "output", "calls"], "all": list(PARTS)}
+# These do little but wait, so they run side by side.
+PATIENT = ("rollout", "idle")
+
+
+def measure(parts: list[str]) -> Iterator[Result]:
+    this_host()
+    with ThreadPoolExecutor() as pool:
+        for results in pool.map(lambda part: list(PARTS[part]()), [p for p in parts if p in PATIENT]):
+            yield from results
+    for part in parts:
+        if part not in PATIENT:
+            yield from PARTS[part]()
 
 
 def main() -> int:
-    chosen = sys.argv[1:] or list(PARTS)
+    chosen = [part for name in sys.argv[1:] or ["costs"] for part in GROUPS.get(name, [name])]
     if set(chosen) - set(PARTS):
-        print(f"Usage: tools/bench [{' | '.join(PARTS)}]...", file=sys.stderr)
+        print(f"Usage: tools/bench [{' | '.join([*GROUPS, *PARTS])}]...", file=sys.stderr)
         return 64
-    print(f"{os.cpu_count()} cores, {os.uname().machine}")
-    print(f"{'MEASURE':52}{'RESULT':>10}{'TARGET':>9}        BESIDE")
+    print(f"{os.cpu_count()} cores, {os.uname().machine}, load {os.getloadavg()[0]:.1f}")
+    print(HEADING, flush=True)
     missed = False
-    for result in (result for part in chosen for result in PARTS[part]()):
-        met = result.value <= result.target
-        missed |= not met
-        value, target = f"{result.value:.1f} {result.unit}", f"{result.target:g} {result.unit}"
-        target = "-" if result.target == float("inf") else target
-        print(
-            f"{result.measure:52}{value:>10}{target:>9}  {'ok  ' if met else 'MISS'}  {result.baseline}",
-            flush=True,
-        )
+    for result in measure(list(dict.fromkeys(chosen))):
+        missed |= not result.met
+        print(result, flush=True)
     return int(missed)
 
 

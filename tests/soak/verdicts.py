@@ -56,7 +56,9 @@ def is_known_gap(lab: Lab, key: str, blows: Sequence[Blow]) -> bool:
         since = datetime.fromisoformat(re.sub(r"(\.\d{1,6})\d*Z", r"\1+00:00", lock["Created"])).timestamp()
         hosts = [lock["Who"].partition("@")[2]]
     return any(
-        blow.kind == "power" and blow.instance.hostname in hosts and -1 < blow.time - since < UNCLAIMED_SECONDS
+        blow.kind == "power"
+        and blow.instance.hostname in hosts
+        and -1 < blow.time - since < UNCLAIMED_SECONDS
         for blow in blows
     )
 

@@ -93,6 +93,12 @@ class Arm:
             owner = [{"actions": ["*"], "notActions": []}]
             scope = path.removesuffix(_PERMISSIONS)
             return json_response(200, {"value": self._rbac.permissions(scope) if of_fleet else owner})
+        if (request.method, path) == ("GET", "/subscriptions"):
+            subscription = {
+                "id": f"/subscriptions/{names.SUBSCRIPTION}",
+                "subscriptionId": names.SUBSCRIPTION,
+            }
+            return json_response(200, {"value": [subscription | {"displayName": "lab", "state": "Enabled"}]})
         if answer := self._resources.serve(request, _body(request)):
             return answer
         if (request.method, path) == ("POST", _KEYS.lower()):
