@@ -23,7 +23,7 @@ SETTINGS = {
     "protection_linger": "2s",
     "patience": "5s",
     "quiet_period": "10s",
-    "max_reimages_per_day": 10000,
+    "max_reimages_per_day": 1000,
 }
 REPORT = REPOSITORY / "build/soak.log"
 
