@@ -34,6 +34,7 @@ extern const Command command_apply, command_run, command_runs, command_attach, c
 int command_main(const Command *command, char **argv, json_t *outcome);
 /* For shell completion: prints what may follow the word `previous`. */
 void options_complete(const Command *command, const char *previous);
+void print_json(const json_t *value);
 
 /* start.c: starts `program` with the operands, detached, and follows it unless --detach. */
 int start_and_follow(const Options *options, const char *kind, const char *program);
@@ -50,4 +51,3 @@ MUST_USE bool interrupt_run(const Run *run, Error *error);
 
 /* main.c */
 const Command *command_find(const char *name, Error *error);
-void print_json(const json_t *value);

@@ -4,6 +4,8 @@
 #include "cli/cli.h"
 #include "rollout/control.h"
 
+#define LINK_TIMEOUT (3 * MINUTE)
+
 /* Through the supervisor; with the caller's own credentials if there is none; or, with --fleet, through the
  * cloud's API to a supervisor. */
 typedef struct {

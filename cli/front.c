@@ -1,18 +1,16 @@
 /* The launchpadctl on PATH. Loading libcurl and libgit2 takes a third of all that `apply` adds to Terraform,
- * and starting a run needs neither. So this does only that, and hands all else to the whole program in
- * libexec. */
-#include "cli/cli.h"
+ * and half of `status`. Starting a run and asking the supervisor need neither. So this does only those, and
+ * hands all else to the whole program in libexec. */
+#include "cli/fleet.h"
 
+#include "base/message.h"
 #include "build_info.h"
 
 #include <errno.h>
 #include <libgen.h>
 #include <unistd.h>
 
-int main(int argc, char **argv) {
-    json_setup();
-    if (argc > 1 && (text_equal(argv[1], "apply") || text_equal(argv[1], "run")))
-        return command_main(text_equal(argv[1], "run") ? &command_run : &command_apply, argv + 2, NULL);
+static int hand_over(char **argv) {
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
     AUTO_FREE char *beside = self ? xasprintf("%s/../libexec/launchpad/launchpadctl", dirname(self)) : NULL;
     if (beside)
@@ -20,4 +18,29 @@ int main(int argc, char **argv) {
     execv(LIBEXEC_FOLDER "/launchpadctl", argv);
     say("cannot run " LIBEXEC_FOLDER "/launchpadctl: %s. Install Launchpad again", strerror(errno));
     return EXIT_FAILED;
+}
+
+/* With no supervisor, the whole program asks the cloud. */
+static int status(const Options *options) {
+    Error error;
+    AUTO_JSON json_t *request = message_new("status");
+    AUTO_JSON json_t *report = supervisor_ask(request, LINK_TIMEOUT, &error);
+    if (!report && error.kind == ERROR_UNAVAILABLE)
+        return hand_over((char *[]){"launchpadctl", "status", options->json ? "--json" : NULL, NULL});
+    if (!report)
+        return say_error(&error);
+    if (options->json)
+        print_json(report);
+    else
+        status_print(report, stdout);
+    return EXIT_DONE;
+}
+
+int main(int argc, char **argv) {
+    json_setup();
+    if (argc > 1 && (text_equal(argv[1], "apply") || text_equal(argv[1], "run")))
+        return command_main(text_equal(argv[1], "run") ? &command_run : &command_apply, argv + 2, NULL);
+    if ((argc == 2 || (argc == 3 && text_equal(argv[2], "--json"))) && text_equal(argv[1], "status"))
+        return command_main(&(Command){"status", status, "json "}, argv + 2, NULL);
+    return hand_over(argv);
 }

@@ -93,7 +93,7 @@ static json_t *ask_directly(Link *link, const json_t *request, Error *error) {
 
 static json_t *ask(Link *link, const json_t *request, Error *error) {
     if (!link->options->config && !link->options->fleet && !link->control.site) {
-        json_t *reply = supervisor_ask(request, 3 * MINUTE, error);
+        json_t *reply = supervisor_ask(request, LINK_TIMEOUT, error);
         if (reply || error->kind != ERROR_UNAVAILABLE || link->supervised) {
             link->supervised = true;
             return reply;

@@ -11,11 +11,6 @@ static const Command *const commands[] = {
     &command_verify,  &command_unprotect, &command_config,  &command_hook,   &command_action,
 };
 
-void print_json(const json_t *value) {
-    json_dumpf(value, stdout, JSON_INDENT(2));
-    putchar('\n');
-}
-
 static void print_overview(FILE *out) {
     fputs("Usage: launchpadctl COMMAND [OPTIONS]\n\n"
           "Applies Terraform from the runners that it manages, and rolls them once their jobs have ended.\n\n"

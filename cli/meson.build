@@ -24,6 +24,7 @@ commands = static_library(
   'start.c',
   'states.c',
   'status.c',
+  'status_text.c',
   'table.c',
   'unprotect.c',
   'verify.c',

@@ -147,6 +147,11 @@ void options_complete(const Command *command, const char *previous) {
     puts("--help");
 }
 
+void print_json(const json_t *value) {
+    json_dumpf(value, stdout, JSON_INDENT(2));
+    putchar('\n');
+}
+
 int command_main(const Command *command, char **argv, json_t *outcome) {
     AUTO(options_clear) Options options = {.outcome = outcome};
     bool help = false;

@@ -62,7 +62,7 @@ struct Supervisor {
     RunnerService *service;
     ProcessId waiters[QUEUE_LIMIT];
     size_t engines;
-    Millis looked_at, closed_at, next_rescue, next_isolation;
+    Millis looked_at, closed_at, next_rescue, next_isolation, next_watchdog;
     char *last_pid;
     bool look_wanted;
     Error trouble, recovery_trouble, isolation_trouble;

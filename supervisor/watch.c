@@ -124,6 +124,16 @@ static void renew_isolation(Supervisor *supervisor) {
                 systemd_start(&supervisor->systemd, ISOLATION_UNIT, &error) ? NULL : &error);
 }
 
+/* Not at every tick: each message also wakes systemd. */
+static void feed_watchdog(Supervisor *supervisor) {
+    uint64_t microseconds = 0;
+    if (monotonic_now() < supervisor->next_watchdog || worker_is_stuck(supervisor->agent) ||
+        worker_is_stuck(supervisor->protector) || sd_watchdog_enabled(0, &microseconds) <= 0)
+        return;
+    supervisor->next_watchdog = monotonic_now() + (Millis)(microseconds / 1000 / 8);
+    sd_notify(0, "WATCHDOG=1");
+}
+
 static int on_tick(sd_event_source *source, uint64_t now, void *context) {
     Supervisor *supervisor = context;
     const Local *local = &supervisor->local;
@@ -135,8 +145,7 @@ static int on_tick(sd_event_source *source, uint64_t now, void *context) {
         log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
     renew_isolation(supervisor);
     monitor_open(supervisor);
-    if (!worker_is_stuck(supervisor->agent) && !worker_is_stuck(supervisor->protector))
-        sd_notify(0, "WATCHDOG=1");
+    feed_watchdog(supervisor);
     schedule(supervisor, TICK);
     return 0;
 }

@@ -1,0 +1,81 @@
+/* The fleet's report, for people. It needs no library that is slow to load. */
+#include "cli/fleet.h"
+
+#include "cli/table.h"
+
+static const char *activity(const json_t *instance) {
+    if (json_text(instance, "phase"))
+        return json_text(instance, "phase");
+    if (!json_flag(instance, "running"))
+        return "not running";
+    if (text_equal(json_text(instance, "provisioning"), "failed"))
+        return "failed";
+    if (json_flag(instance, "protected"))
+        return "busy";
+    return json_flag(instance, "supervised") ? "idle" : "unknown";
+}
+
+static void add_row(Table *table, const json_t *report, const json_t *instance) {
+    const char *id = text_or(json_text(instance, "id"), "?");
+    /* The headline has its own job's URL, and a row has little room. */
+    const char *job = json_text(instance, "waiting.job_url");
+    job = text_equal(job, json_text(report, "job_url")) ? NULL : job;
+    table_cell(table, "%s%s", id, text_equal(id, json_text(report, "instance")) ? " (here)" : "");
+    table_cell(table, "%s", text_or(json_text(instance, "host"), "-"));
+    table_cell(table, "%s",
+               json_flag(instance, "spare")      ? "spare"
+               : json_flag(instance, "outdated") ? "outdated"
+                                                 : "latest");
+    if (json_flag(instance, "supervised"))
+        table_cell(table, "%d/%d", (int)json_int(instance, "listening"), (int)json_int(instance, "runners"));
+    else
+        table_cell(table, "?");
+    table_cell(table, "%s", activity(instance));
+    const char *silence = json_flag(instance, "supervised") ? "-" : "no supervisor";
+    table_cell(table, "%s%s%s", text_or(json_text(instance, "waiting.reason"), silence), job ? ": " : "",
+               text_or(job, ""));
+}
+
+static void print_field(FILE *out, const char *label, const char *text) {
+    AUTO_FREE char *safe = xstrdup(text);
+    if (safe)
+        fprintf(out, "%-8s%s\n", label, text_defuse(safe));
+}
+
+void status_print(const json_t *report, FILE *out) {
+    const char *fleet = text_or(json_text(report, "fleet"), "?");
+    Millis since = json_time(report, "since");
+    AUTO_FREE char *now = xasprintf("%s: %s", text_or(json_text(report, "state"), "?"),
+                                    text_or(json_text(report, "summary"), ""));
+    AUTO_FREE char *age = xasprintf("%.19sZ (%s ago)", time_text(since).text,
+                                    duration_rough(json_time(report, "now") - since).text);
+    AUTO_FREE char *asked = xasprintf("%s (%s)", text_or(json_text(report, "request.reason"), "?"),
+                                      text_or(json_text(report, "request.by"), "?"));
+    print_field(out, "Fleet", path_name(fleet));
+    print_field(out, "Now", now);
+    print_field(out, "Since", since ? age : NULL);
+    print_field(out, "Job", json_text(report, "job_url"));
+    print_field(out, "Cause", json_at(report, "request") ? asked : NULL);
+    print_field(
+        out, "To do",
+        text_or(json_text(report, "remedy"), json_array_size(json_at(report, "alerts")) ? NULL : "nothing"));
+    for (size_t i = 0; i < json_array_size(json_at(report, "alerts")); i++) {
+        const json_t *alert = json_array_get(json_at(report, "alerts"), i);
+        AUTO_FREE char *text =
+            xasprintf("%s: %s. See: launchpadctl recover --dry-run", text_or(json_text(alert, "state"), "?"),
+                      text_or(json_text(alert, "text"), "?"));
+        print_field(out, "Alert", text);
+    }
+    fputc('\n', out);
+    AUTO(table_clear) Table table = table_new("INSTANCE,HOST,MODEL,RUNNERS,STATE,NOTE");
+    const json_t *instances = json_at(report, "instances");
+    for (size_t i = 0; i < json_array_size(instances); i++)
+        add_row(&table, report, json_array_get(instances, i));
+    table_print(&table, out);
+}
+
+void status_complain(const json_t *report) {
+    say("%s: %s", text_or(json_text(report, "state"), "?"), text_or(json_text(report, "summary"), "?"));
+    if (json_text(report, "remedy"))
+        say("to do: %s", json_text(report, "remedy"));
+}
