@@ -31,10 +31,14 @@ static void strip_colour(char *line) {
     char *out = line;
     for (const char *c = line; *c;) {
         const char *end = text_after(c, "\033[") ? c + 2 + strspn(c + 2, "0123456789;") : NULL;
-        if (end && *end == 'm')
+        if (end && *end == 'm') {
             c = end + 1;
-        else
-            *out++ = *c++;
+            continue;
+        }
+        size_t plain = (size_t)(strchrnul(c + 1, '\033') - c);
+        memmove(out, c, plain);
+        out += plain;
+        c += plain;
     }
     *out = '\0';
 }
@@ -44,9 +48,18 @@ static char *between(const char *text, const char *open, char close) {
     return end && end > start ? xstrndup(start, (size_t)(end - start)) : NULL;
 }
 
+/* Every line of a provisioner's starts with an address, and reading one costs far more than this. */
+static bool has_verb(const char *line) {
+    for (const char *colon = line; (colon = strchr(colon, ':')); colon++)
+        for (size_t i = 0; colon[1] == ' ' && i < COUNT(verbs); i++)
+            if (text_after(colon + 2, verbs[i].words))
+                return true;
+    return false;
+}
+
 static void read_event(OutputReader *reader, const char *line) {
     AUTO(address_clear) Address parsed = {0};
-    const char *rest = address_read(line, &parsed);
+    const char *rest = has_verb(line) ? address_read(line, &parsed) : NULL;
     if (!rest)
         return;
     AUTO_FREE char *address = xstrndup(line, (size_t)(rest - line));
