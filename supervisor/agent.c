@@ -12,6 +12,7 @@
 #include "rollout/warden.h"
 
 #define RETRY_GAP (5 * SECOND)
+#define APPLY_HASTE 5
 
 typedef struct {
     Worker worker;
@@ -130,7 +131,9 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     if (!agent->reads)
         return false;
     pulse_take(agent->worker.supervisor, &record);
-    agent->next_poll = monotonic_now() + site->config->fleet.poll_interval;
+    /* An apply ends in a request, and no turn begins until every instance has seen that. */
+    agent->next_poll =
+        monotonic_now() + site->config->fleet.poll_interval / (record.applying.at ? APPLY_HASTE : 1);
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if (record_is_rolling(&record) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;
