@@ -16,6 +16,8 @@ from support import SUPERVISOR, await_supervisors
 REPEAT = [PYTHON, "-I", "-c", (Path(__file__).parent / "repeat.py").read_text()]
 # Long enough to hold everything that it does on a timer, of which the slowest is check_interval.
 IDLE_SECONDS = 310
+# The supervisor keeps the cloud's list of instances for a poll_interval.
+LISTING_SECONDS = 15
 
 
 def use_then_rest(lab: Lab) -> int:
@@ -37,19 +39,25 @@ def memory() -> Iterator[Result]:
 
 def status() -> Iterator[Result]:
     """The two take turns, so that a change in the machine's speed falls on both."""
-    ours, theirs, peaks = [], [], []
+    first, again, theirs, peaks = [], [], [], []
     with Lab(3, launchpad=True) as lab:
         env, supervisor = az.sign_in(lab), use_then_rest(lab)
-        for _ in range(9):
+        stale_at = 0.0
+        for _ in range(7):
+            time.sleep(max(stale_at - time.monotonic(), 0))
             asked = lab.instance(0).run([*REPEAT, "5", "launchpadctl", "status"], "runner")
-            ours += json.loads(asked.stdout)["ms"]
+            stale_at = time.monotonic() + LISTING_SECONDS
+            first += json.loads(asked.stdout)["ms"][:1]
+            again += json.loads(asked.stdout)["ms"][1:]
             listed = lab.run([*REPEAT, "1", *shlex.split(f"az vmss list-instances {az.FLEET}")], env)
             theirs += json.loads(listed.stdout)["ms"]
             peaks.append(json.loads(listed.stdout)["peak_kib"] / 1024)
         resident = usage.memory_kib(supervisor) / 1024
-    quick, slow, peak = map(statistics.median, (ours, theirs, peaks))
-    beside = f"az vmss list-instances {slow:.0f} ms, {slow / quick:.0f} times as long"
-    yield Result("status (median)", quick, slow / 50, "ms", beside)
+    slow, peak = statistics.median(theirs), statistics.median(peaks)
+    for name, times in (("status, listing afresh", first), ("status, asked again", again)):
+        quick = statistics.median(times)
+        beside = f"az vmss list-instances {slow:.0f} ms, {slow / quick:.0f} times as long"
+        yield Result(f"{name} (median)", quick, slow / 50, "ms", beside)
     beside = f"one az call {peak:.1f} MiB, {peak / resident:.1f} times as much"
     yield Result("supervisor, resident", resident, peak / 7, "MiB", beside)
 

@@ -12,17 +12,18 @@ from result import Result
 from support import await_supervisors
 
 BYTES = int(os.environ.get("LAUNCHPAD_BENCH_BYTES", 10**9))
-LINE = 1000
+# Terraform reads a provisioner's output at under 1 MB/s, but starts each line with the resource's address.
+KEY_LENGTH = 1000
 LOUD = f"""
 variable "bytes" {{}}
 resource "terraform_data" "loud" {{
+  for_each         = toset(["{"k" * KEY_LENGTH}"])
   triggers_replace = timestamp()
-  provisioner "local-exec" {{ command = "yes {("a line of output " * LINE)[:LINE - 1]} | head -c ${{var.bytes}}" }}
+  provisioner "local-exec" {{ command = "yes | head -n ${{floor(var.bytes / {KEY_LENGTH})}}" }}
 }}
 """
 OURS, BARE = "launchpadctl apply --require-supervisor --", "terraform apply"
-# The client, the keeper, the scribe and the supervisor.
-PROGRAMS = ("launchpadctl", "launchpad-run", "launchpadd")
+PROGRAMS = ("launchpadctl", "launchpad-run", "launchpad-scribe", "launchpadd", "launchpad-rollout")
 
 
 def apply(project: Project, command: str, size: int) -> tuple[float, float]:
