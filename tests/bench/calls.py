@@ -30,7 +30,7 @@ def judge(reports: Sequence[Json]) -> Iterator[Result]:
     """Each fleet's rate is held to the smallest fleet's."""
     for report in reports:
         fleet, budgets = f"{report['instances']} instances", report["budgets"]
-        fullest = max(budgets, key=lambda name: budgets[name]["peak_share"])
+        fullest = max(budgets, key=lambda name: float(budgets[name]["peak_share"]))
         target = float("inf") if report is reports[0] else each_instance_hour(reports[0])
         beside = f"a rollout of {report['minutes'] / 60:.1f} h"
         yield Result(f"{fleet}, calls throttled", report["throttled"], 0, "", beside, digits=0)

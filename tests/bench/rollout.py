@@ -81,16 +81,18 @@ def by_script() -> tuple[float, float]:
         return outcome(lab, began)
 
 
-def over_the_cloud(name: str, seconds: float, own: float, target: float = float("inf")) -> Result:
+def over_the_cloud(name: str, times: tuple[float, float], target: float = float("inf")) -> Result:
+    seconds, own = times
     beside = f"{seconds:.1f} s over {own:.1f} s"
     return Result(f"rollout {name}, over the cloud's time", seconds / own, target, "times", beside, digits=3)
 
 
 def rollout() -> Iterator[Result]:
     with ThreadPoolExecutor() as pool:
-        applied, asked, script = pool.map(lambda roll: roll(), (after_apply, on_request, by_script))
-    yield over_the_cloud("after an apply", *applied, target=1.05)
-    yield over_the_cloud("on request", *asked)
-    yield over_the_cloud("by the az script", *script)
+        rolls = [pool.submit(roll) for roll in (after_apply, on_request, by_script)]
+    applied, asked, script = (roll.result() for roll in rolls)
+    yield over_the_cloud("after an apply", applied, target=1.05)
+    yield over_the_cloud("on request", asked)
+    yield over_the_cloud("by the az script", script)
     slower = max(applied[0], asked[0])
     yield Result("the slower of Launchpad's two rollouts", slower, script[0], "s", "the az script")

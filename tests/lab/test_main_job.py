@@ -141,3 +141,14 @@ def test_apply_refuses_to_destroy_its_own_host(fleet, supervisor):
     assert (job.wait(), job.step_codes) == ("failed", [0, 3])
     assert "refused by rule delete-fleet" in job.output
     assert not lab.events.requests("DELETE", service="arm") and not lab.locked()
+
+
+@pytest.mark.long
+def test_a_peer_expects_the_request_that_follows_an_apply(fleet):
+    lab = fleet(instances=2, runners=1, managed=True, fleet={"poll_interval": "5s"})
+    gate = lab.gate()
+    lab.submit(["terraform init", APPLY], instance=0, vars=CHANGE | {"after_command": gate.step})
+    gate.wait_reached(120)
+    wait_until(lambda: "applying" in record(lab), 30, "the apply to be announced")
+    since = lab.events.add("announced").time
+    wait_until(lambda: len(lab.events.requests("GET", "fleet.json$", "1", since=since)) > 4, 15, "five reads")

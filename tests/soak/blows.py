@@ -32,6 +32,8 @@ class Blows:
     def __init__(self, lab: Lab, seed: str, witness: Instance) -> None:
         self.dealt: list[Blow] = []
         self._lab, self._chance, self._witness = lab, random.Random(seed), witness
+        # A stream of its own: how often it is drawn from depends on timing.
+        self._retries = random.Random(f"{seed} retries")
         self._draw()
 
     def _draw(self) -> None:
@@ -50,7 +52,7 @@ class Blows:
         if time.time() < self._due:
             return
         if not (targets := self._targets()):
-            self._due = time.time() + random.uniform(0, 3)
+            self._due = time.time() + self._retries.uniform(0, 3)
             return
         instance, pid = targets[int(self._pick * len(targets))]
         self.dealt.append(Blow(self._kind, instance, time.time()))

@@ -98,7 +98,7 @@ class Soak:
         for _ in range(10):
             looks.append((usage.memory_kib(pid), usage.memory_kib(pid, "RssAnon"), usage.descriptors(pid)))
             time.sleep(0.23)
-        self.samples.append(verdicts.Sample(*map(min, zip(*looks))))
+        self.samples.append(verdicts.Sample(*(min(column) for column in zip(*looks))))
 
     def run(self, seconds: float) -> None:
         for lane in self.applies[1:]:  # an init that creates a state locks it, outside any run
