@@ -17,6 +17,12 @@ static bool size_is_ours(const Observation *seen) {
     return (int64_t)seen->census.view.capacity == seen->record.spare.capacity + 1;
 }
 
+/* A peer has asked for its removal so lately that the request may still land. */
+static bool removal_may_land(const Observation *seen) {
+    return is_in(seen, SPARE_REMOVING) &&
+           seen->now < seen->record.spare.since + seen->config->fleet.quiet_period;
+}
+
 /* A peer's request to remove it may have been lost, or may be about to land. */
 bool is_retiring(const Observation *seen) {
     return is_spare(seen, SPARE_LEAVING) || is_spare(seen, SPARE_REMOVING);
@@ -166,9 +172,9 @@ bool spare_gone(const Observation *seen, Reason *why) {
 bool spare_superseded(const Observation *seen, Reason *why) {
     bool unsent =
         is_in(seen, SPARE_ADDING) && (int64_t)seen->census.view.capacity == seen->record.spare.capacity;
-    bool going =
-        is_in(seen, SPARE_REMOVING) || (is_in(seen, SPARE_LEAVING) && !*seen->record.spare.instance) ||
-        (the_spare(seen) && the_spare(seen)->provisioning == PROVISIONING_BUSY && is_in(seen, SPARE_LEAVING));
+    bool ending = is_in(seen, SPARE_LEAVING) || is_in(seen, SPARE_REMOVING);
+    bool going = removal_may_land(seen) || (is_in(seen, SPARE_LEAVING) && !*seen->record.spare.instance) ||
+                 (ending && the_spare(seen) && the_spare(seen)->provisioning == PROVISIONING_BUSY);
     return !size_is_ours(seen) && !unsent && !going &&
            because(why,
                    "someone else set the fleet's size to %zu, so the spare counts as an ordinary instance. "
@@ -241,10 +247,9 @@ bool spare_not_needed(const Observation *seen, Reason *why) {
 
 /* Only where no job can be seen: a spare whose supervisor has runners drains and removes itself. */
 bool spare_cannot_leave(const Observation *seen, Reason *why) {
-    const Spare *record = &seen->record.spare;
     const Instance *spare = the_spare(seen);
     bool again = is_in(seen, SPARE_REMOVING) && spare && spare->provisioning != PROVISIONING_BUSY &&
-                 seen->now >= record->since + seen->config->fleet.quiet_period;
+                 !removal_may_land(seen);
     if (!spare || text_equal(spare->id, seen->self_id) || !(again || is_in(seen, SPARE_LEAVING)) ||
         (seen->record.turn.phase && !spare->stopped))
         return false;

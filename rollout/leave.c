@@ -24,6 +24,7 @@ bool leave_rollout(Site *site, Host *host, Error *error) {
             host->wait(host, step.pause);
     }
     farewell.runners = (int64_t)seen->local.units;
+    farewell.outdated = seen->local.outdated;
     coordinator_clear(coordinator);
     if (!open)
         return FAIL(error, ERROR_REFUSED,

@@ -65,6 +65,7 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
         return true;
     presence->withdrawn = !json_flag(object, "supervised");
     presence->runners = json_int(object, "runners");
+    presence->outdated = json_flag(object, "outdated");
     if (presence->withdrawn)
         return true;
     presence->present = true;
@@ -75,7 +76,6 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     READ_TEXT(presence->version, object, "version");
     presence->listening = json_int(object, "listening");
     presence->answers = json_time(object, "answers");
-    presence->outdated = json_flag(object, "outdated");
     presence->waiter = json_flag(object, "waiter");
     presence->waiting = reason_from_json(json_at(object, "waiting"), &presence->waiting_since);
     return true;

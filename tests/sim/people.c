@@ -143,13 +143,15 @@ static void attend(unsigned round) {
         cloud_change_model(MODEL_GOOD);
         ask("rollout", NULL);
     }
+    int model = world.model;
+    bool rested = is_at_rest();
     AUTO_JSON json_t *report = request("status", NULL);
     const char *state = json_text(report, "state");
     if (!report)
         return;
     tell(NULL, "STATUS: %s: %s", state, json_text(report, "summary"));
     bool alerts = json_array_size(json_at(report, "alerts")) > 0;
-    world.settled = text_equal(state, "idle") && !alerts && is_at_rest();
+    world.settled = text_equal(state, "idle") && !alerts && rested && is_at_rest() && model == world.model;
     if (world.settled)
         return;
     if (json_flag(report, "needs_person") || (text_equal(state, "applying") && round % 4 == 3))
