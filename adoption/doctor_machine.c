@@ -11,27 +11,40 @@
 
 static void check_runners(Doctor *doctor, const Runners *runners, const Local *local) {
     size_t expected = MAX(local->units, (size_t)doctor->site->config->fleet.runners);
+    bool gitlab = text_equal(doctor->site->config->fleet.runner, "gitlab");
+    const char *units = gitlab ? "gitlab-runner" : "'actions.runner.*'";
     if (local->stray) {
         doctor_find(doctor, "runners", LEVEL_PROBLEM,
                     "process %d is a runner that systemd did not start, so this instance can never drain",
                     local->stray);
-        doctor_advise(doctor, "stop it once it is idle, and install it as a service with its svc.sh");
+        doctor_advise(doctor, "stop it once it is idle, and install it as a service with %s",
+                      gitlab ? "gitlab-runner install" : "its svc.sh");
     } else if (local->closing) {
         doctor_find(doctor, "runners", LEVEL_OK, "closed for this instance's turn");
     } else if (!expected) {
         doctor_find(doctor, "runners", LEVEL_PROBLEM,
-                    "there is no actions.runner.* unit, so this instance cannot prove healthy");
+                    "there is no %s unit, so this instance cannot prove healthy",
+                    gitlab ? "gitlab-runner" : "actions.runner.*");
         doctor_advise(doctor,
                       "check the install script's log, and whether its registration token has expired");
     } else if (local->listening >= expected) {
         doctor_find(doctor, "runners", LEVEL_OK, "%zu of %zu are listening", local->listening, expected);
     } else {
-        const char *silent = "'actions.runner.*'";
+        const char *silent = units;
         for (size_t i = 0; i < runners->count; i++)
             silent = runners->items[i].listening ? silent : text_or(runners->items[i].unit, silent);
         doctor_find(doctor, "runners", local->listening ? LEVEL_WARNING : LEVEL_PROBLEM,
                     "%zu of %zu are listening", local->listening, expected);
         doctor_advise(doctor, "see: journalctl -u %s", silent);
+    }
+}
+
+static void check_doubts(Doctor *doctor, const Runners *runners) {
+    for (const Runner *runner = runners->items; runner < runners->items + runners->count; runner++) {
+        if (!runner->doubt)
+            continue;
+        doctor_find(doctor, "runner-setup", LEVEL_WARNING, "%s %s", runner->unit, runner->doubt);
+        doctor_advise(doctor, "%s", runner->remedy);
     }
 }
 
@@ -80,7 +93,7 @@ static bool job_reaches_metadata(const Site *site) {
 static void check_isolation(Doctor *doctor, const Runners *runners) {
     bool as_root = false;
     for (size_t i = 0; i < runners->count; i++)
-        as_root |= process_status(runners->items[i].listener.pid, "Uid", 10) == 0;
+        as_root |= runners->items[i].jobs_are_root;
     if (!text_is_true(doctor->site->config->fleet.isolate_identity)) {
         doctor_find(doctor, "isolation", LEVEL_OK, "off, so every job can use the instance's identity");
     } else if (job_reaches_metadata(doctor->site)) {
@@ -136,6 +149,7 @@ void doctor_check_machine(Doctor *doctor) {
     if (service->look(service, &runners, &error) && runs_read(RUNS_FOLDER, &runs, &error)) {
         Local local = local_summary(&runners, &runs);
         check_runners(doctor, &runners, &local);
+        check_doubts(doctor, &runners);
         check_hooks(doctor, service, &runners);
         check_isolation(doctor, &runners);
         check_protection(doctor, &local);

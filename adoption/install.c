@@ -5,7 +5,7 @@
 #include "base/typed_text.h"
 #include "base/words.h"
 
-/* deploy/azure/install.sh, which the Terraform module also uses. */
+/* deploy/install/install.sh, which the Terraform module also uses. */
 extern const char install_script[];
 
 static bool download(const char *url, Buf *body, Error *error) {

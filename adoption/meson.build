@@ -6,7 +6,7 @@ sources += files(
   'remote.c',
 )
 sources += custom_target(
-  input: '../deploy/azure/install.sh',
+  input: '../deploy/install/install.sh',
   output: 'install_script.c',
   command: [find_program('../tools/embed'), 'install_script', '@INPUT@'],
   capture: true,

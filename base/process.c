@@ -2,10 +2,12 @@
 
 #include "base/file.h"
 
+#include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <netinet/tcp.h>
 #include <signal.h>
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
@@ -180,23 +182,61 @@ int process_open_as(pid_t pid, const char *path, int flags) {
     return fd;
 }
 
-bool process_has_unread_tcp(pid_t pid) {
+typedef struct {
+    char address[33];
+    unsigned port;
+    bool listens;
+    long unread;
+} Socket;
+
+static Socket *read_sockets(pid_t pid, size_t *count) {
     AUTO_LIST List open = {0};
     AUTO_BUF Buf table = {0};
+    Socket *sockets = NULL;
     process_descriptors(pid, &open, NULL);
     read_entry(pid, "net/tcp", &table);
     read_entry(pid, "net/tcp6", &table);
     for (const char *line = buf_text(&table); (line = strchr(line, '\n')) && *++line;) {
-        const char *queues = skip_fields(line, 4);
-        const char *unread = queues + strcspn(queues, ": \n");
-        /* A bare FIN counts as one byte. */
-        if (*unread != ':' || strtol(unread + 1, NULL, 16) <= 1)
-            continue;
+        const char *local = skip_fields(line, 1), *port = local + strcspn(local, ": \n");
+        const char *queues = skip_fields(line, 4), *unread = queues + strcspn(queues, ": \n");
         AUTO_FREE char *name = xasprintf("socket:[%lld]", strtoll(skip_fields(line, 9), NULL, 10));
-        if (list_has(&open, name))
-            return true;
+        if (*port != ':' || *unread != ':' || !list_has(&open, name))
+            continue;
+        Socket *socket = APPEND(sockets, *count);
+        SET_TEXT(socket->address, "%.*s", (int)(port - local), local);
+        socket->port = (unsigned)strtoul(port + 1, NULL, 16);
+        socket->listens = strtol(skip_fields(line, 3), NULL, 16) == TCP_LISTEN;
+        socket->unread = strtol(unread + 1, NULL, 16);
     }
+    return sockets;
+}
+
+bool process_has_unread_tcp(pid_t pid) {
+    size_t count = 0;
+    AUTO_FREE Socket *sockets = read_sockets(pid, &count);
+    for (size_t i = 0; i < count; i++)
+        if (sockets[i].unread > 1) /* a bare FIN counts as one byte */
+            return true;
     return false;
+}
+
+void process_listeners(pid_t pid, List *addresses) {
+    size_t count = 0;
+    AUTO_FREE Socket *sockets = read_sockets(pid, &count);
+    for (const Socket *socket = sockets; socket < sockets + count; socket++) {
+        /* The kernel prints an address as words in the machine's own byte order. */
+        uint32_t words[4] = {0};
+        size_t length = strlen(socket->address);
+        for (size_t i = 0; i < length / 8; i++) {
+            char word[9];
+            SET_TEXT(word, "%.8s", socket->address + 8 * i);
+            words[i] = (uint32_t)strtoul(word, NULL, 16);
+        }
+        bool any = strspn(socket->address, "0") == length, six = length > 8 && !any;
+        char host[INET6_ADDRSTRLEN] = "127.0.0.1";
+        if (socket->listens && (any || inet_ntop(six ? AF_INET6 : AF_INET, words, host, sizeof(host))))
+            list_addf(addresses, six ? "[%s]:%u" : "%s:%u", host, socket->port);
+    }
 }
 
 void json_put_process(json_t *object, const char *key, ProcessId id) {

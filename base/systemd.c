@@ -53,6 +53,7 @@ bool systemd_list(Systemd *systemd, const char *pattern, Unit **units, size_t *c
         SET_TEXT(unit->name, "%s", name);
         SET_TEXT(unit->path, "%s", path);
         unit->stopped = down && !text_ends(job, "start");
+        unit->stopping = text_equal(active, "deactivating");
     }
     return checked(result, &problem, "list", pattern, error);
 }
@@ -65,6 +66,19 @@ char *systemd_service_property(Systemd *systemd, const Unit *unit, const char *n
     int result = sd_bus_get_property_string(systemd->bus, SERVICE, unit->path, SERVICE ".Service", name,
                                             &problem, &value);
     return checked(result, &problem, "describe", unit->name, error) ? value : NULL;
+}
+
+bool systemd_service_number(Systemd *systemd, const Unit *unit, const char *name, char type, uint64_t *number,
+                            Error *error) {
+    if (!connect_bus(systemd, error))
+        return false;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    uint32_t narrow = 0;
+    int result = sd_bus_get_property_trivial(systemd->bus, SERVICE, unit->path, SERVICE ".Service", name,
+                                             &problem, type, type == 't' ? (void *)number : &narrow);
+    if (type != 't')
+        *number = narrow;
+    return checked(result, &problem, "describe", unit->name, error);
 }
 
 static bool queue_job(Systemd *systemd, const char *method, const char *verb, const char *unit,

@@ -11,6 +11,7 @@ typedef struct {
     char name[256];
     char path[1024]; /* on the bus */
     bool stopped;    /* inactive or failed, with no start queued */
+    bool stopping;
 } Unit;
 
 typedef struct {
@@ -20,6 +21,9 @@ typedef struct {
 
 MUST_USE bool systemd_list(Systemd *systemd, const char *pattern, Unit **units, size_t *count, Error *error);
 char *systemd_service_property(Systemd *systemd, const Unit *unit, const char *name, Error *error);
+/* `type` is the property's on the bus: 'i', 'u' or 't'. */
+MUST_USE bool systemd_service_number(Systemd *systemd, const Unit *unit, const char *name, char type,
+                                     uint64_t *number, Error *error);
 /* These three queue the job and return. */
 MUST_USE bool systemd_start(Systemd *systemd, const char *unit, Error *error);
 MUST_USE bool systemd_stop(Systemd *systemd, const char *unit, Error *error);

@@ -26,6 +26,12 @@ static void warn_about_az_login(void) {
             "apply that outlives its job then cannot save its state. Prefer ARM_USE_OIDC=true");
 }
 
+static void warn_about_job_token(void) {
+    if (!text_empty(getenv("CI_JOB_TOKEN")) && text_equal(getenv("CI_JOB_TOKEN"), getenv("TF_HTTP_PASSWORD")))
+        say("warning: the state's password is CI_JOB_TOKEN. That token ends with the job, and an apply that "
+            "outlives its job then cannot save its state. Prefer a project access token");
+}
+
 static int apply(const Options *options) {
     AUTO_LIST List environment = {0};
     AUTO(apply_args_clear) ApplyArgs args = {0};
@@ -45,6 +51,7 @@ static int apply(const Options *options) {
         return EXIT_USAGE;
     }
     warn_about_az_login();
+    warn_about_job_token();
     return start_and_follow(options, "apply", engine);
 }
 

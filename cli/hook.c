@@ -12,7 +12,8 @@
 typedef bool Concerns(const Run *run, const Job *job);
 
 static bool from_this_job(const Run *run, const Job *job) {
-    return process_same(json_process(run->facts, "worker"), job->worker);
+    return process_same(json_process(run->facts, "worker"), job->worker) ||
+           (job->url_is_own && *job->url && text_equal(json_text(run->facts, "job_url"), job->url));
 }
 
 static bool in_this_workspace(const Run *run, const Job *job) {
@@ -47,7 +48,7 @@ static void rescue_errored_states(const Job *job) {
     AUTO_LIST List environment = {0};
     list_extend(&environment, environ);
     if (job->worker.pid && !text_empty(job->workspace))
-        rescue_tree(job->workspace, &environment, process_start_time(job->worker));
+        rescue_tree(job->workspace, &environment, job->started);
 }
 
 static int hook(const Options *options) {

@@ -10,9 +10,14 @@ typedef struct {
     bool listening;
     bool connected; /* has listened since it started */
     bool frozen;
+    bool jobs_are_root;
     bool arriving; /* a job is on its way in or out, with no worker */
+    size_t jobs;   /* by its own account, if it takes several at once */
+    bool polled;   /* its jobs may start no process here */
     ProcessId listener, worker;
     char job_url[256];
+    const char *doubt, *remedy; /* why its jobs or its health may go unseen, for `doctor`. Or NULL. */
+    struct RunnerService *kind;
 } Runner;
 
 typedef struct {
@@ -23,7 +28,9 @@ typedef struct {
 /* The job that the calling process is part of. */
 typedef struct {
     ProcessId worker; /* pid 0 outside a job */
+    Millis started;
     char url[256];
+    bool url_is_own; /* no other job has it, so it links the job's stages where each has its own worker */
     const char *workspace, *commit;
 } Job;
 
@@ -31,12 +38,14 @@ typedef enum {
     HOOKS_OURS,
     HOOKS_NONE,
     HOOKS_FOREIGN,
+    HOOKS_IN_PIPELINE, /* each project names its own */
     HOOKS_UNKNOWN,
 } Hooks;
 
 typedef struct RunnerService {
     bool (*look)(struct RunnerService *service, Runners *runners, Error *error);
-    /* Stops the runners that have no job, and harms no job. Call it until all have stopped. */
+    /* Stops the runners that have no job, and harms no job. Call it until all have stopped. A busy one that
+     * can drain is told to, and then takes no job until its last has ended, whatever is undone. */
     bool (*stop_idle)(struct RunnerService *service, Error *error);
     /* Keeps the runner of a job that is ending from taking another. */
     void (*park)(struct RunnerService *service, pid_t member_of_job);
@@ -47,13 +56,14 @@ typedef struct RunnerService {
     void (*destroy)(struct RunnerService *service);
 } RunnerService;
 
+/* For the runners of every kind, since one that is overlooked would lose its job. */
 RunnerService *runner_service_new(Systemd *systemd);
 Job job_current(void);
-/* The run's page, or "" if the environment is not a job's. */
+/* The job's page, or "" if the environment is not a job's. */
 void job_url_from(const List *environment, char *url, size_t size);
 
 static inline bool runner_busy(const Runner *runner) {
-    return runner->worker.pid || runner->arriving;
+    return runner->worker.pid || runner->arriving || runner->jobs;
 }
 
 static inline void runners_clear(Runners *runners) {

@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     size_t units, listening, stopped;
-    size_t connected; /* have listened since they started, even if GitHub is down now */
+    size_t connected; /* have listened since they started, even if their service is down now */
     size_t jobs;      /* running, or on their way in */
     size_t arriving;  /* of those, the ones with no worker */
     size_t runs;      /* running, or not yet reported to the fleet record */

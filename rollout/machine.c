@@ -64,7 +64,7 @@ Local local_summary(const Runners *runners, const Runs *runs) {
         local.listening += runner->listening;
         local.connected += runner->connected;
         local.stopped += runner->stopped;
-        local.jobs += runner_busy(runner);
+        local.jobs += MAX(runner->jobs, (size_t)runner_busy(runner));
         local.arriving += runner->arriving;
         if (!*runner->unit && runner->listener.pid)
             local.stray = runner->listener.pid;

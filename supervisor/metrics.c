@@ -10,7 +10,7 @@ const char *health_reason(const Supervisor *supervisor) {
         return "draining";
     if (local_busy(local))
         return "busy";
-    /* A repair would not mend an outage of GitHub, so a runner that has once connected counts. */
+    /* A repair would not mend an outage of GitHub or GitLab, so a runner that has once connected counts. */
     if (local->connected)
         return "runners are up";
     return supervisor->closed_at && since_closed < supervisor->config.fleet.health_timeout ? "reopening"

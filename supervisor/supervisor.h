@@ -60,6 +60,7 @@ struct Supervisor {
     sd_event_source *timer;
     Systemd systemd;
     RunnerService *service;
+    bool polls;
     ProcessId waiters[QUEUE_LIMIT];
     size_t engines;
     Millis looked_at, closed_at, next_rescue, next_isolation, next_watchdog;

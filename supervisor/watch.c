@@ -11,6 +11,7 @@
 
 #define TICK SECOND
 #define LONGEST_GAP (30 * SECOND)
+#define POLLED_GAP (3 * SECOND)
 /* So that no stream of nudges can keep the supervisor looking. */
 #define SHORTEST_GAP 20
 
@@ -48,6 +49,9 @@ static bool look(Supervisor *supervisor, Error *error) {
         !runs_read(RUNS_FOLDER, &runs, error))
         return false;
     Local local = local_summary(&runners, &runs), before = supervisor->local;
+    supervisor->polls = false;
+    for (size_t i = 0; i < runners.count; i++)
+        supervisor->polls |= runners.items[i].polled;
     if (local.evicted)
         eviction_interrupt(&runs);
     if (local.closing || before.closing)
@@ -103,7 +107,7 @@ void watch_add_waiter(Supervisor *supervisor, pid_t pid) {
     log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
 }
 
-/* No job can have begun on a machine that has started no process. */
+/* On a machine that has started no process, no job can have begun but a polled runner's. */
 static bool machine_stirred(Supervisor *supervisor) {
     AUTO_FREE char *load = file_read_word("/proc/loadavg");
     char *last_pid = xstrdup(load ? strrchr(load, ' ') : NULL);
@@ -141,7 +145,7 @@ static int on_tick(sd_event_source *source, uint64_t now, void *context) {
                      local->listening < local->units;
     Error error;
     if (machine_stirred(supervisor) || unsettled || supervisor->look_wanted ||
-        monotonic_now() - supervisor->looked_at >= LONGEST_GAP)
+        monotonic_now() - supervisor->looked_at >= (supervisor->polls ? POLLED_GAP : LONGEST_GAP))
         log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
     renew_isolation(supervisor);
     monitor_open(supervisor);

@@ -17,12 +17,11 @@ confined = [
 read_only = [
   'ProtectSystem=strict',
   'ProtectHome=read-only',
-  'ProtectKernelTunables=yes',
-  # That mounts /proc anew, where a container's own boot id would give way to its host's.
-  'BindReadOnlyPaths=/proc/sys/kernel/random/boot_id',
+  # ProtectKernelTunables and ProtectControlGroups do this too, but they mount /proc anew, where a container's own
+  # boot id would give way to its host's.
+  'ReadOnlyPaths=/sys /proc/sys -/proc/sysrq-trigger -/proc/irq -/proc/bus -/proc/fs -/proc/acpi',
   'ProtectKernelModules=yes',
   'ProtectKernelLogs=yes',
-  'ProtectControlGroups=yes',
   'ProtectClock=yes',
   'PrivateIPC=yes',
 ]

@@ -1,11 +1,11 @@
 output "install_script" {
   description = "A shell command that installs Launchpad. Run it as root on each new instance, before the runners start."
-  value       = local.install_script
+  value       = module.install.script
 }
 
 output "config" {
   description = "The launchpad.conf that it writes."
-  value       = local.config
+  value       = module.install.config
 }
 
 output "store" {

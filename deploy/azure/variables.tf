@@ -53,19 +53,11 @@ variable "version_expiry_days" {
 variable "release_url" {
   description = "The folder that holds a release's packages."
   type        = string
-  validation {
-    condition     = can(regex("^https://[A-Za-z0-9:/._~%+-]+$", var.release_url))
-    error_message = "Give a plain https URL, with no password or query."
-  }
 }
 
 variable "checksums" {
   description = "The text of that release's SHA256SUMS. It pins the version, and the packages' bytes."
   type        = string
-  validation {
-    condition     = length(distinct(flatten(regexall("[0-9a-fA-F]{64}\\s+\\*?launchpad_([0-9][A-Za-z0-9.+~-]*)_(?:amd64|arm64)\\.deb", var.checksums)))) == 1
-    error_message = "Give the text of one release's SHA256SUMS, as in file(\"SHA256SUMS\")."
-  }
 }
 
 variable "isolate_identity" {
@@ -90,8 +82,4 @@ variable "settings" {
   description = "Further keys of launchpad.conf, by section, as in { fleet = { patience = \"30m\" } }. No secrets: every user of an instance can read them."
   type        = map(map(string))
   default     = {}
-  validation {
-    condition     = !can(regex("[\r\n]", join("", flatten([for section, pairs in var.settings : [section, keys(pairs), values(pairs)]]))))
-    error_message = "A section, key or value must fit on one line."
-  }
 }

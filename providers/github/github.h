@@ -2,7 +2,7 @@
 #pragma once
 
 #include "providers/github/listener_log.h"
-#include "providers/runner.h"
+#include "providers/runner_kinds.h"
 
 #define LISTENER_NAME "Runner.Listener"
 #define WORKER_NAME "Runner.Worker"

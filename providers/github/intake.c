@@ -108,7 +108,7 @@ static void destroy(RunnerService *service) {
     free(github);
 }
 
-RunnerService *runner_service_new(Systemd *systemd) {
+RunnerService *github_service_new(Systemd *systemd) {
     GitHub *github = xcalloc(1, sizeof(*github));
     *github =
         (GitHub){.service = {github_look, stop_idle, park, thaw, github_hooks, destroy}, .systemd = systemd};

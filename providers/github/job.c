@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-void job_url_from(const List *environment, char *url, size_t size) {
+void github_job_url(const List *environment, char *url, size_t size) {
     const char *server = text_or(environment_get(environment, "GITHUB_SERVER_URL"), "https://github.com");
     const char *repository = environment_get(environment, "GITHUB_REPOSITORY");
     const char *run = environment_get(environment, "GITHUB_RUN_ID");
@@ -12,12 +12,8 @@ void job_url_from(const List *environment, char *url, size_t size) {
         text_set(url, size, "%s/%s/actions/runs/%s", server, repository, run);
 }
 
-Job job_current(void) {
-    Job job = {.worker = process_ancestor(getpid(), WORKER_NAME),
-               .workspace = getenv("GITHUB_WORKSPACE"),
-               .commit = getenv("GITHUB_SHA")};
-    AUTO_LIST List environment = {0};
-    list_extend(&environment, environ);
-    job_url_from(&environment, job.url, sizeof(job.url));
-    return job;
+Job github_job(void) {
+    ProcessId worker = process_ancestor(getpid(), WORKER_NAME);
+    return (Job){worker, process_start_time(worker), .workspace = getenv("GITHUB_WORKSPACE"),
+                 .commit = getenv("GITHUB_SHA")};
 }

@@ -65,6 +65,7 @@ static void place(const Process *process, Runners *runners) {
     if (!runner)
         runner = APPEND(runners->items, runners->count);
     *(listener ? &runner->listener : &runner->worker) = process->id;
+    runner->jobs_are_root |= listener && process_status(process->id.pid, "Uid", 10) == 0;
     runner->frozen |= listener && process->state == 'T';
     runner->stopped = false;
 }

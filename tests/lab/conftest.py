@@ -6,6 +6,7 @@ from typing import Any, Callable, Generator, Iterator
 import pytest
 
 from harness import Lab, LabError
+from harness.aws.lab import AwsLab
 from harness.host import require_isolation
 
 pytest.register_assert_rewrite("support")
@@ -23,12 +24,12 @@ def pytest_sessionstart() -> None:
 
 @pytest.fixture
 def make_lab(request: pytest.FixtureRequest) -> Iterator[Callable[..., Lab]]:
-    """Takes Lab's arguments. The labs are closed after the test."""
+    """Takes Lab's arguments, and `cloud`. The labs are closed after the test."""
     labs = _LABS[request.node.nodeid] = []
     with ExitStack() as cleanup:
 
-        def make(*args: Any, **options: Any) -> Lab:
-            labs.append(cleanup.enter_context(Lab(*args, **options)))
+        def make(*args: Any, cloud: str = "azure", **options: Any) -> Lab:
+            labs.append(cleanup.enter_context({"azure": Lab, "aws": AwsLab}[cloud](*args, **options)))
             return labs[-1]
 
         yield make
@@ -47,6 +48,14 @@ def fleet(make_lab: Callable[..., Lab]) -> Callable[..., Lab]:
         return lab
 
     return make
+
+
+@pytest.fixture
+def group(fleet: Callable[..., Lab]) -> Callable[..., Lab]:
+    """The same on AWS, where an instance must hear of its termination."""
+    return lambda **arguments: fleet(
+        cloud="aws", **arguments | {"fleet": {"eviction_poll": "500ms", **arguments.get("fleet", {})}}
+    )
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -36,7 +36,7 @@ def install_script(lab: Lab, release: Path = DIST, remark: str = "") -> str:
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
     return "\n".join(
-        ["#!/bin/sh", f"# {remark}", *lines, (REPOSITORY / "deploy/azure/install.sh").read_text()]
+        ["#!/bin/sh", f"# {remark}", *lines, (REPOSITORY / "deploy/install/install.sh").read_text()]
     )
 
 

@@ -7,12 +7,12 @@ from typing import Any, Sequence
 
 import pytest
 
-from harness import Lab, names, wait_until
+from harness import Lab, wait_until
 from harness.instance import Instance
 from harness.job import Job
 from harness.waiting import Gate
 
-FOLDER = f"{names.SUBSCRIPTION}/{names.GROUP}/{names.SCALE_SET}"
+FOLDER = Lab.store_folder
 RECORD = f"{FOLDER}/fleet.json"
 UPGRADE, REIMAGE = "manualupgrade$", "reimage$"
 COORDINATOR, SUPERVISOR = "launchpad-rollout", "launchpadd"
@@ -39,14 +39,14 @@ def long(*values: Any) -> Any:
 
 
 def presence(lab: Lab, instance: Instance) -> dict[str, Any]:
-    return lab.store.get_json(f"{FOLDER}/instances/{instance.id}.json") or {}
+    return lab.store.get_json(f"{lab.store_folder}/instances/{instance.id}.json") or {}
 
 
 def await_supervisors(lab: Lab, also: Sequence[Instance] = ()) -> None:
     for instance in lab.instances:
         if instance.image.launchpad or instance in also:
             wait_until(
-                lambda: presence(lab, instance).get("listening") == instance.image.runners,
+                lambda: presence(lab, instance).get("listening") == instance.image.units,
                 60,
                 f"the supervisor of {instance}",
             )
@@ -73,7 +73,7 @@ def await_summary(instance: Instance, text: str, timeout: float = 60) -> Any:
 
 
 def record(lab: Lab) -> dict[str, Any]:
-    return lab.store.get_json(RECORD) or {}
+    return lab.store.get_json(f"{lab.store_folder}/fleet.json") or {}
 
 
 def history(lab: Lab) -> list[tuple[str | None, str]]:
@@ -140,3 +140,25 @@ def findings(report: subprocess.CompletedProcess[str], level: str) -> dict[str, 
         if each["level"] == level:
             found[each["check"]] = f"{found.get(each['check'], '')}{each['text']} => {each['fix']}\n"
     return found
+
+
+def fewest_serving(lab: Lab, since: float) -> int:
+    """In a group: the instances whose runners have listened, less those that are being ended."""
+    serving: set[str | None] = set()
+    ended: set[str | None] = set()
+    counts = []
+    for event in lab.events.find():
+        serving |= {event.instance} if event.kind == "runners_listening" else set()
+        ended |= {event.instance} if event.kind == "termination_started" else set()
+        counts += [len(serving - ended)] if event.time >= since else []
+    return min(counts)
+
+
+def assert_replaced(lab: Lab, size: int, spare: bool = False, custom_data: str = "v2") -> None:
+    """The verdict is the simulator's: each instance once, never two at once, and no job harmed."""
+    await_rollout(lab, custom_data)
+    wait_until(lambda: len(lab.instances) == size and "spare" not in record(lab), 60, "the group's own size")
+    ended = lab.events.find("termination_started")
+    assert len(ended) == size + spare and len(lab.events.find("launched")) == 2 * size + spare
+    assert fewest_serving(lab, ended[0].time) == size - 1 + spare
+    assert lab.events.jobs_killed() == []

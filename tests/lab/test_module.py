@@ -50,11 +50,11 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
     module = lab.folder / "deploy/azure"
     (module / "terraform.tfvars.json").write_text(json.dumps(inputs))
     script = (
-        'templatefile("../example/runners.sh.tftpl", {install_launchpad = local.install_script, runners = 5, '
+        'templatefile("../example/runners.sh.tftpl", {install_launchpad = module.install.script, runners = 5, '
         'vault_uri = "https://v/", repository = "a/b", runner_release = {version = "1", sha256 = "0"}})'
     )
     shown = lab.run(
-        "terraform console", cwd=str(module), input=f"jsonencode([local.config, {script}])"
+        "terraform console", cwd=str(module), input=f"jsonencode([module.install.config, {script}])"
     ).stdout
     config, script = json.loads(json.loads(shown.replace("$${", "${").replace("%%{", "%{")))
     settings = json.loads(lab.run("launchpadctl config --json /dev/stdin", input=config).stdout)

@@ -15,10 +15,11 @@ from .host import CLEAN_ROOT, Host, LabError
 from .vm import Vm
 
 Conf = Mapping[str, Mapping[str, object] | None]
+RunnerKind = Literal["github", "gitlab"]
 
 USERS = {"root": 0, "runner": 1001, "other": 1002, "operator": 1003}
 PATH = f"/opt/lab/bin:{SYSTEM_PATH}"
-_UNITS = "etc/systemd/system"
+UNITS = "etc/systemd/system"
 # Slow, or with no business in a network namespace that other instances share.
 _MASKED = """
     console-getty.service getty.target timers.target ldconfig.service systemd-logind.service
@@ -70,6 +71,13 @@ class Image:
     runner_fault: Literal["unregistered", "silent"] | None = None
     conf: Conf = field(default_factory=dict)
     prepare: Callable[[Path], None] | None = None
+    runner: RunnerKind = "github"
+    metrics: bool = True  # GitLab's listen_address
+
+    @property
+    def units(self) -> int:
+        """GitLab's one manager takes `runners` jobs at once."""
+        return 1 if self.runner == "gitlab" else self.runners
 
 
 def render_conf(*layers: Conf) -> str:
@@ -103,20 +111,20 @@ def runner_unit(vm: Vm, number: int) -> str:
     return f"actions.runner.{names.ORGANISATION}.{vm.hostname}-{number}.service"
 
 
-def _write(path: Path, text: str, mode: int = 0o644) -> None:
+def write(path: Path, text: str, mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     path.chmod(mode)
 
 
-def _enable(disk: Path, unit: str, target: str) -> None:
-    wants = disk / _UNITS / f"{target}.wants"
+def enable(disk: Path, unit: str, target: str) -> None:
+    wants = disk / UNITS / f"{target}.wants"
     wants.mkdir(exist_ok=True)
     (wants / Path(unit).name).symlink_to(unit)
 
 
 def write_system(disk: Path, vm: Vm) -> None:
-    for folder in f"usr {_UNITS} var/log/journal var/tmp run tmp proc sys dev".split():
+    for folder in f"usr {UNITS} var/log/journal var/tmp run tmp proc sys dev".split():
         (disk / folder).mkdir(parents=True)
     for folder in ("tmp", "var/tmp"):
         (disk / folder).chmod(0o1777)
@@ -125,8 +133,8 @@ def write_system(disk: Path, vm: Vm) -> None:
     for name in ("os-release", "ld.so.cache"):
         shutil.copy(f"/etc/{name}", disk / "etc")
     for unit in _MASKED:
-        (disk / _UNITS / unit).symlink_to("/dev/null")
-    (disk / _UNITS / "default.target").symlink_to("/usr/lib/systemd/system/multi-user.target")
+        (disk / UNITS / unit).symlink_to("/dev/null")
+    (disk / UNITS / "default.target").symlink_to("/usr/lib/systemd/system/multi-user.target")
     for user, uid in USERS.items():
         (disk / home(user)[1:]).mkdir(0o750, parents=True)
         os.chown(disk / home(user)[1:], uid, uid)
@@ -141,7 +149,7 @@ def write_system(disk: Path, vm: Vm) -> None:
         "var/lib/cloud/instance/user-data.txt": vm.model.custom_data,
     }
     for name, text in files.items():
-        _write(disk / name, text)
+        write(disk / name, text)
 
 
 def write_clean(disk: Path, host: Host, server: str, endpoints: str) -> None:
@@ -154,9 +162,9 @@ def write_clean(disk: Path, host: Host, server: str, endpoints: str) -> None:
         for file, name in ((users, "passwd"), (groups, "group")):
             file.writelines((CLEAN_ROOT / "etc" / name).read_text().splitlines(True)[1:])
     (disk / "usr-changes").mkdir()
-    _write(disk / "etc/apt/sources.list", "")
-    _write(disk / "etc/apt/apt.conf.d/lab", apt_conf(host, server))
-    _write(disk / "etc/launchpad/launchpad.conf.d/lab.conf", endpoints)
+    write(disk / "etc/apt/sources.list", "")
+    write(disk / "etc/apt/apt.conf.d/lab", apt_conf(host, server))
+    write(disk / "etc/launchpad/launchpad.conf.d/lab.conf", endpoints)
 
 
 def apt_conf(host: Host, server: str) -> str:
@@ -164,17 +172,17 @@ def apt_conf(host: Host, server: str) -> str:
 
 
 def write_launchpad(disk: Path, conf: str, hooks: bool) -> None:
-    _write(disk / "etc/launchpad/launchpad.conf", conf)
+    write(disk / "etc/launchpad/launchpad.conf", conf)
     if not hooks:
-        _write(disk / "etc/systemd/system-generators/launchpad-runners", "")
-    _enable(disk, "/usr/local/lib/systemd/system/launchpad.socket", "sockets.target")
-    _enable(disk, "/usr/local/lib/systemd/system/launchpad.service", "multi-user.target")
+        write(disk / "etc/systemd/system-generators/launchpad-runners", "")
+    enable(disk, "/usr/local/lib/systemd/system/launchpad.socket", "sockets.target")
+    enable(disk, "/usr/local/lib/systemd/system/launchpad.service", "multi-user.target")
 
 
 def write_runner(disk: Path, host: Host, vm: Vm, number: int, server: str) -> None:
     root, unit = disk / runner_root(number)[1:], runner_unit(vm, number)
     settings = {
-        "agentId": int(vm.id) * 100 + number,
+        "agentId": int(vm.id[-6:], 16) * 100 + number,
         "agentName": f"{vm.hostname}-{number}",
         "poolId": 1,
         "poolName": "Default",
@@ -182,22 +190,22 @@ def write_runner(disk: Path, host: Host, vm: Vm, number: int, server: str) -> No
         "gitHubUrl": f"{names.GITHUB_URL}/{names.ORGANISATION}",
         "workFolder": "_work",
     }
-    _write(root / ".runner", "\ufeff" + json.dumps(settings, indent=2))
-    _write(root / ".env", "LANG=C.UTF-8\n")
-    _write(root / ".path", PATH + "\n")
-    _write(root / ".service", unit + "\n")
-    _write(root / "runsvc.sh", _RUNSVC, 0o755)
+    write(root / ".runner", "\ufeff" + json.dumps(settings, indent=2))
+    write(root / ".env", "LANG=C.UTF-8\n")
+    write(root / ".path", PATH + "\n")
+    write(root / ".service", unit + "\n")
+    write(root / "runsvc.sh", _RUNSVC, 0o755)
     # Each program is Python under the real one's name, and its first argument names a script.
     # That gives it the real comm, exe and command line.
     scripts = {"bin/RunnerService.js": "service", "run": "listener", "bin/spawnclient": "worker"}
     for script, module in scripts.items():
         load = f"import sys\nsys.path[0] = {str(host.shared)!r}\nfrom runner.{module} import main\n"
-        _write(root / script, load + "main()\n")
+        write(root / script, load + "main()\n")
     (root / "externals/node20/bin").mkdir(parents=True)
     for path in (root, *root.rglob("*")):
         os.chown(path, USERS["runner"], USERS["runner"])
     for program in ("externals/node20/bin/node", "bin/Runner.Listener", "bin/Runner.Worker"):
         os.link(host.interpreter, root / program)
     text = _RUNNER_UNIT.format(name=f"{names.ORGANISATION}.{settings['agentName']}", root=runner_root(number))
-    _write(disk / _UNITS / unit, text)
-    _enable(disk, f"/{_UNITS}/{unit}", "multi-user.target")
+    write(disk / UNITS / unit, text)
+    enable(disk, f"/{UNITS}/{unit}", "multi-user.target")

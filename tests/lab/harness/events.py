@@ -32,6 +32,7 @@ class Event:
         if self.kind == "request":
             path = re.sub(r"(?i)^/subscriptions/.*/(virtualMachineScaleSets|locations/\w+)/", "", self.path)
             action = f"{self.query.get('comp', '')} {self.headers.get('x-ms-lease-action', '')}".strip()
+            action = self.query.get("Action", action)
             what = f"{self.service} {self.method} {path} {action}".strip() + f" -> {self.status}"
         return f"{clock} [{self.instance or '-'}] {what} {self.detail}".rstrip()
 
@@ -67,6 +68,10 @@ class EventLog:
             for e in self.find("request", instance, since)
             if method in (None, e.method) and service in (None, e.service) and re.search(path, e.path, re.I)
         ]
+
+    def actions(self, action: str, instance: str | None = None) -> list[Event]:
+        """Requests to AWS."""
+        return [e for e in self.requests("POST", instance=instance) if e.query.get("Action") == action]
 
     def wait(self, kind: str, instance: str | None = None, since: float = 0, timeout: float = 60) -> Event:
         what = f"{kind} on instance {instance}" if instance else kind

@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import Callable, Literal
 
+from .aws.wire import aws_error
 from .events import Event
 from .waiting import wait_until
 from .web import Refusal, Request, Response, arm_error, blob_error, oauth_error
@@ -56,6 +57,7 @@ class Fault:
     def rejection(self, service: str) -> Response:
         error = {"arm": "InternalServerError", "blob": "ServerBusy"}.get(service, "temporarily_unavailable")
         makers: dict[str, Callable[[int, str, str], Refusal]] = {"arm": arm_error, "blob": blob_error}
+        makers["aws"] = lambda status, code, message: aws_error(code, message, status)
         make = makers.get(service, oauth_error)
         response = make(self.status, self.code or error, "Injected by the lab.").response
         if self.retry_after is not None:

@@ -40,7 +40,9 @@ class Gateway:
         github: GitHub,
         azurite: Azurite,
         others: dict[str, tuple[str, Callable[[Request], Response]]],
+        caller: Callable[[Request], str | None],
     ) -> None:
+        self._caller = caller
         self._events, self._faults, self._identity = events, faults, identity
         self._imds, self._github, self._azurite, self._rbac = imds, github, azurite, rbac
         self.blob_clock_offset = 0.0
@@ -56,9 +58,8 @@ class Gateway:
         if not request.host and request.path.startswith("/github/"):
             return self._answer(self._github.serve, request)
         service, handler = self._hosts.get(request.host, ("unknown", lambda _: Response(403)))
-        grant = self._identity.grant(request.bearer)
-        caller = grant.instance if grant else None
-        if not request.host and (imds := re.fullmatch(r"/imds/(\d+)(/.*)", request.path)):
+        caller = self._caller(request)
+        if not request.host and (imds := re.fullmatch(r"/imds/(\d+|i-\w+)(/.*)", request.path)):
             instance_id, path = imds.groups()
             service, caller = "imds", instance_id
             handler = lambda request: self._imds.serve(request, instance_id, path)  # noqa: E731
@@ -69,7 +70,7 @@ class Gateway:
             service=service,
             method=request.method,
             path=request.path,
-            query=request.query,
+            query=request.form if service == "aws" and request.method == "POST" else request.query,
             headers=request.headers,
             body=_logged_body(request),
         )

@@ -1,4 +1,4 @@
-"""GitHub's side of the runner protocol: sessions, a job queue, and ID tokens."""
+"""GitHub's side of the runner protocol: sessions, a job queue, and ID tokens. GitLab's runner shares the queue."""
 
 import json
 import os
@@ -23,6 +23,7 @@ class _Session:
     runner: int
     alive: bool = True
     polling: bool = False
+    draining: bool = False
     job: Job | None = None
     job_deadline: float = 0  # for acquiring it, then for renewing its lease
     last_job: float = 0
@@ -106,6 +107,7 @@ class GitHub:
             session
             for session in self._sessions.values()
             if session.alive and session.polling and not session.inbox and session.job is None
+            if not session.draining
             if job.wanted_instance in (None, session.instance.id)
             and job.wanted_runner in (None, session.runner)
         ]
@@ -160,6 +162,10 @@ class GitHub:
         with self._changed:
             if verb == "session":
                 return json_response(200, self._open_session(key, body["pid"]))
+            if verb == "drain":
+                return json_response(
+                    200, {"busy": key in self._sessions and self._drain(self._sessions[key])}
+                )
             session = self._sessions[key]
             if verb == "poll":
                 return json_response(200, self._poll(session))
@@ -185,9 +191,14 @@ class GitHub:
         self._watch(instance, pid, on_exit)
         return {"time_scale": self.time_scale}
 
+    def _drain(self, session: _Session) -> bool:
+        session.draining = True
+        session.instance.listening.discard(session.runner)
+        return session.job is not None
+
     def _poll(self, session: _Session) -> Json:
         instance = session.instance
-        if session.alive and session.runner not in instance.listening:
+        if session.alive and not session.draining and session.runner not in instance.listening:
             instance.listening.add(session.runner)
             if len(instance.listening) == instance.image.runners:
                 self._events.add("runners_listening", instance.id)
@@ -243,6 +254,15 @@ class GitHub:
             "GITHUB_SHA": (job.id.replace("-", "") * 2)[:40],
             "GITHUB_WORKSPACE": job.workspace,
         }
+        if job.on_gitlab:
+            context = {
+                "GITLAB_CI": "true",
+                "CI_JOB_URL": job.url,
+                "CI_JOB_TOKEN": f"glcbt-{job.id}",
+                "CI_JOB_STARTED_AT": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+                "CI_COMMIT_SHA": context["GITHUB_SHA"],
+                "CI_PROJECT_DIR": job.workspace,
+            }
         id_token = {
             "ACTIONS_ID_TOKEN_REQUEST_URL": f"https://{names.ID_TOKEN_HOST}/idtoken?api-version=2.0",
             "ACTIONS_ID_TOKEN_REQUEST_TOKEN": f"request-{job.id}",
@@ -253,9 +273,10 @@ class GitHub:
 
     def _progress(self, verb: str, session: _Session, job: Job, body: Json) -> None:
         if verb == "started":
-            job.worker_pid = self._watch(
-                session.instance, body["pid"], lambda now: setattr(job, "worker_exit_time", now)
-            )
+            if "pid" in body:
+                job.worker_pid = self._watch(
+                    session.instance, body["pid"], lambda now: setattr(job, "worker_exit_time", now)
+                )
             if not job.result:
                 job.state = "running"
             self._events.add("job_started", session.instance.id, job.name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
-from . import disk, names
+from . import disk, gitlab, names
 from .cgroups import Cgroup
 from .commands import SPAWN_DEFAULTS, Command, argv, finish
 from .container import Container, InnerProcess, process_status
@@ -34,11 +34,18 @@ class Site:
     state_url: str
     image: disk.Image
     overrides: dict[str, dict[str, Any]]  # fields of the image, by instance id
+    cloud_conf: Callable[[str], disk.Conf] | None = None  # in the place of Azure's
+    egress: Mapping[str, object] | None = None  # keys of [network]
 
     def metadata_url(self, instance_id: str) -> str:
         return f"{self.metadata_server}/imds/{instance_id}"
 
     def default_conf(self, instance_id: str) -> disk.Conf:
+        network = {
+            "network": {"proxy": self.url, "ca_file": self.host.certificates.ca, **(self.egress or {})}
+        }
+        if self.cloud_conf:
+            return {**self.cloud_conf(instance_id), **network}
         return {
             "fleet": {"provider": "azure", "store": self.store_url},
             "state main": {"backend": "azurerm", "url": self.state_url},
@@ -47,7 +54,7 @@ class Site:
                 "resource_manager_url": names.ARM_URL,
                 "login_url": names.LOGIN_URL,
             },
-            "network": {"proxy": self.url, "ca_file": self.host.certificates.ca},
+            **network,
         }
 
 
@@ -84,7 +91,7 @@ class Instance:
         return None
 
     def runner_unit(self, number: int) -> str:
-        return disk.runner_unit(self.vm, number)
+        return gitlab.UNIT if self.image.runner == "gitlab" else disk.runner_unit(self.vm, number)
 
     def path(self, inside: str) -> Path:
         if inside.startswith("/run/") and self._container:
@@ -111,6 +118,10 @@ class Instance:
         site.events.add("provisioned", self.id, self.vm.model.custom_data)
 
     def _write_runners(self) -> None:
+        if self.image.runner == "gitlab" and self.image.runner_fault != "unregistered":
+            return gitlab.write_manager(
+                self._disk, self._site.host, self.image, f"{self._site.url}/github/{self.id}/"
+            )
         for number in range(0 if self.image.runner_fault == "unregistered" else self.image.runners):
             disk.write_runner(self._disk, self._site.host, self.vm, number + 1, self._site.url)
 

@@ -47,11 +47,19 @@ class Job:
         return str(7_000_000_000 + self.number)
 
     @property
+    def on_gitlab(self) -> bool:
+        return self.instance is not None and self.instance.image.runner == "gitlab"
+
+    @property
     def url(self) -> str:
+        if self.on_gitlab:
+            return f"{names.GITLAB_URL}/{names.REPOSITORY}/-/jobs/{self.run_id}"
         return f"{names.GITHUB_URL}/{names.REPOSITORY}/actions/runs/{self.run_id}"
 
     @property
     def workspace(self) -> str:
+        if self.on_gitlab:
+            return f"/home/runner/builds/lab/{self.runner}/{names.REPOSITORY}"
         repository = names.REPOSITORY.partition("/")[2]
         return f"/opt/actions-runner/{self.runner}/_work/{repository}/{repository}"
 
@@ -64,7 +72,9 @@ class Job:
         return wait_until(ended, timeout, f"job {self.name} to end")
 
     def wait_started(self, timeout: float = 60) -> None:
-        wait_until(lambda: self.worker_pid, timeout, f"job {self.name} to get a Worker")
+        wait_until(
+            lambda: self.worker_pid or self.state == "running", timeout, f"job {self.name} to get a Worker"
+        )
 
     def wait_output(self, text: str, timeout: float = 60) -> None:
         wait_until(lambda: text in self.output, timeout, f"job {self.name} to print {text!r}")

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Literal, Mapping, Sequence
 
 from . import disk, names, terraform
 from .arm import Arm
@@ -15,6 +15,7 @@ from .backends import BACKENDS, Storage
 from .blobs import Blobs
 from .commands import SPAWN_DEFAULTS, Command, CommandFailed, argv, finish
 from .container import SYSTEM_PATH
+from .egress import Egress
 from .events import EventLog
 from .faults import Faults
 from .gateway import Gateway
@@ -47,10 +48,12 @@ class Lab:
     """Running once constructed; use it in `with`, or call `close()`.
 
     `managed` creates the scale set with a real apply. `overrides` changes fields of the Image by
-    instance id, and `switches` sets fields of Switches before anything boots.
+    instance id, and `switches` sets fields of Switches before anything boots. With `proxy`,
+    Launchpad's requests go through a real one.
     """
 
     fleet_id = names.FLEET_ID
+    store_folder = f"{names.SUBSCRIPTION}/{names.GROUP}/{names.SCALE_SET}"
 
     def __init__(
         self,
@@ -66,10 +69,14 @@ class Lab:
         vars: Variables | None = None,
         image: disk.Image | None = None,
         backend: str = "azurerm",
+        runner: disk.RunnerKind = "github",
+        proxy: Literal["http", "https"] | None = None,
     ) -> None:
         self.engine = engine
         self.vars: dict[str, object] = {"instances": instances, **(vars or {})}
-        self.image = image or disk.Image(launchpad, hooks=hooks, runners=runners, conf=conf or {})
+        self.image = image or disk.Image(
+            launchpad, hooks=hooks, runners=runners, conf=conf or {}, runner=runner
+        )
         self.overrides = {} if overrides is None else overrides
         self.events, self.faults = EventLog(), Faults()
         self.identity, self.throttle, self.rbac, self.releases = Identity(), Throttle(), Rbac(), Releases()
@@ -79,7 +86,10 @@ class Lab:
             self._assemble()
             self.backend = BACKENDS[backend](Storage(self.states, self.state_server, self.folder), engine)
             if backend != "azurerm":
-                self.image.conf = {"state main": self.backend.section(), **self.image.conf}
+                self.image.conf = {"state main": self._state_section(), **self.image.conf}
+            if proxy:
+                self.egress = Egress(self._site, secure=proxy == "https")
+                self._cleanup.callback(self.egress.close)
             for name, value in (switches or {}).items():
                 getattr(self.switches, name)  # a misspelt switch must not pass silently
                 setattr(self.switches, name, value)
@@ -118,12 +128,13 @@ class Lab:
         self.proxy_url, self.ca_file = server.url, host.certificates.ca
         urls = (server.url, metadata.url, self.store.url, self.states.url)
         site = Site(host, self.folder, gates, cgroup, self.events, *urls, self.image, self.overrides)
-        self._site, self.fleet = site, ScaleSet(site)
-        self._cleanup.callback(self.fleet.close)
-        self.switches = self.fleet.switches
         self.notices, self.receivers = ScheduledEvents(self.events), Receivers()
         self._cleanup.callback(self.notices.close)
+        self._site, self.fleet = site, ScaleSet(site)
         self.imds = Imds(self.fleet, self.identity, self.throttle, self.notices)
+        self._assemble_cloud(site)
+        self._cleanup.callback(self.fleet.close)
+        self.switches = self.fleet.switches
         self.github = GitHub(
             self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(site, auth, id)
         )
@@ -132,7 +143,7 @@ class Lab:
         arm = Arm(self.fleet, self.identity, self.rbac, self.made, self.throttle, self.events)
         self.state_server = StateServer()
         others: dict[str, tuple[str, Callable[[Request], Response]]] = {
-            names.AWS_HOST: ("aws", lambda request: host.moto.serve(request)),
+            names.AWS_HOST: ("aws", self._serve_aws),
             names.STATE_HOST: ("state", self.state_server.serve),
             names.WEBHOOK_HOST: ("webhook", self.receivers.webhook),
             names.GITHUB_API_HOST: ("github-api", self.receivers.github),
@@ -149,7 +160,29 @@ class Lab:
             self.github,
             host.azurite,
             others,
+            self._caller,
         )
+
+    # A lab on another cloud overrides these.
+
+    def _assemble_cloud(self, site: Site) -> None:
+        pass
+
+    def _id(self, instance: str | int) -> str:
+        return str(instance)
+
+    def _state_section(self) -> Json:
+        return self.backend.section()
+
+    def _caller(self, request: Request) -> str | None:
+        grant = self.identity.grant(request.bearer)
+        return grant.instance if grant else None
+
+    def _serve_aws(self, request: Request) -> Response:
+        return this_host().moto.serve(request)
+
+    def _create_unmanaged(self, instances: int) -> None:
+        self.fleet.start_update(default_definition(instances), replace=True).wait()
 
     def create_container(self, name: str) -> None:
         blobs = Blobs(this_host().azurite, name)
@@ -162,7 +195,8 @@ class Lab:
         if managed:
             self.terraform("apply -auto-approve")
         else:
-            self.fleet.start_update(default_definition(instances), replace=True).wait()
+            self._create_unmanaged(instances)
+        wait_until(lambda: len(self.instances) >= instances, 30, "the launches")
         self.wait_listening([i for i in self.instances if i.image.runner_fault is None])
 
     def close(self) -> None:
@@ -223,7 +257,11 @@ class Lab:
         number = next(self._numbers)
         tree = {**self.files(config, features, key, vars), **(files or {})} if checkout else None
         wanted = (
-            instance.id if isinstance(instance, Instance) else None if instance is None else str(instance)
+            instance.id
+            if isinstance(instance, Instance)
+            else None
+            if instance is None
+            else self._id(instance)
         )
         job = Job(number, name or f"job-{number}", list(steps), dict(env or {}), tree, auth, wanted, runner)
         job.hold = hold

@@ -1,44 +1,24 @@
 """The moto process that stands in for AWS. It checks no signature, so that is done here."""
 
-import hashlib
-import hmac
 import http.client
 import json
 import re
 import threading
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, unquote, urlencode
+from urllib.parse import urlencode
 
-from . import names
+from . import names, signature
 from .cgroups import Cgroup
 from .service import Service
-from .web import Json, Request, Response
+from .web import Json, Refusal, Request, Response
 
 _HOP_HEADERS = ("connection", "transfer-encoding", "expect", "content-length", "date", "host", "server")
-_AUTHORIZATION = r"AWS4-HMAC-SHA256 Credential=(\w+)/([^,]+), ?SignedHeaders=([^,]+), ?Signature=(\w+)"
-
-
-def _signature(request: Request, scope: str, signed: str, secret: str) -> str:
-    pairs = parse_qsl(request.target.partition("?")[2], keep_blank_values=True)
-    query = "&".join(sorted(f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in pairs))
-    headers = "".join(
-        f"{name}:{' '.join(request.headers.get(name, '').split())}\n" for name in signed.split(";")
-    )
-    payload = request.headers.get("x-amz-content-sha256", hashlib.sha256(request.body).hexdigest())
-    if re.fullmatch("[0-9a-f]{64}", payload):
-        payload = hashlib.sha256(request.body).hexdigest()
-    canonical = "\n".join([request.method, quote(unquote(request.path)), query, headers, signed, payload])
-    digest = hashlib.sha256(canonical.encode()).hexdigest()
-    key = f"AWS4{secret}".encode()
-    for step in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{request.headers['x-amz-date']}\n{scope}\n{digest}"]:
-        key = hmac.digest(key, step.encode(), "sha256")
-    return key.hex()
 
 
 class Moto:
     def __init__(self, cgroup: Cgroup, program: Path, folder: Path) -> None:
         self._lock = threading.Lock()
-        self._secrets = {names.AWS_KEY_ID: names.AWS_SECRET}
+        self.secrets = {names.AWS_KEY_ID: names.AWS_SECRET}
         self._service = Service(
             cgroup.wrap([str(program), "-H", "127.0.0.1", "-p", "0"]),
             {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
@@ -60,18 +40,21 @@ class Moto:
             response.headers["Content-Length"] = reply.getheader("Content-Length", "0")
         return response
 
-    def serve(self, request: Request) -> Response:
-        signed = re.fullmatch(_AUTHORIZATION, request.headers.get("authorization", ""))
-        secret = self._secrets.get(signed[1]) if signed else None
+    def check_signature(self, request: Request) -> None:
+        signed = signature.claim(request)
+        secret = self.secrets.get(signed.key_id) if signed else None
         if request.form.get("Action") != "AssumeRoleWithWebIdentity" and not (
-            signed and secret and _signature(request, signed[2], signed[3], secret) == signed[4]
+            signed and secret and signature.is_genuine(request, signed, secret)
         ):
-            return Response(403, b"<Error><Code>SignatureDoesNotMatch</Code></Error>")
+            raise Refusal(Response(403, b"<Error><Code>SignatureDoesNotMatch</Code></Error>"))
+
+    def serve(self, request: Request) -> Response:
+        self.check_signature(request)
         response = self._send(request)
         if issued := re.search(
             rb"(?s)(?=.*<AccessKeyId>(ASIA\w+)<)(?=.*<SecretAccessKey>([^<]+)<)", response.body[:8192]
         ):
-            self._secrets[issued[1].decode()] = issued[2].decode()
+            self.secrets[issued[1].decode()] = issued[2].decode()
         return response
 
     def call(

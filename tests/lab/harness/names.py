@@ -41,3 +41,6 @@ STATE_USER, STATE_PASSWORD = "ci-bot", "lab-state-password"
 
 WEBHOOK_HOST, WEBHOOK_SECRET = "hooks.lab.test", "T0/B0/lab-webhook-secret"
 GITHUB_API_HOST, STATUS_TOKEN, APP_ID = "api.github.test", "lab-status-token", "4242"
+
+AWS_ACCOUNT, AWS_REGION = "123456789012", "us-east-1"
+GITLAB_URL = "https://gitlab.lab.test"

@@ -26,8 +26,12 @@ terraform {{
 """
 
 
+def sources(name: str) -> dict[str, str]:
+    return {path.name: path.read_text() for path in (_SOURCES / name).glob("*.tf")}
+
+
 def files(config: Config, features: Features, container: str, key: str, values: Variables) -> dict[str, str]:
-    checkout = {path.name: path.read_text() for path in (_SOURCES / config).glob("*.tf")}
+    checkout = sources(config)
     if config == "launchpad":
         checkout["provider.tf"] = (_SOURCES / "features" / f"{features}.tf").read_text()
     checkout["backend.tf"] = _BACKEND.format(

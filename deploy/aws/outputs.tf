@@ -1,0 +1,14 @@
+output "install_script" {
+  description = "A shell command that installs Launchpad. Run it as root on each new instance, before the runners start."
+  value       = module.install.script
+}
+
+output "config" {
+  description = "The launchpad.conf that it writes."
+  value       = module.install.config
+}
+
+output "policy" {
+  description = "The policy that the role is given, as JSON."
+  value       = local.policy
+}

@@ -1,0 +1,70 @@
+variable "group_arn" {
+  description = "The runners' Auto Scaling group."
+  type        = string
+  validation {
+    condition     = can(regex("^arn:[^:]+:autoscaling:[^:]+:[0-9]+:.*:autoScalingGroupName/.+$", var.group_arn))
+    error_message = "Give the ARN of an Auto Scaling group, not its name."
+  }
+}
+
+variable "role_name" {
+  description = "The role of the instances' profile."
+  type        = string
+}
+
+variable "bucket" {
+  description = "An existing bucket for the fleet's record. With versioning on, let old versions expire."
+  type        = string
+}
+
+variable "folder" {
+  description = "The folder in that bucket. Fleets can share it."
+  type        = string
+  default     = "launchpad"
+}
+
+variable "state_buckets" {
+  description = "Buckets whose states the instances may unlock and mend unattended. Unless isolate_identity is set, every job can then read and write those states."
+  type        = map(object({ region = string, dynamodb_table = optional(string) }))
+  default     = {}
+}
+
+variable "runner" {
+  description = "github or gitlab."
+  type        = string
+  default     = "github"
+}
+
+variable "heartbeat_timeout" {
+  description = "In seconds. A termination can wait for a job for 100 times this."
+  type        = number
+  default     = 300
+}
+
+variable "spare" {
+  description = "Prove each new launch template on an added instance first. The group needs room below max_size, and ignore_changes = [desired_capacity]."
+  type        = bool
+  default     = false
+}
+
+variable "release_url" {
+  description = "The folder that holds a release's packages."
+  type        = string
+}
+
+variable "checksums" {
+  description = "The text of that release's SHA256SUMS. It pins the version, and the packages' bytes."
+  type        = string
+}
+
+variable "isolate_identity" {
+  description = "Keep jobs away from the metadata service, and so from the instances' identity."
+  type        = bool
+  default     = false
+}
+
+variable "settings" {
+  description = "Further keys of launchpad.conf, by section, as in { fleet = { patience = \"30m\" } }. No secrets: every user of an instance can read them."
+  type        = map(map(string))
+  default     = {}
+}

@@ -1,0 +1,6 @@
+terraform {
+  required_version = ">= 1.5"
+  required_providers {
+    aws = { source = "hashicorp/aws", version = ">= 3.74" }
+  }
+}

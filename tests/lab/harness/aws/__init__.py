@@ -1,0 +1,1 @@
+"""A simulated Auto Scaling, in front of moto. Start at `lab.AwsLab`."""
