@@ -176,6 +176,10 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
     patch_remove(patch, "rescues", id);
     if (!ledger_entry(state, "pushed", id))
         json_put_time(patch_entry(patch, "pushed", id), "at", wall_now());
+    /* It may be dismissed on one machine while its only copy is on another. */
+    if (keep)
+        json_put_flag(patch_entry(patch, "pushed", id), "dismissed", true);
+    keep |= json_flag(ledger_entry(state, "pushed", id), "dismissed");
     if (!ledger_merge(state, patch, error))
         return false;
     rescue_unspool(rescue, keep);

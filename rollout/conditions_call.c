@@ -28,10 +28,11 @@ static bool record_shows_call(const Observation *seen) {
            (phase == PHASE_UPGRADING || phase == PHASE_REIMAGING || phase == PHASE_REMOVING);
 }
 
-/* The marker knows more, but an upgrade can wipe it. */
+/* The marker knows more, but goes with its disk. On the same disk, only opening intake removes it. */
 bool call_in_flight(const Observation *seen, Reason *why) {
     MarkStage stage = seen->marker.stage;
-    return stage == MARK_SENT || ((stage == MARK_ABSENT || stage == MARK_SETTLED) && record_shows_call(seen));
+    bool silent = stage == MARK_SETTLED || (stage == MARK_ABSENT && disk_is_new(seen, why));
+    return stage == MARK_SENT || (silent && record_shows_call(seen));
 }
 
 bool drained_with_call_out(const Observation *seen, Reason *why) {

@@ -87,7 +87,7 @@ bool peer_down(const Observation *seen, Reason *why) {
         return false;
     if (view->count < view->capacity)
         return because(why, "the fleet has %zu of its %zu instances", view->count, view->capacity) &&
-               remedy(why, false, "if the cloud adds none, set the fleet's size again");
+               remedy(why, false, SHORT_FLEET_REMEDY);
     for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
         if (!text_equal(peer->id, seen->self_id) && is_down(seen, peer, why))
             return true;

@@ -140,6 +140,8 @@ static void describe_rollout(const Record *record, const Census *census, const T
     if (!holder && !voice && subject)
         remedy(&line->what, false, "if this lasts, check 'systemctl status launchpad' on instance %s",
                subject->id);
+    if (!holder && !voice && turn->phase && census->view.count < census->view.capacity)
+        remedy(&line->what, false, SHORT_FLEET_REMEDY);
 }
 
 static Headline headline(const Record *record, const Census *census, const Tally *count) {

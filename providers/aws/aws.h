@@ -4,6 +4,8 @@
 #include "base/http.h"
 #include "providers/state.h"
 
+#define PAGE_LIMIT 1000
+
 typedef struct {
     char *id, *secret, *token;
     Millis renew_at; /* 0 for keys that do not expire */
@@ -51,6 +53,8 @@ char *aws_xml_text(const Buf *document, const char *name);
 /* query.c: the protocol of Auto Scaling and EC2. `fields` alternates names and values, and ends with NULL. A
  * NULL value is left out. The reply's XML comes back as JSON, with each list as an array. */
 json_t *aws_query(Aws *aws, const char *service, const char *action, const char *const *fields, Error *error);
+/* The first item that one of Auto Scaling's Describe actions lists, or an empty object. */
+json_t *aws_first(Aws *aws, const char *action, const char *field, const char *value, Error *error);
 json_t *aws_xml_to_json(const Buf *document, Error *error);
 /* How its errors begin when the policy forbids a request, and when AWS finds fault with a field. */
 #define AWS_DENIED "the policy does not allow"

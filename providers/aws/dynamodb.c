@@ -1,8 +1,6 @@
 /* The table in which Terraform keeps a lock, and a digest of the state that must match or plans fail. */
 #include "providers/aws/aws.h"
 
-#define PAGE_LIMIT 1000
-
 /* Takes `request`. */
 static json_t *ask(Aws *aws, const char *action, json_t *request, Error *error) {
     json_put_text(request, "TableName", json_text(aws->config, "dynamodb_table"));

@@ -82,16 +82,15 @@ static void group_destroy(Fleet *fleet) {
 }
 
 static bool ask_group(Group *group, Identity *identity, Error *error) {
-    AUTO_JSON json_t *details = aws_query(&group->aws, "autoscaling", "DescribeAutoScalingInstances",
-                                          FIELDS("InstanceIds.member.1", identity->instance), error);
-    const char *name =
-        json_text(json_array_get(json_at(details, "AutoScalingInstances"), 0), "AutoScalingGroupName");
-    AUTO_JSON json_t *reply = name ? aws_query(&group->aws, "autoscaling", "DescribeAutoScalingGroups",
-                                               FIELDS("AutoScalingGroupNames.member.1", name), error)
+    AUTO_JSON json_t *details = aws_first(&group->aws, "DescribeAutoScalingInstances", "InstanceIds.member.1",
+                                          identity->instance, error);
+    const char *name = json_text(details, "AutoScalingGroupName");
+    AUTO_JSON json_t *reply = name ? aws_first(&group->aws, "DescribeAutoScalingGroups",
+                                               "AutoScalingGroupNames.member.1", name, error)
                                    : NULL;
     if (!details || (name && !reply))
         return FAIL_WITHIN(error, "cannot learn this instance's group");
-    READ_TEXT(identity->fleet, json_array_get(json_at(reply, "AutoScalingGroups"), 0), "AutoScalingGroupARN");
+    READ_TEXT(identity->fleet, reply, "AutoScalingGroupARN");
     return *identity->fleet ||
            FAIL(error, ERROR_UNAVAILABLE,
                 "instance %s is in no Auto Scaling group. Outside one, set 'id' in [fleet]",

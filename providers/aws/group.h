@@ -38,12 +38,12 @@ bool group_instance(Fleet *fleet, const char *id, Instance *instance, Error *err
 typedef struct {
     const json_t *described;
     json_t *templates; /* EC2's word on those that the group names by name or by alias */
-} Target;
+} Templates;
 
-MUST_USE bool target_resolve(Group *group, const json_t *described, Target *target, Error *error);
-bool target_is_met(const Target *target, const json_t *member);
-void target_name(const Target *target, char *name, size_t size);
-void target_clear(Target *target);
+MUST_USE bool target_resolve(Group *group, const json_t *described, Templates *target, Error *error);
+bool target_is_met(const Templates *target, const json_t *member);
+void target_name(const Templates *target, char *name, size_t size);
+void target_clear(Templates *target);
 
 /* lifecycle.c */
 MUST_USE bool group_find_hook(Group *group, Hold *hold, Error *error);

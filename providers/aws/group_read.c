@@ -1,8 +1,6 @@
 /* Reads the group from Auto Scaling, and its machines from EC2. */
 #include "providers/aws/group.h"
 
-#define PAGE_LIMIT 1000
-
 bool group_suspends(const json_t *described, const char *process) {
     const json_t *suspended = json_at(described, "SuspendedProcesses");
     for (size_t i = 0; i < json_array_size(suspended); i++)
@@ -40,29 +38,18 @@ static bool check_ours(const json_t *described, Error *error) {
 }
 
 json_t *group_describe(Group *group, Error *error) {
-    AUTO_JSON json_t *reply = NULL;
-    /* A page may be empty and still have a successor. */
-    for (int page = 0; page < PAGE_LIMIT && (!page || !text_empty(json_text(reply, "NextToken"))); page++) {
-        AUTO_JSON json_t *before = TAKE(reply);
-        reply = aws_query(&group->aws, "autoscaling", "DescribeAutoScalingGroups",
-                          FIELDS("AutoScalingGroupNames.member.1", group->id.name, "NextToken",
-                                 json_text(before, "NextToken")),
-                          error);
-        if (!reply) {
-            /* Nothing has been asked of the group, whatever the caller meant to do next. */
-            error_set(error, error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind,
-                      "cannot read the group: %s", error->text);
-            return NULL;
-        }
-        json_t *described = json_array_get(json_at(reply, "AutoScalingGroups"), 0);
-        GroupId found;
-        if (!described)
-            continue;
-        if (group_id_parse(text_or(json_text(described, "AutoScalingGroupARN"), ""), &found, error) &&
-            text_equal(found.name, group->id.name) && text_equal(found.account, group->id.account))
-            return check_ours(described, error) ? json_incref(described) : NULL;
-        break;
+    AUTO_JSON json_t *described = aws_first(&group->aws, "DescribeAutoScalingGroups",
+                                            "AutoScalingGroupNames.member.1", group->id.name, error);
+    GroupId found;
+    if (!described) {
+        /* Nothing has been asked of the group, whatever the caller meant to do next. */
+        error_set(error, error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind,
+                  "cannot read the group: %s", error->text);
+        return NULL;
     }
+    if (group_id_parse(text_or(json_text(described, "AutoScalingGroupARN"), ""), &found, error) &&
+        text_equal(found.name, group->id.name) && text_equal(found.account, group->id.account))
+        return check_ours(described, error) ? TAKE(described) : NULL;
     error_set(error, ERROR_FAILED,
               "these credentials find no group %s of account %s in %s. Check them, and the ARN",
               group->id.name, group->id.account, group->id.region);
@@ -112,7 +99,7 @@ static json_t *read_machines(Group *group, const char *filter, const char *value
     return NULL;
 }
 
-static bool read_member(const Target *target, const json_t *member, const json_t *machines,
+static bool read_member(const Templates *target, const json_t *member, const json_t *machines,
                         Instance *instance, Error *error) {
     const char *id = json_text(member, "InstanceId"), *state = json_text(member, "LifecycleState");
     if (!text_is_word(id, "-") || strlen(id) >= sizeof(instance->id))
@@ -161,7 +148,7 @@ bool group_view(Fleet *fleet, FleetView *view, Error *error) {
     Group *group = (Group *)fleet;
     fleet_view_clear(view);
     AUTO_JSON json_t *described = group_describe(group, error);
-    AUTO(target_clear) Target target = {0};
+    AUTO(target_clear) Templates target = {0};
     if (!described || !target_resolve(group, described, &target, error) ||
         !find_obstacle(group, described, view, error))
         return false;
@@ -187,7 +174,7 @@ bool group_instance(Fleet *fleet, const char *id, Instance *instance, Error *err
     Group *group = (Group *)fleet;
     AUTO_JSON json_t *described = group_describe(group, error);
     AUTO_JSON json_t *machines = described ? read_machines(group, "instance-id", id, error) : NULL;
-    AUTO(target_clear) Target target = {0};
+    AUTO(target_clear) Templates target = {0};
     if (!machines)
         return false;
     const json_t *member = group_find(described, id), *machine = json_object_get(machines, id);

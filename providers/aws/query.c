@@ -47,7 +47,7 @@ json_t *aws_xml_to_json(const Buf *document, Error *error) {
 
 /* Throttling comes as 400, and contention as 500, so the code decides. Only a message about our own fields is
  * quoted: one about the signature can echo the session token. */
-static void explain(Aws *aws, const char *service, const char *action, const HttpReply *reply, Error *error) {
+static void explain(const char *service, const char *action, const HttpReply *reply, Error *error) {
     static const char *const passing[] = {
         "Throttling",         "ThrottlingException",       "RequestLimitExceeded",
         "ResourceContention", "ScalingActivityInProgress", NULL};
@@ -58,7 +58,6 @@ static void explain(Aws *aws, const char *service, const char *action, const Htt
     if (text_in(code, passing)) {
         error_set(error, ERROR_UNAVAILABLE, "AWS put off %s: %s", action, code);
     } else if (text_in(code, stale)) {
-        aws_keys_clear(&aws->keys);
         error_set(error, ERROR_UNAVAILABLE, "AWS answered %s. Check the credentials and the clock", code);
     } else if (text_in(code, FIELDS("AccessDenied", "AccessDeniedException", "UnauthorizedOperation"))) {
         error_set(error, ERROR_FAILED, AWS_DENIED " %s:%s. Allow it, as the Terraform module does", service,
@@ -115,10 +114,24 @@ json_t *aws_query(Aws *aws, const char *service, const char *action, const char 
         if (aws_send_as(aws, true, &call, &reply, error))
             return result_of(service, action, &reply, error);
         if (reply.status >= 300)
-            explain(aws, service, action, &reply, error);
+            explain(service, action, &reply, error);
         if (!reads || reply.status < 400 || error->kind == ERROR_FAILED || attempt + 1 == TRIES)
             return NULL;
         Millis backoff = FIRST_BACKOFF << attempt;
         sleep_for(backoff / 2 + monotonic_now() % backoff);
     }
+}
+
+json_t *aws_first(Aws *aws, const char *action, const char *field, const char *value, Error *error) {
+    AUTO_JSON json_t *reply = NULL;
+    /* A page may be empty and still have a successor. */
+    for (int page = 0; page < PAGE_LIMIT && (!page || !text_empty(json_text(reply, "NextToken"))); page++) {
+        AUTO_JSON json_t *before = TAKE(reply);
+        reply = aws_query(aws, "autoscaling", action,
+                          FIELDS(field, value, "NextToken", json_text(before, "NextToken")), error);
+        json_t *first = json_array_get(json_at(reply, text_after(action, "Describe")), 0);
+        if (!reply || first)
+            return json_incref(first);
+    }
+    return json_object();
 }

@@ -96,13 +96,21 @@ char *aws_xml_text(const Buf *document, const char *name) {
 }
 
 /* Only the code is quoted: a message can echo the request, token included. */
-static bool check_status(const HttpReply *reply, Error *error) {
+static bool check_status(Aws *aws, const HttpReply *reply, Error *error) {
     if (reply->status / 100 == 2)
         return true;
     AUTO_JSON json_t *body = json_loads(buf_text(&reply->body), 0, NULL);
     AUTO_FREE char *element = body ? NULL : aws_xml_text(&reply->body, "Code");
     const char *code = text_or(element, text_or(json_text(body, "__type"), ""));
     code = text_or(text_after(strchr(code, '#'), "#"), code);
+    /* Keys can end before their time, as when the instance's profile is swapped. */
+    if (aws->keys.renew_at &&
+        (text_after(code, "ExpiredToken") ||
+         text_in(code, FIELDS("RequestExpired", "InvalidClientTokenId", "InvalidToken", "InvalidAccessKeyId",
+                              "AuthFailure", "UnrecognizedClientException")))) {
+        aws->keys.renew_at = 1;
+        return FAIL(error, ERROR_UNAVAILABLE, "AWS answered %s. Check the credentials and the clock", code);
+    }
     ErrorKind kind = reply->status >= 500 ? ERROR_UNKNOWN : ERROR_FAILED;
     if (reply->status == 412 || reply->status == 409 || text_after(code, "ConditionalCheckFailed"))
         kind = ERROR_CONFLICT;
@@ -133,7 +141,7 @@ bool aws_send_as(Aws *aws, bool sign, AwsCall *call, HttpReply *reply, Error *er
                            .tls = &tls,
                            .purpose = call->purpose};
     for (int attempt = 1;; attempt++) {
-        if (aws->http->send(aws->http, &request, reply, error) && check_status(reply, error))
+        if (aws->http->send(aws->http, &request, reply, error) && check_status(aws, reply, error))
             return true;
         if (reply->status < 500 || !text_equal(call->method, "GET") || attempt == TRIES)
             return false;

@@ -5,8 +5,6 @@
 #include "base/hash.h"
 #include "base/xml.h"
 
-#define PAGE_LIMIT 1000
-
 char *s3_bucket_url(const Aws *aws, const char *name) {
     AUTO_FREE char *endpoint = aws_endpoint(aws, "s3");
     const char *host = strstr(endpoint, "://") + 3;

@@ -24,7 +24,7 @@ static const char *key_of(const json_t *template) {
                    text_or(json_text(template, "LaunchTemplateName"), ""));
 }
 
-static bool look_up(Group *group, const json_t *template, Target *target, Error *error) {
+static bool look_up(Group *group, const json_t *template, Templates *target, Error *error) {
     const char *id = text_or(json_text(template, "LaunchTemplateId"), NULL), *key = key_of(template);
     if (!*key || (id && json_int(template, "Version") > 0) || json_object_get(target->templates, key))
         return true;
@@ -40,8 +40,8 @@ static bool look_up(Group *group, const json_t *template, Target *target, Error 
                  : FAIL_WITHIN(error, "cannot read the launch template");
 }
 
-bool target_resolve(Group *group, const json_t *described, Target *target, Error *error) {
-    *target = (Target){described, json_object()};
+bool target_resolve(Group *group, const json_t *described, Templates *target, Error *error) {
+    *target = (Templates){described, json_object()};
     for (size_t i = 0; override_at(described, i); i++)
         if (!look_up(group, template_of(described, override_at(described, i)), target, error))
             return false;
@@ -49,7 +49,7 @@ bool target_resolve(Group *group, const json_t *described, Target *target, Error
 }
 
 /* As ID:NUMBER. */
-static char *resolved(const Target *target, const json_t *template) {
+static char *resolved(const Templates *target, const json_t *template) {
     const json_t *known = json_object_get(target->templates, key_of(template));
     int64_t number = json_int(template, "Version");
     if (number <= 0)
@@ -60,13 +60,13 @@ static char *resolved(const Target *target, const json_t *template) {
                      (long long)number);
 }
 
-static bool is_made_from(const Target *target, const json_t *member, const json_t *template) {
+static bool is_made_from(const Templates *target, const json_t *member, const json_t *template) {
     AUTO_FREE char *wanted = resolved(target, template);
     AUTO_FREE char *has = resolved(target, json_at(member, "LaunchTemplate"));
     return text_equal(wanted, has);
 }
 
-bool target_is_met(const Target *target, const json_t *member) {
+bool target_is_met(const Templates *target, const json_t *member) {
     const json_t *described = target->described;
     const char *configuration = text_or(json_text(member, "LaunchConfigurationName"), NULL);
     if (configuration)
@@ -87,7 +87,7 @@ bool target_is_met(const Target *target, const json_t *member) {
     return false;
 }
 
-void target_name(const Target *target, char *name, size_t size) {
+void target_name(const Templates *target, char *name, size_t size) {
     AUTO_BUF Buf overrides = {0};
     for (size_t i = 0; override_at(target->described, i); i++) {
         const json_t *override = override_at(target->described, i);
@@ -101,6 +101,6 @@ void target_name(const Target *target, char *name, size_t size) {
     text_defuse(name);
 }
 
-void target_clear(Target *target) {
+void target_clear(Templates *target) {
     json_decref(TAKE(target->templates));
 }

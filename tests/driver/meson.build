@@ -1,1 +1,3 @@
-executable('state_driver', 'state_driver.c', dependencies: core)
+foreach name : ['site_driver', 'state_driver']
+  executable(name, name + '.c', dependencies: core)
+endforeach

@@ -1,9 +1,10 @@
-/* The runner's log, and the replies of the clouds. No socket is opened. */
+/* What the runners say, and the replies of the clouds. No socket is opened. */
 #include "tests/fuzz/fuzz.h"
 
 #include "base/file.h"
-#include "providers/aws/aws.h"
+#include "providers/aws/group.h"
 #include "providers/github/listener_log.h"
+#include "providers/gitlab/gitlab.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -21,6 +22,13 @@ static unsigned read_log(const Buf *input, size_t cut) {
 
 void fuzz_runner_log(const Buf *input) {
     REQUIRE(read_log(input, 0) == read_log(input, input->length / 2));
+}
+
+void fuzz_manager(const Buf *input) {
+    Account account = {0};
+    account_read_jobs(&account, buf_text(input));
+    REQUIRE(account.jobs <= input->length && is_defused(account.job_url) && !strchr(account.job_url, ' '));
+    REQUIRE(!account_shows_connection(buf_text(input)) || strstr(buf_text(input), "request_job"));
 }
 
 static const Buf *replies;
@@ -93,4 +101,36 @@ void fuzz_cloud(const Buf *input) {
     now = NOW;
     AUTO(site_close) Site *site = site_open(&config, NULL, &clock, &http, &error);
     REQUIRE((site && ask(site, *input->data, &error)) || is_defused(error.text));
+}
+
+/* Never an error status, since the client would sleep before its next try. */
+static bool send_line(Http *http, const HttpRequest *request, HttpReply *reply, Error *error) {
+    REQUIRE(text_after(request->url, "https://aws.test/"));
+    http_reply_clear(reply);
+    reply->status = 200;
+    reply->body = line_of(replies, next_reply++);
+    return reply->body.length || FAIL(error, ERROR_FAILED, "no reply");
+}
+
+/* Auto Scaling's and EC2's replies, one on each line. */
+void fuzz_group(const Buf *input) {
+    static char *variables[] = {"AWS_ACCESS_KEY_ID=id", "AWS_SECRET_ACCESS_KEY=secret", NULL};
+    static const List environment = {variables, 2};
+    static const Config config = {
+        .aws = {.endpoint_url = "https://aws.test", .metadata_url = "http://127.0.0.1:1"}};
+    static Http http = {send_line, keep};
+    AUTO(fleet_view_clear) FleetView view = {0};
+    Identity identity;
+    Error error = {0};
+    replies = input;
+    next_reply = 0;
+    Fleet *fleet = aws_fleet_open(
+        &config, "arn:aws:autoscaling:r:123456789012:autoScalingGroup:u:autoScalingGroupName/g", &environment,
+        &http, &identity, &error);
+    REQUIRE(fleet);
+    bool ok = fleet->view(fleet, &view, &error);
+    REQUIRE(is_defused(ok ? view.model : error.text));
+    for (size_t i = 0; ok && i < view.count; i++)
+        REQUIRE(text_is_word(view.instances[i].id, "-") && is_defused(view.instances[i].host));
+    fleet->destroy(fleet);
 }

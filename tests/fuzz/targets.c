@@ -25,6 +25,8 @@ const Target targets[] = {
     {"runner-log", fuzz_runner_log},
     {"xml", fuzz_xml},
     {"cloud", fuzz_cloud},
+    {"group", fuzz_group},
+    {"manager", fuzz_manager},
     {NULL},
 };
 

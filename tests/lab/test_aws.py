@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from harness import wait_until
-from project import Project, addresses, await_claim, await_quiet, await_unlocked, slow_apply
+from harness import names, wait_until
+from project import AWS, Project, addresses, await_claim, await_quiet, await_unlocked, slow_apply
 from support import (
     APPLY,
     assert_replaced,
@@ -23,6 +23,16 @@ from support import (
 pytestmark = pytest.mark.aws
 CHANGE = {"custom_data": "v2"}
 TERMINATE, HEARTBEAT = "TerminateInstanceInAutoScalingGroup", "RecordLifecycleActionHeartbeat"
+HELD_AFTER_A_USER = f"""{AWS}
+resource "aws_iam_user" "made" {{
+  name = "NAME"
+}}
+data "terraform_remote_state" "gate" {{
+  backend    = "http"
+  config     = {{ address = "https://{names.STATE_HOST}/gate/state" }}
+  depends_on = [aws_iam_user.made]
+}}
+"""
 
 
 def asks(action):
@@ -109,21 +119,21 @@ def test_a_spot_notice_leaves_the_state_saved_and_unlocked(group):
 @pytest.mark.parametrize("backend", ["s3", long("dynamodb"), long("gitlab")])
 def test_the_successor_recovers_after_a_hard_kill(group, backend):
     lab = group(backend=backend, runner="gitlab")
-    old, gate = lab.instance(0), lab.gate()
-    project = Project(lab, slow_apply(gate), init=False)
+    old, name = lab.instance(0), lab.fleet.name
+    project = Project(lab, HELD_AFTER_A_USER.replace("NAME", name), init=False)
     job = project.submit(APPLY)
-    gate.wait_reached()
+    job.wait_output("terraform_remote_state.gate: Reading")
     await_claim(lab, lab.backend.holder()["ID"])
     await_quiet(lab)
     lab.fleet.kill(old)
-    assert job.wait() == "lost" and lab.locked()
-    gate.open()
+    assert job.wait() == "lost" and "aws_iam_user.made" not in addresses(lab.state())
+    lab.state_server.gate.set()
 
-    again = project.submit(f"launchpadctl recover --yes || true; {APPLY}")
-    assert again.wait() == "succeeded" and again.instance is not old
-    assert "2 added" not in again.output and "3 added" not in again.output
-    assert len(addresses(lab.state())) == 3 and lab.role.denied == []
     await_unlocked(lab)
+    again = project.submit(APPLY)
+    assert again.wait() == "succeeded" and again.instance is not old
+    assert addresses(lab.state())["aws_iam_user.made"] == name and len(lab.events.actions("CreateUser")) == 1
+    assert not lab.locked() and lab.role.denied == []
 
 
 def test_the_spare_keeps_a_group_of_one_serving(group):

@@ -8,26 +8,16 @@ from urllib.parse import urlencode
 
 import pytest
 
+from driver import DRIVERS, Driver
 from harness import names
 from harness.backends import BACKENDS, lock_info
-from harness.host import stage
 from project import QUICK, Project
 
 REMOTE = [name for name in BACKENDS if name != "local"]
 
 
-class Driver:
-    def __init__(self, project):
-        program = stage().parent / "tests/driver/state_driver"
-        self.process = project.spawn([str(program)], stdin=subprocess.PIPE)
-
-    def __call__(self, op, error=None, **fields):
-        self.process.stdin.write(json.dumps({"op": op, **fields}) + "\n")
-        self.process.stdin.flush()
-        line = self.process.stdout.readline()
-        assert line.startswith("{"), line
-        assert json.loads(line)["error"] == error
-        return json.loads(line)
+def state_driver(project):
+    return Driver(project.spawn([str(DRIVERS / "state_driver")], stdin=subprocess.PIPE))
 
 
 def next_state(body):
@@ -37,7 +27,7 @@ def next_state(body):
 
 def check_round_trip(lab, project):
     """Terraform obeys our lock, and reads what we write."""
-    drive = Driver(project)
+    drive = state_driver(project)
     assert not drive("look")["lock"]["held"] and lab.backend.holder() is None
     drive("take")
     drive("take")
@@ -77,7 +67,7 @@ def test_lock_read_write_and_shelf(make_lab, backend):
 @pytest.mark.parametrize("backend", REMOTE)
 def test_a_takeover_moves_only_the_lock_that_was_seen(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
-    drive = Driver(Project(lab, QUICK))
+    drive = state_driver(Project(lab, QUICK))
     dead, newer = lock_info("a@b"), lock_info("c@d")
     lab.backend.lock(dead)
     seen = drive("look")["lock"]
@@ -161,7 +151,7 @@ def test_each_way_to_sign_in_to_azure(make_lab, way):
     }[way]
     project.env |= {"ARM_CLIENT_SECRET": secret, **extra}
     lab.backend.lock(held := lock_info("a@b"))
-    assert Driver(project)("locks")["locks"][0]["id"] == held["ID"]
+    assert state_driver(project)("locks")["locks"][0]["id"] == held["ID"]
     done = project.run(["launchpadctl", "recover", "--yes", "--release", held["ID"]])
     assert lab.backend.holder() is None and "backed the state up" in done.stdout
     assert "sig=" not in done.stdout + done.stderr

@@ -22,7 +22,7 @@ static bool is_evicted(const Machine *machine) {
 }
 
 /* 1. No job is stopped. Two known gaps are excused: a disk that the cloud has replaced meanwhile, and a spare
- * that never reported. So is an operator's --force. */
+ * that was stopped or mute when its removal was asked for. So is an operator's --force. */
 void check_landing(const Request *request) {
     const Machine *machine = request->machine;
     if (request->forced || request->blind || request->disk != machine->disk.number)

@@ -134,8 +134,10 @@ static void land(void *subject) {
         cloud_delete(machine);
         return;
     }
+    /* A known gap: the disk that asked was replaced meanwhile, and the new one took that for the reimage. */
+    bool unforeseen = request->disk != machine->disk.number && !machine->taken_out;
     machine_wipe(machine);
-    machine->taken_out = !request->forced;
+    machine->taken_out = !request->forced && !unforeseen;
     machine->lost_marker = request->call == CALL_UPGRADE;
 }
 
@@ -152,8 +154,8 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
                          .fails = troubled && one_in(8),
                          .forced = !caller->machine,
                          .state = OPERATION_RUNNING};
-    request->blind =
-        caller->machine != machine && (!machine->reported_at || machine->reported_at > caller->step_began);
+    request->blind = caller->machine != machine && (!machine->cloud.running || !machine->reported_at ||
+                                                    machine->reported_at > caller->step_began);
     check_request(request);
     if (machine->cloud.leaving)
         return FAIL(error, ERROR_UNAVAILABLE, "it is being terminated");

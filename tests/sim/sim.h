@@ -132,7 +132,7 @@ typedef struct Request {
     Machine *machine;
     int disk; /* the one that asked */
     bool landed, fails;
-    bool blind;  /* for a spare that had never reported */
+    bool blind;  /* for a spare that was stopped, or had never reported */
     bool forced; /* by an operator */
     bool keeps_disk;
     OperationState state;

@@ -58,7 +58,9 @@ class AwsLab(Lab):
             "buckets": [store, states],
             "store": [f"{store}/{self.store_folder}/*"],
             "states": [f"{states}/*"],
-            "tables": [f"arn:aws:dynamodb:*:table/{self.states.container}"],
+            "tables": [
+                f"arn:aws:dynamodb:{names.AWS_REGION}:{names.AWS_ACCOUNT}:table/{self.states.container}"
+            ],
         }
         self.role, self.api = Role(site.host.moto, self.fleet.arn, resources), Api(self.fleet)
         self.imds = Imds(self.fleet, self.role)

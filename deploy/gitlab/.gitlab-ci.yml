@@ -1,0 +1,58 @@
+# Plans and applies the runners' own fleet, on runners with the shell executor, with GitLab-managed state.
+# The configuration needs an empty block: terraform { backend "http" {} }
+#
+# Set these CI/CD variables, masked and protected:
+#   STATE_USER, STATE_TOKEN  a project access token with the Maintainer role and the api scope.
+# CI_JOB_TOKEN will not do: it ends with the job, and an apply that outlives its job must still save its state.
+
+variables:
+  STATE_NAME: runners
+  TF_HTTP_ADDRESS: ${CI_API_V4_URL}/projects/${CI_PROJECT_ID}/terraform/state/${STATE_NAME}
+  TF_HTTP_LOCK_ADDRESS: ${TF_HTTP_ADDRESS}/lock
+  TF_HTTP_UNLOCK_ADDRESS: ${TF_HTTP_ADDRESS}/lock
+  TF_HTTP_LOCK_METHOD: POST
+  TF_HTTP_UNLOCK_METHOD: DELETE
+  TF_HTTP_USERNAME: ${STATE_USER}
+  TF_HTTP_PASSWORD: ${STATE_TOKEN}
+  TF_IN_AUTOMATION: "1"
+  TF_INPUT: "0"
+
+workflow:
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+
+stages: [plan, apply]
+
+default:
+  tags: [launchpad]
+  interruptible: false
+  hooks:
+    # Waits for an apply that still works in this folder, before the checkout wipes it.
+    pre_get_sources_script:
+      - /etc/launchpad/hooks/job-started.sh
+  before_script:
+    - terraform init
+  # Waits for this job's apply after a cancel, and keeps any errored.tfstate.
+  after_script:
+    - /etc/launchpad/hooks/job-completed.sh
+
+plan:
+  stage: plan
+  resource_group: $STATE_NAME
+  script:
+    # Frees the lock of a job whose instance is gone, and imports what that job had created.
+    - launchpadctl recover --yes
+    - terraform plan -out=tfplan
+    - terraform show -json tfplan | launchpadctl guard -
+  artifacts:
+    paths: [tfplan]
+    # A plan holds the state's secrets.
+    access: none
+    expire_in: 1 day
+
+apply:
+  stage: apply
+  resource_group: $STATE_NAME
+  when: manual
+  script:
+    - launchpadctl apply --require-supervisor -- tfplan
