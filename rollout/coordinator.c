@@ -58,12 +58,13 @@ static bool note_self(Coordinator *coordinator, const Instance *self, Error *err
     return true;
 }
 
-/* Reopening removes the marker. Until the record moves on, only the marker tells that no request is out. */
+/* Reopening removes the marker, and with it why the request was not carried out. One that was sent is not
+ * recalled: intake reopens only once its outcome is known. */
 static void recall_marker(Coordinator *coordinator) {
     Observation *seen = &coordinator->seen;
     if (seen->marker.stage != MARK_ABSENT) {
         coordinator->marker = seen->marker;
-        coordinator->marker_phase = seen->record.turn.since;
+        coordinator->marker_phase = seen->marker.stage == MARK_SENT ? 0 : seen->record.turn.since;
     } else if (coordinator->marker_phase && coordinator->marker_phase == seen->record.turn.since) {
         seen->marker = coordinator->marker;
     }

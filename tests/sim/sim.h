@@ -103,7 +103,7 @@ struct Machine {
 
     /* The checker's. */
     bool force_asked;
-    bool lost_marker; /* to its own upgrade, so only the record tells that a request is out */
+    bool lost_marker; /* with its disk, so only the record tells that a request is out */
     bool taken_out;   /* by Launchpad, and not serving again yet */
     bool asked;       /* a request may have been prepared, and the coordinator has not reopened since */
     Millis closed_since, reported_at, stumbled_at;
