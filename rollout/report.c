@@ -18,7 +18,8 @@ typedef struct {
 static bool is_outdated(const Record *record, const Census *census, const Instance *instance) {
     if (text_equal(record->spare.instance, instance->id))
         return false;
-    return census_outdated(census, instance) || text_equal(record->turn.instance, instance->id);
+    return census_outdated(census, instance) || text_equal(record->turn.instance, instance->id) ||
+           record_owes_reimage(record, instance->id);
 }
 
 static Tally tally(const Record *record, const Census *census) {

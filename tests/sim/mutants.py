@@ -62,6 +62,14 @@ MUTANTS = [
     row("new-disk", 1),
     row("reopen-blind", 1),
     row("free-turn", 1),
+    row("pass-on-turn", 1),
+    Mutant(
+        "replace-ignores-disk",
+        1,
+        "rollout/conditions_call.c",
+        "!seen->replaces && disk_is_new",
+        "disk_is_new",
+    ),
     Mutant(
         "spare-first",
         1,
@@ -93,6 +101,13 @@ MUTANTS = [
         "if (state_lock_is_takeover(lock->id))\n        return result;\n    if (!lock)\n        return mender",
     ),
     row("retry-capped", 1),
+    Mutant(
+        "withdrawn-peer-down",
+        1,
+        "rollout/conditions_fleet.c",
+        "presence->withdrawn && !presence->runners",
+        "false",
+    ),
     Mutant("forced-halt-shows", 1, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",
@@ -118,6 +133,33 @@ MUTANTS = [
         "return quiet && is_missing",
         "return (quiet || seen) && is_missing",
     ),
+    Mutant(
+        "removal-ends",
+        27102,
+        "rollout/conditions_spare.c",
+        "bool going = removal_may_land(seen)",
+        "bool going = is_in(seen, SPARE_REMOVING)",
+    ),
+    Mutant("farewell-outdated", 40694, "rollout/leave.c", "= seen->local.outdated", "= false"),
+    Mutant(
+        "dismissed-copy-kept", 41174, "recovery/rescued.c", "keep |= json_flag(", "keep |= 0 && json_flag("
+    ),
+    Mutant(
+        "short-fleet-remedy",
+        88119,
+        "rollout/report.c",
+        "turn->phase && census->view.count <",
+        "false && census->view.count <",
+    ),
+    Mutant(
+        "reopened-is-settled",
+        137363,
+        "rollout/conditions_call.c",
+        "MARK_ABSENT && disk_is_new(seen, why)",
+        "MARK_ABSENT",
+    ),
+    Mutant("sent-not-recalled", 367049, "rollout/coordinator.c", "seen->marker.stage == MARK_SENT ? 0 :", ""),
+    Mutant("owed-shows", 527872, "rollout/report.c", "|| record_owes_reimage(record, instance->id)", ""),
 ]
 
 

@@ -72,6 +72,7 @@ typedef struct {
     int number, model;
     bool installed;
     bool removed; /* Launchpad has been */
+    bool marked;  /* for a request, at any time */
     File *files;
     size_t file_count;
     Millis full_until;
