@@ -143,8 +143,7 @@ void doctor_suspect_protection(Doctor *doctor, const Instance *instance) {
     if (!instance->protected)
         return;
     doctor_find(doctor, "protection", LEVEL_WARNING,
-                "instance %s is protected, and no supervisor there will lift that, so the cloud neither "
-                "repairs nor removes it",
+                "instance %s is protected, and no supervisor there will lift that, so no scale-in removes it",
                 instance->id);
     doctor_advise(doctor, "once it has no job, run: launchpadctl unprotect --fleet %s --instance %s",
                   doctor->site->identity.fleet, instance->id);
@@ -233,10 +232,11 @@ static bool check_store(Doctor *doctor) {
         doctor_find(doctor, "store", LEVEL_OK, "may read and write %s", site->config->fleet.store);
     } else {
         doctor_find(doctor, "store", LEVEL_PROBLEM, "%s", error.text);
-        doctor_advise(doctor, "%s",
-                      error.kind == ERROR_REFUSED ? "do as that says. No instance is reimaged meanwhile"
-                                                  : "check 'store' in [fleet], and apply the Terraform "
-                                                    "module, which makes the container and grants access");
+        doctor_advise(
+            doctor, "%s",
+            error.kind == ERROR_REFUSED
+                ? "do as that says. No instance is reimaged meanwhile"
+                : "check 'store' in [fleet], and that it exists. The Terraform module grants access");
     }
     if (readable) {
         check_clock(doctor);
@@ -258,12 +258,13 @@ static void check_state(Doctor *doctor, const char *name, StateBackend *backend)
         doctor_find(doctor, "state-access", LEVEL_PROBLEM,
                     "[state %s] cannot be read, and no rollout starts while its locks are unknown: %s", name,
                     error.text);
-        doctor_advise(doctor, "grant access (the module's state_containers), or remove that section");
+        doctor_advise(
+            doctor, "grant access (the module's state_containers or state_buckets), or remove that section");
     } else if (shelf && !writable) {
         doctor_find(doctor, "state-access", LEVEL_WARNING,
                     "[state %s] can only be read, so its dead locks wait for 'recover': %s", name,
                     error.text);
-        doctor_advise(doctor, "grant write access (the module's state_containers)");
+        doctor_advise(doctor, "grant write access (the module's state_containers or state_buckets)");
     } else {
         doctor_find(doctor, "state-access", LEVEL_OK, "may read%s [state %s]", writable ? " and write" : "",
                     name);

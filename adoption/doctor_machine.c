@@ -121,7 +121,7 @@ static void check_protection(Doctor *doctor, const Local *local) {
     } else if (self->protected && !local_busy(local) &&
                doctor->idle_for > config->protection_linger + 4 * config->poll_interval) {
         doctor_find(doctor, "protection", LEVEL_WARNING,
-                    "still on after %s with no job, so the cloud neither repairs nor removes this instance",
+                    "still on after %s with no job, so no scale-in removes this instance",
                     duration_rough(doctor->idle_for).text);
         doctor_advise(doctor,
                       "see why with: journalctl -u launchpad. To lift it now: launchpadctl unprotect --fleet "

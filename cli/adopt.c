@@ -72,6 +72,10 @@ static bool install(Site *site, const char *only, const char *script, json_t *ad
 
 static int adopt(const Options *options) {
     const char *from = text_or(options->from, LAUNCHPAD_RELEASE_URL);
+    if (text_after(options->fleet, "arn:")) {
+        say("adopt needs Azure's Run Command. On AWS, run the module's install_script on each instance");
+        return EXIT_USAGE;
+    }
     if (!options->fleet || text_empty(from)) {
         say("%s", options->fleet
                       ? "this build belongs to no release. Name the packages' folder with --from URL"

@@ -55,7 +55,7 @@ const Command command_doctor = {
     0,
     "[OPTIONS]",
     "Check the fleet's set-up, and say how to mend it",
-    "It checks the upgrade mode, each permission, the store, state access, the clock, the runners, their\n"
-    "hooks and protection. With --fleet, each instance examines itself through the cloud's API. It exits\n"
-    "with 3 if it finds a problem. Only --fix changes anything.",
+    "It checks the fleet's own settings, each permission, the store, state access, the clock, the runners,\n"
+    "their hooks and protection. With --fleet on Azure, each instance examines itself through Run Command.\n"
+    "It exits with 3 if it finds a problem. Only --fix changes anything.",
 };

@@ -100,5 +100,7 @@ const Command command_guard = {
     "  upgrade-mode         Azure: the model changes outside Manual mode\n"
     "  provider-rolls       Azure: the model changes without roll_instances_when_required = false\n"
     "  refresh-no-hook      AWS: an instance refresh starts with no termination hook\n"
-    "  refresh-skips-busy   AWS: an instance refresh starts that skips protected instances",
+    "  refresh-skips-busy   AWS: an instance refresh starts that skips protected instances\n"
+    "  remove-hook          AWS: the termination hook is removed\n"
+    "  fleeting-settings    AWS: the group would look like one that GitLab's fleeting plugin owns",
 };

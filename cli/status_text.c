@@ -6,6 +6,8 @@
 static const char *activity(const json_t *instance) {
     if (json_text(instance, "phase"))
         return json_text(instance, "phase");
+    if (json_flag(instance, "leaving"))
+        return "leaving";
     if (!json_flag(instance, "running"))
         return "not running";
     if (text_equal(json_text(instance, "provisioning"), "failed"))

@@ -6,7 +6,9 @@
 bool fleet_id_parse(const char *id, Identity *identity, Error *error) {
     AUTO_FREE char *trimmed = text_trim(xstrdup(id));
     if (!text_after(trimmed, "arn:"))
-        return azure_id_parse(id, identity, error);
+        return azure_id_parse(id, identity, error) ||
+               (!strchr(id, '/') &&
+                FAIL(error, error->kind, "%s. On AWS, give the group's ARN", error->text));
     *identity = (Identity){0};
     SET_TEXT(identity->fleet, "%s", trimmed);
     return group_id_parse(trimmed, &(GroupId){0}, error);

@@ -56,6 +56,8 @@ Site *site_open_outside(const Config *config, const char *fleet, char *const *va
         site->http = http_new(&config->network);
         return open_aws(site, fleet, error) ? TAKE(site) : NULL;
     }
+    if (!fleet_id_parse(fleet, &site->identity, error))
+        return NULL;
     site->fleet = azure_fleet_from_outside(fleet, &site->environment, &site->identity, error);
     return site->fleet ? TAKE(site) : NULL;
 }

@@ -179,9 +179,9 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
     /* It may be dismissed on one machine while its only copy is on another. */
     if (keep)
         json_put_flag(patch_entry(patch, "pushed", id), "dismissed", true);
-    keep |= json_flag(ledger_entry(state, "pushed", id), "dismissed");
     if (!ledger_merge(state, patch, error))
         return false;
+    keep |= json_flag(ledger_entry(state, "pushed", id), "dismissed");
     rescue_unspool(rescue, keep);
     Error ignored;
     if (listed && !keep)

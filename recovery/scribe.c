@@ -74,7 +74,7 @@ static json_t *read_plan(Scribe *scribe) {
 }
 
 static int answer(Scribe *scribe, const char *op) {
-    if (text_equal(op, "known"))
+    if (text_equal(op, "known") || text_equal(op, "killed"))
         return 0;
     /* Storage that only Terraform has a way into must not block every apply. A ledger that is there, and that
      * cannot be read or trusted, may tell of lost resources. */
@@ -98,6 +98,8 @@ static void converse(Scribe *scribe) {
             scribe_watch(scribe, message);
         if (!op || text_equal(op, "started"))
             return;
+        if (text_equal(op, "killed") && scribe->opened)
+            scribe_bury_plan(scribe, message);
         AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(scribe, op));
         json_put_text(reply, "state", scribe->recovery.state.name);
         message_send(STDIN_FILENO, reply, MINUTE);

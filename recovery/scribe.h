@@ -30,3 +30,5 @@ int scribe_main(void);
 int scribe_check(Scribe *scribe, json_t *plan);
 /* scribe_watch.c. From "started" to the end. */
 void scribe_watch(Scribe *scribe, const json_t *started);
+/* On "killed". The plan may have taken its lock too lately for anyone to have claimed it. */
+void scribe_bury_plan(Scribe *scribe, const json_t *killed);

@@ -297,6 +297,18 @@ static void end_badly(Watch *watch) {
         sleep_for(RETRY_GAP);
 }
 
+/* A claim that stays behind could be taken for that of a namesake's lock. */
+static void end_well(Watch *watch) {
+    Scribe *scribe = watch->scribe;
+    Error ignored;
+    for (int tries = 1; !send_claim(watch, true, &ignored); tries++) {
+        if (tries == 3)
+            return;
+        sleep_for(200L * tries);
+    }
+    journal_remove(&scribe->recovery.state, scribe->run, scribe->journal.written);
+}
+
 void scribe_watch(Scribe *scribe, const json_t *started) {
     if (!scribe->opened) {
         if (scribe->trouble.kind != ERROR_NOT_FOUND || scribe->recovery.state.backend)
@@ -317,11 +329,28 @@ void scribe_watch(Scribe *scribe, const json_t *started) {
     open_output(&watch, started);
     follow(&watch);
     read_output(&watch);
-    Error ignored;
     note_cleanliness(&watch);
     if (watch.code != 0)
         end_badly(&watch);
-    else if (send_claim(&watch, true, &ignored))
-        journal_remove(&scribe->recovery.state, scribe->run, scribe->journal.written);
+    else
+        end_well(&watch);
     json_decref(watch.claim);
+}
+
+void scribe_bury_plan(Scribe *scribe, const json_t *killed) {
+    Recovery *recovery = &scribe->recovery;
+    json_t *claim = make_claim(scribe, killed), *patch = json_object();
+    json_put_flag(claim, "changes", false);
+    json_put_flag(claim, "journal", false);
+    json_put_time(claim, "ended_at", wall_now());
+    json_object_set_new(json_child(patch, "claims"), scribe->run, claim);
+    json_put_text(patch, "table", recovery->state.backend->table);
+    recovery->engine = NULL;
+    recovery->unattended = true;
+    Error error;
+    bool ok = ledger_merge(&recovery->state, patch, &error) && recovery_mend(recovery, &error);
+    recovery_end(recovery);
+    recovery_print_outcome(recovery, stderr);
+    if (!ok)
+        say("the plan may have left its lock: %s. See: launchpadctl recover", error.text);
 }

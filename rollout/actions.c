@@ -60,10 +60,9 @@ static void set_halt(const Act *act, bool overdue) {
     SET_TEXT(record->halt.model, "%s", record->turn.model);
 }
 
-/* A peer goes by this instance's presence, which may not have shown the runners' stop. Within this time it
- * either does, or they are back. */
-static void await_runners(const Act *act) {
-    Local local;
+/* Returns whether a runner listens. */
+static bool await_runners(const Act *act) {
+    Local local = {0};
     Error ignored;
     Millis poll = act->site->config->fleet.poll_interval;
     for (Millis end = site_now(act->site) + 2 * poll;
@@ -71,13 +70,26 @@ static void await_runners(const Act *act) {
          local.units && !local.listening;)
         act->host->wait(act->host, poll);
     act->seen->now = site_now(act->site);
+    return local.listening > 0;
+}
+
+/* A peer goes by this instance's presence, which may date from before the runners stopped. */
+static bool presence_shows_stop(const Act *act, Error *error) {
+    Instance self = {0};
+    Presence presence = {0};
+    SET_TEXT(self.id, "%s", act->seen->self_id);
+    return presence_load(act->site, &self, &presence, error) &&
+           (!presence.listening ||
+            FAIL(error, ERROR_UNAVAILABLE,
+                 "waiting for a runner to listen, or for the supervisor to report that none does"));
 }
 
 /* Intake opens first: it must not depend on the store, and the next instance must not start before it. */
 static bool leave_turn(const Act *act, bool halt, Error *error) {
     if (!act->host->open_intake(act->host, error))
         return false;
-    await_runners(act);
+    if (!await_runners(act) && !halt && !act->seen->leaving && !presence_shows_stop(act, error))
+        return false;
     if (halt)
         set_halt(act, false);
     else if (act->record->halt.overdue)

@@ -58,6 +58,10 @@ static Outcome outcome_of(const Observation *seen, Reason *why) {
     const Instance *self = seen->known & FACT_SELF ? &seen->self : NULL;
     bool upgraded = upgrade && self && self->latest && self->provisioning == PROVISIONING_DONE;
 
+    if (seen->marker.stage == MARK_ABSENT && !disk_is_new(seen, why)) {
+        because(why, "the %s did not go through, and intake has opened since", name);
+        return upgraded && seen->record.turn.attempts == 0 ? OUTCOME_DONE : OUTCOME_FAILED;
+    }
     because(why, "the %s failed: %s", name, seen->operation.problem);
     if (state == OPERATION_FAILED)
         return OUTCOME_FAILED;

@@ -147,7 +147,9 @@ bool blocked_too_long(const Observation *seen, Reason *why) {
 bool still_settling(const Observation *seen, Reason *why) {
     return record_last_mark(&seen->record, "setbacks", seen->self_id) >= seen->record.request.at &&
            (peer_settling(seen, why) || self_settling(seen, why)) &&
-           remedy(why, false, "if this lasts, look for an extension that hangs there");
+           remedy(why, false, "if this lasts, look for %s",
+                  seen->replaces ? "a lifecycle hook or Standby that holds it"
+                                 : "an extension that hangs there");
 }
 
 const Instance *successor(const Observation *seen) {

@@ -17,10 +17,11 @@ static bool size_is_ours(const Observation *seen) {
     return (int64_t)seen->census.view.capacity == seen->record.spare.capacity + 1;
 }
 
-/* A peer has asked for its removal so lately that the request may still land. */
+/* A peer has asked for its removal so lately that the request may still land. It has one quiet period to
+ * leave, and one to arrive. */
 static bool removal_may_land(const Observation *seen) {
     return is_in(seen, SPARE_REMOVING) &&
-           seen->now < seen->record.spare.since + seen->config->fleet.quiet_period;
+           seen->now < seen->record.spare.since + 2 * seen->config->fleet.quiet_period;
 }
 
 /* A peer's request to remove it may have been lost, or may be about to land. */

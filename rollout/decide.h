@@ -4,7 +4,8 @@
 #include "rollout/host.h"
 #include "rollout/record.h"
 
-#define SHORT_FLEET_REMEDY "if the cloud adds none, set the fleet's size again"
+#define SHORT_FLEET_REMEDY                                                                                   \
+    "if the cloud adds none, see its activity log for the cause, and set the fleet's size again"
 
 /* Each costs a look, so a step gathers only those that the table asks for. */
 typedef enum {

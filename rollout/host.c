@@ -28,6 +28,7 @@ typedef struct {
     const char *step;
     Reason reason;
     Millis step_since;
+    bool unexplained;
 } Machine;
 
 static bool look_around(Machine *machine, Local *local, Error *error) {
@@ -116,7 +117,7 @@ static bool machine_check_health(Host *host, const char *command, Error *error) 
 static void machine_explain(Host *host, const char *step, const Reason *reason, bool waiting, Millis now) {
     Machine *machine = (Machine *)host;
     bool same_step = text_equal(step, machine->step);
-    if (same_step && text_equal(reason->text, machine->reason.text) &&
+    if (same_step && !machine->unexplained && text_equal(reason->text, machine->reason.text) &&
         text_equal(reason->job_url, machine->reason.job_url) &&
         reason->needs_person == machine->reason.needs_person)
         return;
@@ -132,7 +133,9 @@ static void machine_explain(Host *host, const char *step, const Reason *reason, 
     AUTO_JSON json_t *note = reason_to_json(reason, machine->step_since);
     Error ignored;
     json_put_int(note, "format", 1);
-    if (!waiting || !*reason->text || !json_write_file(WAITING_PATH, note, 0644, &ignored))
+    bool tells = waiting && *reason->text;
+    machine->unexplained = tells && !json_write_file(WAITING_PATH, note, 0644, &ignored);
+    if (!tells || machine->unexplained)
         unlink(WAITING_PATH);
     supervisor_nudge();
 }

@@ -155,7 +155,12 @@ static Headline headline(const Record *record, const Census *census, const Tally
         line = (Headline){.state = "outdated"};
         because(&line.what, "%zu of %zu instances lack the latest model, and no rollout is asked for",
                 count->outdated, census->view.count);
-        remedy(&line.what, false, "run: launchpadctl rollout");
+        const FleetView *view = &census->view;
+        if (view->manual)
+            remedy(&line.what, false, "run: launchpadctl rollout");
+        else
+            remedy(&line.what, false, "%s, then run: launchpadctl rollout",
+                   text_or(view->remedy, "let the cloud's own replacement end"));
     } else if (count->unsupervised) {
         line.state = "blocked";
         because(&line.what,
@@ -166,6 +171,10 @@ static Headline headline(const Record *record, const Census *census, const Tally
     } else {
         because(&line.what, "every instance is up to date");
     }
+    for (size_t i = 0; i < census->view.count && !record_is_rolling(record); i++)
+        if (census->view.instances[i].leaving)
+            because(&line.what, "%s; the cloud is ending instance %s", line.what.text,
+                    census->view.instances[i].id);
     return line;
 }
 

@@ -54,6 +54,9 @@ static bool remove_for_it(Coordinator *coordinator, const char *why, Error *erro
     AUTO_FREE char *handle = NULL;
     move(&seen->record.spare, SPARE_REMOVING, seen->now, &seen->config->fleet);
     return save(coordinator, "spare-removing", why, error) &&
+           (site_now(coordinator->site) < seen->now + seen->config->fleet.quiet_period / 2 ||
+            FAIL(error, ERROR_UNAVAILABLE,
+                 "the store was too slow for the spare's removal to be asked for now")) &&
            fleet->call(fleet, CALL_REMOVE, seen->record.spare.instance, &handle, error);
 }
 

@@ -88,8 +88,9 @@ static bool heed(Sentry *sentry, const Eviction *eviction, const Local *local, E
     }
     if (!local->closing)
         return systemd_start(&sentry->systemd, COORDINATOR_UNIT, error);
-    return !eviction->own || !local_drained(local) || text_equal(sentry->approved, eviction->id) ||
-           approve(sentry, eviction, error);
+    /* A look from before the notice may be of a drain that has since been called off. */
+    return !eviction->own || !local->evicted || !local_drained(local) ||
+           text_equal(sentry->approved, eviction->id) || approve(sentry, eviction, error);
 }
 
 static bool poll_cloud(Sentry *sentry, const Local *local, Error *error) {

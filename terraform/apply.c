@@ -77,7 +77,9 @@ static int obtain_plan(Apply *apply) {
     if (text_empty(environment_get(&apply->environment, "TF_IN_AUTOMATION")))
         list_add(&apply->environment, "TF_IN_AUTOMATION=1");
     const List *parts[] = {&args->shared, &args->planning, &args->variables, NULL};
-    return run_engine(apply, "plan", parts, "-out=" PLAN_PATH, STDOUT_FILENO);
+    AUTO_LIST List argv = {0};
+    Launch step = compose(apply, "plan", parts, "-out=" PLAN_PATH, &argv);
+    return scribe_plan_step(apply->keeper, &step);
 }
 
 /* Newer engines need ephemeral variables again at apply; older ones refuse any variable with a saved plan. */

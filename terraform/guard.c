@@ -4,8 +4,9 @@
 #include "terraform/plan.h"
 
 const char *const guard_rules[] = {
-    "replace-fleet", "delete-fleet",    "scale-in",           "upgrade-mode",    "provider-rolls",
-    "spare-size",    "refresh-no-hook", "refresh-skips-busy", RULE_OLDER_COMMIT, NULL,
+    "replace-fleet",  "delete-fleet",      "scale-in",        "upgrade-mode",
+    "provider-rolls", "spare-size",        "refresh-no-hook", "refresh-skips-busy",
+    "remove-hook",    "fleeting-settings", RULE_OLDER_COMMIT, NULL,
 };
 static const CloudRules *const clouds[] = {&azure_rules, &aws_rules};
 

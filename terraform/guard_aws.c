@@ -86,20 +86,46 @@ static bool is_our_hook(const json_t *values) {
            text_equal(json_text(values, "lifecycle_transition"), HOOK_TRANSITION);
 }
 
-/* One that this plan creates depends on the group, so it would come after the refresh has begun. */
-static bool has_hook(const Check *check, const json_t *group) {
-    const json_t *changes = json_at(check->plan, "resource_changes"),
-                 *initial = json_at(group, "initial_lifecycle_hook");
+/* One that this plan creates depends on the group, so it would come after the refresh has begun. An
+ * initial_lifecycle_hook counts only when a group is made, so it shows nothing. */
+static const json_t *find_hook(const Check *check, const json_t *group) {
+    const json_t *changes = json_at(check->plan, "resource_changes");
     for (size_t i = 0; i < json_array_size(changes); i++) {
         const json_t *change = json_array_get(changes, i), *before = json_at(change, "change.before");
         if (is_managed(change, "aws_autoscaling_lifecycle_hook") && is_our_hook(before) &&
             text_equal(json_text(before, "autoscaling_group_name"), json_text(group, "name")))
-            return !change_has_action(change, "delete") && is_our_hook(json_at(change, "change.after"));
+            return change;
     }
-    for (size_t i = 0; i < json_array_size(initial); i++)
-        if (is_our_hook(json_array_get(initial, i)))
-            return true;
-    return false;
+    return NULL;
+}
+
+static bool hook_stays(const json_t *hook) {
+    return hook && !change_has_action(hook, "delete") && is_our_hook(json_at(hook, "change.after"));
+}
+
+/* As the provider's check_ours has it. */
+static bool looks_like_fleeting(const json_t *group) {
+    AUTO_LIST List suspended = {0};
+    json_to_list(json_at(group, "suspended_processes"), &suspended);
+    return json_flag(group, "protect_from_scale_in") &&
+           (list_has(&suspended, "AZRebalance") ||
+            (json_at(group, "min_size") && !size_from(json_at(group, "min_size"))));
+}
+
+static void check_safety_net(const Check *check, const json_t *change) {
+    const json_t *before = json_at(change, "change.before"), *hook = find_hook(check, before);
+    if (hook && !is_our_hook(json_at(hook, "change.after")))
+        add_finding(
+            check, hook, "remove-hook",
+            xstrdup("the plan removes the termination hook, so a refresh or a rebalance would end jobs"),
+            xstrdup("Keep the hook, or if it only has a new address, add a moved block"));
+    if (looks_like_fleeting(json_at(change, "change.after")) && !looks_like_fleeting(before))
+        add_finding(
+            check, change, "fleeting-settings",
+            xstrdup("the plan gives the group the settings of one that GitLab's fleeting plugin owns, and "
+                    "Launchpad leaves such a group alone"),
+            xstrdup(
+                "Launchpad protects the busy instances itself, so set:\n  protect_from_scale_in = false"));
 }
 
 static void check_refresh(const Check *check, const json_t *change, bool own_change) {
@@ -112,7 +138,7 @@ static void check_refresh(const Check *check, const json_t *change, bool own_cha
     if (!starts || !(refresh || change_is_unknown(change, "instance_refresh")))
         return;
     check->verdict->refreshes = true;
-    if (!has_hook(check, json_at(change, "change.before")))
+    if (!hook_stays(find_hook(check, json_at(change, "change.before"))))
         add_finding(
             check, change, "refresh-no-hook",
             xstrdup("the plan starts an instance refresh, and shows no termination hook named " HOOK_NAME
@@ -138,6 +164,7 @@ static void check_group(const Check *check, const json_t *change, const Sizes *s
     for (size_t i = 0; updated && i < COUNT(model_attributes); i++)
         own_change |= change_touches(change, model_attributes[i]);
     verdict->instances += sizes->after;
+    check_safety_net(check, change);
     if (updated) {
         check_size(check, change, sizes);
         check_refresh(check, change, own_change);

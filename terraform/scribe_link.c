@@ -84,8 +84,9 @@ void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json) {
     tell(keeper, order);
 }
 
-json_t *scribe_ask(Keeper *keeper, const char *op) {
-    tell(keeper, message_new(op));
+/* Takes `message`. */
+static json_t *ask(Keeper *keeper, json_t *message) {
+    tell(keeper, message);
     if (keeper->scribe < 0)
         return NULL;
     json_t *reply =
@@ -96,6 +97,23 @@ json_t *scribe_ask(Keeper *keeper, const char *op) {
             say("warning: the check of the state ended early, so this run has no journal");
     }
     return reply;
+}
+
+json_t *scribe_ask(Keeper *keeper, const char *op) {
+    return ask(keeper, message_new(op));
+}
+
+int scribe_plan_step(Keeper *keeper, Launch *step) {
+    AUTO_JSON json_t *message = message_new("killed");
+    json_put_time(message, "at", wall_now());
+    int code = 0;
+    pid_t child = keeper_launch(keeper, step, &code);
+    json_put_process(message, "process", process_id(child));
+    code = child > 0 ? keeper_wait(keeper, child) : code;
+    /* With 0 or 1 it has unlocked. */
+    if (child > 0 && code > 1)
+        json_decref(ask(keeper, TAKE(message)));
+    return code;
 }
 
 int scribe_step(Keeper *keeper, Launch *step, bool *touched) {

@@ -4,6 +4,7 @@
  * They talk in lines of JSON on the scribe's standard input. After "open", which describes the run:
  *   "known"    is this a state that Launchpad can reach?
  *   "mend"     recover the state, before a plan is made
+ *   "killed"   the engine was, while it made the plan. Free its lock
  *   "plan"     may this plan be applied? The plan and its JSON are the two descriptors below
  *   "started"  no reply
  *   "ended"
@@ -18,6 +19,8 @@
 /* Takes `order`. Without a scribe, every question below is answered with NULL. */
 void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json);
 json_t *scribe_ask(Keeper *keeper, const char *op);
+/* keeper_step, for a step that locks the state and changes nothing. */
+int scribe_plan_step(Keeper *keeper, Launch *step);
 /* keeper_step, journalled. `touched` is cleared if the output shows that no resource was. */
 int scribe_step(Keeper *keeper, Launch *step, bool *touched);
 /* The "open" message for a command with these words after the program's name. */

@@ -2,8 +2,8 @@ variable "group_arn" {
   description = "The runners' Auto Scaling group."
   type        = string
   validation {
-    condition     = can(regex("^arn:[^:]+:autoscaling:[^:]+:[0-9]+:.*:autoScalingGroupName/.+$", var.group_arn))
-    error_message = "Give the ARN of an Auto Scaling group, not its name."
+    condition     = can(regex("^arn:[^:]+:autoscaling:[^:]+:[0-9]+:.*:autoScalingGroupName/[A-Za-z0-9._+=@,-]+$", var.group_arn))
+    error_message = "Give the ARN of an Auto Scaling group, not its name. The name may hold only letters, digits and . _ - + = @ and commas."
   }
 }
 

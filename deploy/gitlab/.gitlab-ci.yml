@@ -16,6 +16,8 @@ variables:
   TF_HTTP_PASSWORD: ${STATE_TOKEN}
   TF_IN_AUTOMATION: "1"
   TF_INPUT: "0"
+  # How long after_script may wait for an apply. The default is five minutes.
+  RUNNER_AFTER_SCRIPT_TIMEOUT: 1h
 
 workflow:
   rules:
@@ -46,7 +48,8 @@ plan:
     - terraform show -json tfplan | launchpadctl guard -
   artifacts:
     paths: [tfplan]
-    # A plan holds the state's secrets.
+    # A plan holds the state's secrets. Other projects' job tokens can still fetch it, unless the project's
+    # CI/CD visibility is "Only project members".
     access: none
     expire_in: 1 day
 

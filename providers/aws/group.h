@@ -6,9 +6,9 @@
 
 /* The wait in the termination hook. */
 typedef struct {
-    bool known, exists, completed;
-    Millis heartbeat_timeout, global_timeout;
-    Millis began_at, beaten_at, next_beat;
+    bool known, exists, completed, pooled;
+    Millis heartbeat_timeout, began_at, beaten_at, next_beat;
+    Error trouble, hook_trouble;
 } Hold;
 
 typedef struct {

@@ -95,7 +95,7 @@ static json_t *read_machines(Group *group, const char *filter, const char *value
         if (!next)
             return TAKE(machines);
     }
-    error_set(error, ERROR_FAILED, "EC2's list of instances is malformed or has no end");
+    error_set(error, ERROR_FAILED, "EC2's list of instances is malformed, or has over %d pages", PAGE_LIMIT);
     return NULL;
 }
 

@@ -4,6 +4,8 @@
 #include "base/log.h"
 
 #define RETRY_GAP (5 * SECOND)
+/* That a hook can have. It stands in until the real one is known. */
+#define SHORTEST_TIMEOUT (30 * SECOND)
 
 bool group_find_hook(Group *group, Hold *hold, Error *error) {
     AUTO_JSON json_t *reply = aws_query(&group->aws, "autoscaling", "DescribeLifecycleHooks",
@@ -16,7 +18,6 @@ bool group_find_hook(Group *group, Hold *hold, Error *error) {
             continue;
         hold->exists = true;
         hold->heartbeat_timeout = MIN(MAX(json_int(hook, "HeartbeatTimeout"), 1), 7200) * SECOND;
-        hold->global_timeout = MIN(100 * hold->heartbeat_timeout, 48 * HOUR);
     }
     return hold->known = reply != NULL;
 }
@@ -30,19 +31,21 @@ static bool tell_hook(Group *group, const char *action, const char *result, Erro
     return reply != NULL;
 }
 
+/* The heartbeat goes first, since the hook's name is known and its time may be short. */
 static void keep_waiting(Group *group, Millis now) {
     Hold *hold = &group->hold;
     Error error;
-    if (hold->completed || now < hold->next_beat || (!hold->known && !group_find_hook(group, hold, &error)) ||
-        !hold->exists)
+    if (hold->completed || now < hold->next_beat || (hold->known && !hold->exists))
         return;
     bool beaten = tell_hook(group, "RecordLifecycleActionHeartbeat", NULL, &error);
-    if (!beaten && error.kind != ERROR_UNAVAILABLE && error.kind != ERROR_UNKNOWN &&
-        !text_after(error.text, AWS_INVALID))
-        log_event(LOG_WARNING, "heartbeat-failed", NULL, "%s", error.text);
     /* It is rejected while a load balancer drains, before the wait has begun. */
-    if (beaten || text_after(error.text, AWS_INVALID))
+    bool early = !beaten && text_after(error.text, AWS_INVALID);
+    log_trouble(&hold->trouble, "heartbeat-failed", beaten || early ? NULL : &error);
+    if (beaten || early)
         hold->beaten_at = now;
+    if (!hold->known)
+        log_trouble(&hold->hook_trouble, "hook-unknown",
+                    group_find_hook(group, hold, &error) ? NULL : &error);
     hold->next_beat =
         now + (beaten ? hold->heartbeat_timeout / 4 : MIN(RETRY_GAP, hold->heartbeat_timeout / 10));
 }
@@ -52,20 +55,18 @@ static void describe_termination(Group *group, Eviction *eviction) {
     Hold *hold = &group->hold;
     Millis now = monotonic_now();
     if (!hold->began_at)
-        hold->began_at = hold->beaten_at = now;
+        *hold = (Hold){.heartbeat_timeout = SHORTEST_TIMEOUT, .began_at = now, .beaten_at = now};
     keep_waiting(group, now);
     now = monotonic_now();
     *eviction = (Eviction){"unheld", "termination"};
-    if (!hold->known) {
-        /* With no hook the machine is shutting down by now, and that interrupts the runs. */
-        *eviction = (Eviction){"unknown", "termination", HOUR};
-    } else if (hold->exists) {
-        bool lapsing = !hold->completed && now - hold->beaten_at > hold->heartbeat_timeout / 2;
-        Millis end =
-            lapsing ? hold->beaten_at + hold->heartbeat_timeout : hold->began_at + hold->global_timeout;
-        *eviction = (Eviction){.kind = "termination", MAX(end - now, 0), .own = true};
-        SET_TEXT(eviction->id, "%s", lapsing ? "lapsing" : "held");
-    }
+    if (hold->known && !hold->exists)
+        return;
+    bool lapsing = !hold->completed && now - hold->beaten_at > hold->heartbeat_timeout / 2;
+    Millis end = lapsing ? hold->beaten_at + hold->heartbeat_timeout
+                         : hold->began_at + MIN(100 * hold->heartbeat_timeout, 48 * HOUR);
+    *eviction = (Eviction){.kind = "termination", MAX(end - now, 0), .own = true};
+    SET_TEXT(eviction->id, "%s-%d-%lld", lapsing ? "lapsing" : "held", hold->known,
+             (long long)hold->began_at);
 }
 
 bool group_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *error) {
@@ -74,9 +75,12 @@ bool group_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *err
     AUTO_FREE char *state = imds_get(&group->aws, "meta-data/autoscaling/target-lifecycle-state", error);
     if (!state && error->kind != ERROR_NOT_FOUND && !group->hold.began_at)
         return false;
-    /* A termination is never called off. */
-    if (group->hold.began_at || text_equal(state, "Terminated"))
+    /* The way into a warm pool leads through the same hook, and there is a way back. */
+    if (text_equal(state, "InService"))
+        group->hold.began_at = 0;
+    if (group->hold.began_at || text_equal(state, "Terminated") || text_after(state, "Warmed:"))
         describe_termination(group, eviction);
+    group->hold.pooled = text_after(state, "Warmed:") != NULL;
     AUTO_FREE char *text = imds_get(&group->aws, "meta-data/spot/instance-action", error);
     if (!text)
         return error->kind == ERROR_NOT_FOUND;
@@ -90,6 +94,7 @@ bool group_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *err
 bool group_approve(Fleet *fleet, const Eviction *eviction, Error *error) {
     Group *group = (Group *)fleet;
     group->hold.completed =
-        group->hold.completed || tell_hook(group, "CompleteLifecycleAction", "CONTINUE", error);
+        group->hold.completed || tell_hook(group, "CompleteLifecycleAction", "CONTINUE", error) ||
+        (group->hold.pooled && text_after(error->text, AWS_INVALID)); /* it was launched into the pool */
     return group->hold.completed;
 }

@@ -85,7 +85,7 @@ bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *error) {
             return FAIL(error, ERROR_UNAVAILABLE, "%s", operation.problem);
         if (operation.state == OPERATION_SUCCEEDED)
             return true;
-        pause = MIN(MAX(http_retry_after(reply), SECOND / 4 + waited / 2), 15 * SECOND);
+        pause = MIN(MAX(http_retry_after(reply), arm_poll_gap(waited)), 15 * SECOND);
         clock->sleep(clock, pause);
     }
     return !handle ||

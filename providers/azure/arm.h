@@ -35,3 +35,8 @@ bool scale_set_approve(Fleet *fleet, const Eviction *eviction, Error *error);
 bool scale_set_permissions(Fleet *fleet, unsigned features, Permissions *permissions, Error *error);
 bool scale_set_run_script(Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                           Error *error);
+
+/* Between the polls of an operation that Launchpad waits for, unless Azure asks for more. */
+static inline Millis arm_poll_gap(Millis waited) {
+    return SECOND / 4 + waited;
+}

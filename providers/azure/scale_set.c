@@ -7,7 +7,7 @@
 
 #include <strings.h>
 
-#define PAGE_LIMIT 2000
+#define PAGE_LIMIT 1000
 #define PROTECTION_TIMEOUT (2 * MINUTE)
 #define MODE_TIMEOUT (15 * MINUTE)
 
@@ -74,7 +74,8 @@ static bool list_instances(ScaleSet *set, FleetView *view, Error *error) {
             return false;
         const json_t *vms = json_at(page, "value");
         if (!json_is_array(vms) || pages == PAGE_LIMIT)
-            return FAIL(error, ERROR_FAILED, "Azure's list of instances is malformed or has no end");
+            return FAIL(error, ERROR_FAILED, "Azure's list of instances is malformed, or has over %d pages",
+                        PAGE_LIMIT);
         for (size_t i = 0; i < json_array_size(vms); i++)
             if (!read_instance(json_array_get(vms, i), APPEND(view->instances, view->count), error))
                 return false;

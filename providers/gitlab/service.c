@@ -72,11 +72,22 @@ static void count_children(const Scene *scene, Runner *runner) {
     runner->jobs = MAX(runner->jobs, children);
 }
 
+/* By descent, since su moves a job out of the unit. */
+static bool descends_from(const Scene *scene, const Process *process, pid_t ancestor) {
+    for (int depth = 0; process && process->parent != ancestor && depth < 8; depth++) {
+        const Process *parent = NULL;
+        for (size_t i = 0; !parent && i < scene->process_count; i++)
+            parent = scene->processes[i].id.pid == process->parent ? &scene->processes[i] : NULL;
+        process = parent;
+    }
+    return process && process->parent == ancestor;
+}
+
 /* A stage's shell sets the job's variables itself, so only what it starts has them. */
 static void find_job_url(const Scene *scene, Runner *runner) {
     for (size_t i = 0; i < scene->process_count && runner->jobs && !*runner->job_url; i++) {
         AUTO_LIST List environment = {0};
-        if (process_in_unit(scene->processes[i].id.pid, runner->unit))
+        if (descends_from(scene, &scene->processes[i], runner->listener.pid))
             process_environment(scene->processes[i].id.pid, &environment);
         gitlab_job_url(&environment, runner->job_url, sizeof(runner->job_url));
     }
@@ -106,6 +117,9 @@ static void describe(GitLab *gitlab, const Scene *scene, Manager *manager, Runne
         "put this at the top of config.toml, and restart the runner: listen_address = \"127.0.0.1:9252\"";
     count_children(scene, runner);
     find_job_url(scene, runner);
+    if (*runner->job_url || !runner->jobs)
+        SET_TEXT(account->job_url, "%s", runner->job_url);
+    SET_TEXT(runner->job_url, "%s", account->job_url); /* kept for the gaps between a job's commands */
 }
 
 /* Between fork and exec, a child still looks like its parent. */

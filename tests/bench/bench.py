@@ -103,9 +103,6 @@ def measure(parts: list[str]) -> Iterator[Result]:
 
 def main() -> int:
     chosen = [part for name in sys.argv[1:] or ["costs"] for part in GROUPS.get(name, [name])]
-    if set(chosen) - set(PARTS):
-        print(f"Usage: tools/bench [{' | '.join([*GROUPS, *PARTS])}]...", file=sys.stderr)
-        return 64
     print(f"{os.cpu_count()} cores, {os.uname().machine}, load {os.getloadavg()[0]:.1f}")
     print(HEADING, flush=True)
     missed = False

@@ -21,4 +21,5 @@ class Result:
     def __str__(self) -> str:
         value = f"{self.value:.{self.digits}f} {self.unit}"
         target = "-" if self.target == float("inf") else f"{round(self.target, self.digits):g} {self.unit}"
-        return f"{self.measure:52}{value:>12}{target:>12}  {'ok  ' if self.met else 'MISS'}  {self.baseline}"
+        verdict = "" if target == "-" else "ok" if self.met else "MISS"
+        return f"{self.measure:52}{value:>12}{target:>12}  {verdict:4}  {self.baseline}"

@@ -105,6 +105,30 @@ def test_a_refresh_that_the_apply_itself_starts(group, runner):
     assert len(lab.events.find("launched")) == 4 and lab.events.jobs_killed() == [] and not lab.locked()
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("trouble", ["hook unread", "warm pool", "outage"])
+def test_a_termination_in_mid_apply_with_more_going_on(group, trouble):
+    lab = group(runners=1)
+    old, gate = lab.instance(0), lab.gate()
+    job = Project(lab, slow_apply(gate), old, init=False).submit(APPLY)
+    gate.wait_reached()
+    refused = {
+        "hook unread": asks("DescribeLifecycleHooks"),
+        "outage": lambda request: "Action" in request.form,
+    }
+    if trouble in refused:
+        lab.faults.add("reject", "POST", count=None, status=400, code="Throttling", when=refused[trouble])
+    else:
+        lab.imds.leaving_state = "Warmed:Stopped"
+    lab.fleet.terminate(old)
+    if trouble != "outage":
+        time.sleep(33)
+        assert "the cloud is ending" in status(old)["summary"]
+        gate.open()
+    assert job.wait() == ("failed" if trouble == "outage" else "succeeded") and not lab.locked()
+    lab.events.wait("deleted", old.id, timeout=35)
+
+
 def test_a_spot_notice_leaves_the_state_saved_and_unlocked(group):
     lab = group()
     old, gate = lab.instance(0), lab.gate()

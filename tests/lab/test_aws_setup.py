@@ -159,6 +159,8 @@ def test_the_guard_on_real_plans(group):
     lab.run("terraform apply -auto-approve -var hook=true", cwd=checkout)
     hooked = plan(f"{refresh} -var hook=true")
     assert rules(hooked) == []
+    assert rules(plan("")) == ["remove-hook"]
+    assert rules(plan("-var hook=true -var protected=true")) == ["fleeting-settings"]
     # This provider is older than the setting, which later ones default to Ignore.
     (change,) = [each for each in hooked["resource_changes"] if each["type"] == "aws_autoscaling_group"]
     change["change"]["after"]["instance_refresh"][0]["preferences"] = [

@@ -234,3 +234,17 @@ def test_an_apply_that_waited_for_one_that_died_does_not_create_its_resources_ag
     first.kill_engine()
     output = waiter.communicate(timeout=60)[0]
     assert waiter.returncode == 3 and "Creating" not in output and len(addresses(lab.backend.state())) == 2
+
+
+def test_a_plan_that_is_killed_as_it_takes_its_lock_leaves_none(fleet):
+    lab = fleet(runners=1)
+    project = Project(lab, QUICK, lab.instance(0))
+    project.tf("apply -auto-approve")
+    described = lab.faults.add("hold_reply", "PUT", "comp=metadata")
+    client = project.spawn(project.apply_command())
+    described.wait_hit()
+    wait_until(lab.backend.holder, 10, "the lock")
+    project.kill_engine()
+    said = client.communicate(timeout=60)[0]
+    assert client.returncode == 137 and "released lock" in said and lab.backend.holder() is None
+    assert project.apply().returncode == 0

@@ -1,5 +1,5 @@
 /* Azure's throttling: buckets that refill at a steady rate. A second set, of half the size and half the rate,
- * only measures. */
+ * only measures. The last two are the tighter of the identity's and the subscription's. */
 #include "tests/sim/sim.h"
 
 #define MACHINE_LIMIT 1024
@@ -9,7 +9,7 @@ static const struct {
     double size, each_minute;
 } budgets[BUDGET_COUNT] = {
     {"scale_set_reads", 36, 12}, {"listings", 30, 10},     {"instance_reads", 36, 12}, {"writes", 12, 4},
-    {"operation_polls", 45, 15}, {"all_reads", 250, 1500}, {"all_writes", 200, 600},
+    {"operation_polls", 45, 15}, {"all_reads", 250, 1500}, {"all_writes", 200, 500},
 };
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* The five promises, judged by what happens to the machines and the state, never by Launchpad's records. */
+/* The five promises, judged by what happens to the machines and the state. */
 #include "tests/sim/sim.h"
 
 #include "base/paths.h"
@@ -32,7 +32,7 @@ void check_landing(const Request *request) {
     for (const Apply *run = machine->disk.runs; run; run = run->next)
         if (run->state == RUN_RUNNING)
             broken(machine, "the %s ends a run", call_name(request->call));
-    bool no_sign = !machine->cloud.running && !machine->cloud.protected;
+    bool no_sign = request->call == CALL_REMOVE && !machine->cloud.running && !machine->cloud.protected;
     for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk && !no_sign; i++) {
         const File *file = &machine->disk.files[i];
         if (file->text && text_after(file->path, RESCUED_FOLDER) && text_ends(file->path, ".json"))
@@ -43,8 +43,19 @@ void check_landing(const Request *request) {
 /* 2. One at a time, and no further after one fails to come back. */
 static void check_alone(const Machine *machine, const char *act) {
     EACH_MACHINE (peer)
-        if (peer != machine && (peer->taken_out || peer->awaits_successor))
+        if (peer != machine &&
+            (peer->taken_out || peer->awaits_successor || (peer->unproven && !world.resuming)))
             broken(machine, "%s while instance %s is not back", act, peer->cloud.id);
+}
+
+/* The one record that is read: the exception to promise 5 is about what Launchpad knows. */
+void check_marker(Machine *machine, const char *text) {
+    world.shield++;
+    json_t *marker = text ? json_loadb(text, strlen(text), 0, NULL) : NULL;
+    machine->in_doubt = text_equal(json_text(marker, "stage"), "sent");
+    machine->settled = text_equal(json_text(marker, "stage"), "settled");
+    json_decref(marker);
+    world.shield--;
 }
 
 void check_closing(const Machine *machine) {
@@ -133,7 +144,8 @@ void check_discard(const char *text) {
         broken(here(), "%s throws the last copy of a rescued state away", world.current->name);
 }
 
-/* 5. In an outage the runners take jobs, unless a request may be out or the machine itself is unwell. */
+/* 5. In an outage the runners take jobs, unless a request may be out or the machine itself is unwell.
+ * docs/testing.md lists the excuses. */
 void check_intake(void *unused) {
     bool outage = world.now < MAX(world.down_until[SERVICE_CLOUD], world.down_until[SERVICE_STORE]);
     EACH_MACHINE (each) {
@@ -141,8 +153,8 @@ void check_intake(void *unused) {
                       (is_alive(each->releaser) && each->releaser->paused_until > world.now) ||
                       (is_alive(each->leaver) && each->leaver->paused_until > world.now);
         bool down = world.now < each->down_until;
-        bool excused = each->asked || each->lost_marker || is_evicted(each) || paused ||
-                       !each->cloud.running || world.now < each->blind_until ||
+        bool excused = each->in_doubt || (each->settled && down) || each->lost_marker || is_evicted(each) ||
+                       paused || !each->cloud.running || world.now < each->blind_until ||
                        (down && each->release_failed);
         if (!(outage || down) || excused || !runners_closed(each))
             each->closed_since = world.now;

@@ -2,6 +2,8 @@
  * lose its reply, or land late. */
 #include "tests/sim/sim.h"
 
+#include "providers/azure/arm.h"
+
 static Machine *find(const char *id, Error *error) {
     size_t number = strtoul(id, NULL, 10);
     if (number < world.machine_count && world.machines[number]->exists)
@@ -76,7 +78,10 @@ static bool protect(Fleet *fleet, const char *id, bool on, Error *error) {
     machine->operations++;
     after(length, NULL, end_change, machine);
     task_sleep(length);
-    return call_back(error) && budget_spend(BUDGET_POLL, machine, error);
+    bool polled = budget_spend(BUDGET_POLL, machine, error);
+    for (Millis waited = 0; polled && waited < length; waited += arm_poll_gap(waited))
+        polled = budget_spend(BUDGET_POLL, machine, error);
+    return call_back(error) && polled;
 }
 
 static void finish(void *subject) {
@@ -89,8 +94,11 @@ static void finish(void *subject) {
 static void add_successor(void *subject) {
     Machine *machine = subject;
     world.requests_out--;
-    if (count_machines() < world.capacity)
-        cloud_add()->taken_out = machine->awaits_successor;
+    if (count_machines() < world.capacity) {
+        Machine *successor = cloud_add();
+        successor->taken_out = successor->unproven = machine->awaits_successor;
+        successor->force_asked = successor->force_landed = machine->force_asked;
+    }
     machine->awaits_successor = false;
 }
 
@@ -138,6 +146,8 @@ static void land(void *subject) {
     bool unforeseen = request->disk != machine->disk.number && !machine->taken_out;
     machine_wipe(machine);
     machine->taken_out = !request->forced && !unforeseen;
+    machine->unproven = machine->taken_out && request->call == CALL_REIMAGE;
+    machine->force_landed = machine->force_asked && request->call == CALL_REIMAGE;
     machine->lost_marker = request->call == CALL_UPGRADE;
 }
 

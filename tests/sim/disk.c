@@ -51,6 +51,8 @@ void disk_put(Machine *machine, const char *path, const char *text) {
         check_discard(before);
     file->written_at = world.now + machine->skew;
     disk->marked |= text && text_equal(path, MARKER_PATH);
+    if (text_equal(path, MARKER_PATH))
+        check_marker(machine, text);
     machine->asked |= text && text_equal(path, MARKER_PATH);
     machine->asked &= text || !text_equal(path, CLOSED_RUNNERS_PATH) || world.current == machine->releaser;
     if (news && !text_equal(path, WAITING_PATH))

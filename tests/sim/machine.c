@@ -79,6 +79,7 @@ void machine_power_off(Machine *machine, Millis boots_in) {
 void machine_wipe(Machine *machine) {
     machine_power_off(machine, world.scenario.boot / 2 + 1 + below(world.scenario.boot));
     machine->lost_marker |= machine->disk.marked;
+    check_marker(machine, NULL);
     machine->disk = (Disk){++world.disks, machine->model};
     machine->installing = true;
     machine->cloud.provisioning = PROVISIONING_DONE;

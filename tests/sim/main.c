@@ -8,12 +8,15 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#define SAMPLE 3000
+#define ROW_LIMIT 256
 #define USAGE                                                                                                \
-    "Usage: simulate SEED                 print that seed's timeline\n"                                      \
-    "       simulate FIRST COUNT          try that many seeds\n"                                             \
-    "       simulate --points [STRIDE]    fail each call, and each STRIDE-th allocation, in turn\n"          \
-    "       simulate --point PLOT FAULT N print the timeline of one such failure\n"                          \
-    "       simulate --calls SIZE         count the cloud calls of a rollout, as JSON\n"
+    "Usage: tools/test sim SEED                 print that seed's timeline\n"                                \
+    "       tools/test sim FIRST COUNT          try that many seeds\n"                                       \
+    "       tools/test sim --sample SEED...     try the first 3,000 and these. They must reach every row\n"  \
+    "       tools/test sim --points [STRIDE]    fail each call, and each STRIDE-th allocation, in turn\n"    \
+    "       tools/test sim --point PLOT FAULT N print the timeline of one such failure\n"                    \
+    "       tools/test sim --calls SIZE         count the cloud calls of a rollout, as JSON\n"
 
 static const char *const fault_names[] = {"none",         "refused", "reply-lost",  "killed",
                                           "killed-after", "wiped",   "wiped-after", "no-memory"};
@@ -81,29 +84,56 @@ static bool play(void) {
     return !world.failed;
 }
 
-static bool try_seeds(int64_t first, int64_t count, bool verbose) {
-    size_t failures = 0, reached = 0, largest = 0;
-    uint64_t digest = 0;
-    for (int64_t seed = first; seed < first + count; seed++) {
-        begin((uint64_t)seed, verbose);
-        SET_TEXT(world.name, "seed %lld", (long long)seed);
-        scenario_draw();
-        failures += !play();
-        digest = digest * 31 + world.digest;
-        largest = MAX(largest, world.scenario.size);
-    }
-    AUTO_BUF Buf missed = {0};
+typedef struct {
+    size_t seeds, failures, largest, reached;
+    uint64_t digest;
+    bool seen[ROW_LIMIT];
+} Tally;
+
+static void try_seed(Tally *tally, int64_t seed, bool verbose) {
+    begin((uint64_t)seed, verbose);
+    SET_TEXT(world.name, "seed %lld", (long long)seed);
+    scenario_draw();
+    tally->failures += !play();
+    tally->digest = tally->digest * 31 + world.digest;
+    tally->largest = MAX(tally->largest, world.scenario.size);
     for (size_t i = 0; i < rollout_table_size; i++) {
-        reached += rows_reached[i] > 0;
-        if (!rows_reached[i])
-            buf_printf(&missed, " %s", rollout_table[i].name);
+        if (!rows_reached[i] || tally->seen[i])
+            continue;
+        tally->seen[i] = true;
+        tally->reached++;
+        if (tally->seeds >= SAMPLE)
+            printf("The row %s is first reached by seed %lld\n", rollout_table[i].name, (long long)seed);
     }
-    if (!verbose)
-        printf("%lld seeds, %zu with a promise broken. Fleets of up to %zu. Digest %016llx. %zu of %zu rows "
-               "reached%s%s\n",
-               (long long)count, failures, largest, (unsigned long long)digest, reached, rollout_table_size,
-               missed.length ? "; not:" : "", buf_text(&missed));
-    return failures == 0;
+    tally->seeds++;
+}
+
+static bool report(const Tally *tally) {
+    printf("%zu seeds, %zu with a promise broken. Fleets of up to %zu. Digest %016llx. %zu of %zu rows "
+           "reached%s",
+           tally->seeds, tally->failures, tally->largest, (unsigned long long)tally->digest, tally->reached,
+           rollout_table_size, tally->reached < rollout_table_size ? "; not:" : "");
+    for (size_t i = 0; i < rollout_table_size; i++)
+        if (!tally->seen[i])
+            printf(" %s", rollout_table[i].name);
+    putchar('\n');
+    return tally->failures == 0;
+}
+
+static bool try_seeds(int64_t first, int64_t count, bool verbose) {
+    Tally tally = {0};
+    for (int64_t seed = first; seed < first + count; seed++)
+        try_seed(&tally, seed, verbose);
+    return verbose ? tally.failures == 0 : report(&tally);
+}
+
+static bool try_sample(char **seeds) {
+    Tally tally = {0};
+    for (int64_t seed = 1; seed <= SAMPLE; seed++)
+        try_seed(&tally, seed, false);
+    for (; *seeds; seeds++)
+        try_seed(&tally, strtoll(*seeds, NULL, 10), false);
+    return report(&tally) && tally.reached == rollout_table_size;
 }
 
 static bool try_point(size_t plot, Fault fault, size_t point, bool verbose) {
@@ -136,10 +166,10 @@ static bool count_calls(size_t size) {
     SET_TEXT(world.name, "--calls %zu", size);
     scenario_budget(size);
     bool kept = play();
-    AUTO_JSON json_t *report = json_pack("{sI sf}", "instances", (json_int_t)size, "minutes",
-                                         (double)(world.now - world.began_at) / MINUTE);
-    bool within = budget_report(report);
-    json_dumpf(report, stdout, JSON_COMPACT | JSON_REAL_PRECISION(4));
+    AUTO_JSON json_t *calls = json_pack("{sI sf}", "instances", (json_int_t)size, "minutes",
+                                        (double)(world.now - world.began_at) / MINUTE);
+    bool within = budget_report(calls);
+    json_dumpf(calls, stdout, JSON_COMPACT | JSON_REAL_PRECISION(4));
     putchar('\n');
     return kept && within;
 }
@@ -149,8 +179,10 @@ static int run(int argc, char **argv) {
     bool numbered = text_to_number(argv[argc - 1], &last);
     if (argc == 2 && numbered)
         return !try_seeds(last, 1, true);
-    if (argc == 3 && numbered && text_to_number(argv[1], &first))
+    if (argc == 3 && numbered && last > 0 && text_to_number(argv[1], &first))
         return !try_seeds(first, last, false);
+    if (text_equal(argv[1], "--sample"))
+        return !try_sample(argv + 2);
     if (text_equal(argv[1], "--points") && argc == 2 + numbered && last > 0)
         return !try_points((size_t)last);
     if (text_equal(argv[1], "--calls") && argc == 3 && numbered && last > 0 && last <= 1000)
@@ -165,7 +197,7 @@ static int run(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    static size_t rows[256];
+    static size_t rows[ROW_LIMIT];
     rows_reached = rows;
     setvbuf(stdout, NULL, _IOLBF, 0);
     json_setup();

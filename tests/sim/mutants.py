@@ -2,7 +2,7 @@
 
 The second half of the table puts back faults that the simulation has found. Each row's seed is one that shows the
 harm, and the default tests run those seeds on the real source. A change to the simulation can move them: this then
-searches for another, and names it.
+searches for another, names it, and fails.
 """
 
 import re
@@ -15,6 +15,8 @@ from typing import NamedTuple, Optional
 
 ROOT = Path(__file__).resolve().parents[2]
 SEARCH = 200_000
+# For the rows of the table that the first seeds miss. A long run of the simulation names such seeds.
+RARE_ROWS: list[int] = []
 
 
 class Mutant(NamedTuple):
@@ -58,8 +60,14 @@ MUTANTS = [
         "return !peer && fault && because",
     ),
     row("await-lock", 1),
-    row("keep-outdated", 1),
-    row("new-disk", 1),
+    row("await-health", 1),
+    Mutant(
+        "release-reopens",
+        1,
+        "rollout/intake.c",
+        "marker->stage != MARK_SENT && marker->stage != MARK_SETTLED",
+        "!marker->stage",
+    ),
     row("reopen-blind", 1),
     row("free-turn", 1),
     row("pass-on-turn", 1),
@@ -101,6 +109,9 @@ MUTANTS = [
         "if (state_lock_is_takeover(lock->id))\n        return result;\n    if (!lock)\n        return mender",
     ),
     row("retry-capped", 1),
+    Mutant("fresh-drain", 941818, "supervisor/sentry.c", "!local->evicted || ", ""),
+    Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
+    Mutant("claim-removed", 744806, "recovery/scribe_watch.c", "tries == 3", "true"),
     Mutant(
         "withdrawn-peer-down",
         1,
@@ -117,7 +128,13 @@ MUTANTS = [
         "force->instance->id, false)",
     ),
     Mutant("force-after-resume", 1, "rollout/force.c", "now < over)", "now < turn->deadline)"),
-    Mutant("yield-awaits-runners", 1, "rollout/actions.c", "local.units && !local.listening", "false"),
+    Mutant(
+        "yield-awaits-presence",
+        759568,
+        "rollout/actions.c",
+        "!await_runners(act) && !halt",
+        "false && !await_runners(act) && !halt",
+    ),
     Mutant(
         "stopped-spare-kept",
         1,
@@ -167,9 +184,9 @@ def first_complaint(tree: Path, first: int, count: int) -> Optional[str]:
     command = [str(tree / "build/tests/sim/simulate"), str(first), str(count)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulation:
         assert simulation.stdout
-        line = simulation.stdout.readline().strip()
+        line = next((each.strip() for each in simulation.stdout if each.startswith("seed ")), None)
         simulation.kill()
-    return line if line.startswith("seed ") else None
+    return line
 
 
 def is_caught(tree: Path, mutant: Mutant) -> bool:
@@ -191,16 +208,17 @@ def is_caught(tree: Path, mutant: Mutant) -> bool:
     print(
         f"{mutant.name}: {found or 'NOT CAUGHT'}{' (a new seed)' if found and not known else ''}", flush=True
     )
-    return found is not None
+    return known is not None
 
 
 def main(names: list[str]) -> int:
     if names == ["--seeds"]:
-        print(*sorted({mutant.seed for mutant in MUTANTS}))
+        print(*sorted({mutant.seed for mutant in MUTANTS} | set(RARE_ROWS)))
         return 0
     chosen = [mutant for mutant in MUTANTS if not names or mutant.name in names]
     if names and len(chosen) != len(set(names)):
-        sys.exit(f"The mutants are: {' '.join(mutant.name for mutant in MUTANTS)}")
+        print("The mutants are:", *(mutant.name for mutant in MUTANTS), file=sys.stderr)
+        return 64
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(folder) / "tree"
         shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build", ".*"))

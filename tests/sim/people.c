@@ -14,16 +14,24 @@ static json_t *request(const char *op, const char *flag) {
 
 void ask(const char *op, const char *flag) {
     tell(NULL, "OPERATOR: %s %s", op, text_or(flag, ""));
+    world.resuming = text_equal(op, "resume");
     json_decref(request(op, flag));
+    EACH_MACHINE (each)
+        each->unproven &= !world.resuming;
+    world.resuming = false;
 }
 
 static void force(Machine *machine) {
     Error error;
+    bool before = machine->force_asked;
     machine->force_asked = true;
+    machine->force_landed = false;
     tell(machine, "OPERATOR: forces it");
     if (force_reimage(site_here(), machine->cloud.id, "the operator", &error))
         return;
     tell(machine, "OPERATOR: %s", error.text);
+    if (error.kind == ERROR_REFUSED)
+        machine->force_asked = before;
     Fleet *fleet = site_here()->fleet;
     if (strstr(error.text, "launchpadctl unprotect") && world.models[machine->disk.model] == MODEL_BROKEN)
         fleet->protect(fleet, machine->cloud.id, false, &error);

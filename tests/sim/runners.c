@@ -88,6 +88,9 @@ static void offer_job(void *subject) {
 static void connect_runner(void *subject) {
     Machine *machine = subject;
     machine->taken_out &= !runners_listening(machine);
+    if (machine->force_landed && world.models[machine->disk.model] == MODEL_GOOD)
+        machine->force_asked = machine->force_landed = false;
+    machine->unproven &= machine->taken_out || world.models[machine->disk.model] == MODEL_UNHEALTHY;
     machine_stir(machine);
     if (!machine->takes_jobs && world.scenario.job_gap)
         after(below(world.scenario.job_gap), machine, offer_job, machine);

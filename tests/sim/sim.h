@@ -103,10 +103,14 @@ struct Machine {
     int operations;
 
     /* The checker's. */
-    bool force_asked;
-    bool lost_marker; /* with its disk, so only the record tells that a request is out */
-    bool taken_out;   /* by Launchpad, and not serving again yet */
-    bool asked;       /* a request may have been prepared, and the coordinator has not reopened since */
+    bool force_asked, force_landed; /* until it serves on a good disk */
+    bool lost_marker;               /* with its disk, so only the record tells that a request is out */
+    bool taken_out;                 /* by Launchpad, and not serving again yet */
+    bool unproven; /* by Launchpad, onto a disk that no health command has passed, and no operator has let go
+                    */
+    bool in_doubt; /* its marker says that a request may be out */
+    bool settled;  /* its marker says that one has ended */
+    bool asked;    /* a request may have been prepared, and the coordinator has not reopened since */
     Millis closed_since, reported_at, stumbled_at;
 };
 
@@ -179,7 +183,7 @@ typedef struct {
 typedef struct {
     char name[64];
     uint64_t random, digest;
-    bool verbose, failed, settled;
+    bool verbose, failed, settled, resuming;
     Millis now, began_at, calm_at;
     Scenario scenario;
     Config config;
@@ -343,6 +347,7 @@ void scenario_budget(size_t size);
 
 /* checker.c */
 void broken(const Machine *machine, const char *format, ...) PRINTF(2, 3);
+void check_marker(Machine *machine, const char *text);
 void check_closing(const Machine *machine);
 void check_request(const Request *request);
 void check_landing(const Request *request);

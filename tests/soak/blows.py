@@ -19,6 +19,7 @@ PROCESSES = {
 KINDS = [*PROCESSES, "power"]
 WEIGHTS = [2, 4, 2, 2, 1]
 GAP = (2.0, 12.0)
+PATIENCE = 10
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Blow:
     kind: str
     instance: Instance
     time: float
+    folder: str  # where the process worked, which tells whose it was
 
 
 class Blows:
@@ -37,6 +39,7 @@ class Blows:
         self._draw()
 
     def _draw(self) -> None:
+        self._misses = 0
         self._kind = self._chance.choices(KINDS, WEIGHTS)[0]
         self._due, self._pick = time.time() + self._chance.uniform(*GAP), self._chance.random()
 
@@ -53,9 +56,15 @@ class Blows:
             return
         if not (targets := self._targets()):
             self._due = time.time() + self._retries.uniform(0, 3)
+            self._misses += 1
+            if self._misses == PATIENCE:
+                self._draw()
             return
         instance, pid = targets[int(self._pick * len(targets))]
-        self.dealt.append(Blow(self._kind, instance, time.time()))
+        folder = ""
+        with suppress(OSError):
+            folder = os.readlink(f"/proc/{pid}/cwd")
+        self.dealt.append(Blow(self._kind, instance, time.time(), folder))
         self._lab.events.add("blow", instance.id, self._kind)
         if self._kind == "power":
             instance.reboot()

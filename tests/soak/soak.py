@@ -123,6 +123,8 @@ class Soak:
         self.faults += verdicts.harmed_jobs(self.lab, entries, self.blows.dealt)
         self.faults += verdicts.broken_promises(self.lab)
         kills = Counter(blow.kind for blow in self.blows.dealt)
+        self.faults += [f"no {kind} was killed, so this was too short" for kind in KINDS if not kills[kind]]
+        self.faults += [] if self.lab.events.reimages() else ["no instance was reimaged"]
         results = Counter(entry.job.result or "unfinished" for entry in entries)
         here = sum(entry.job.instance is self.lab.instance(WITNESS) for entry in entries)
         applies = [len(lane.entries) for lane in self.applies]
@@ -143,7 +145,10 @@ def main() -> int:
     parser = argparse.ArgumentParser("tools/soak", description=__doc__)
     parser.add_argument("minutes", type=float, nargs="?", default=30, help="30 by default")
     parser.add_argument("seed", type=int, nargs="?", default=1, help="1 by default")
-    arguments = parser.parse_args()
+    try:
+        arguments = parser.parse_args()
+    except SystemExit as stop:
+        return 64 if stop.code else 0
     print(f"{arguments.minutes:g} minutes, seed {arguments.seed}", flush=True)
     switches = {"always_latest": (WITNESS,)}
     with Lab(3, 2, managed=True, launchpad=True, conf={"fleet": SETTINGS}, switches=switches) as lab:

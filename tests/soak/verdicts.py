@@ -14,6 +14,7 @@ from workload import Entry
 HEAP_SLACK_KIB = 128
 # The documented gap: a holder that dies this soon after taking its lock may not have claimed it.
 UNCLAIMED_SECONDS = 5
+RUN_KINDS = {"terraform", "keeper"}
 
 
 @dataclass
@@ -27,18 +28,24 @@ def blows_during(entry: Entry, blows: Sequence[Blow], lab: Lab) -> set[str]:
     job = entry.job
     began = next((e.time for e in lab.events.find("job_acquired") if e.detail == job.name), entry.submitted)
     # A cut is stamped just before the power goes.
-    return {b.kind for b in blows if b.instance is job.instance and began - 1 <= b.time <= entry.ended}
+    near = [b for b in blows if b.instance is job.instance and began - 1 <= b.time <= entry.ended]
+    # A keeper works in / until it has read its order.
+    return {
+        b.kind for b in near if b.kind not in RUN_KINDS or b.folder in ("", "/") or job.workspace in b.folder
+    }
 
 
 def harmed_jobs(lab: Lab, entries: Sequence[Entry], blows: Sequence[Blow]) -> Iterator[str]:
-    """Only a power cut may end a job. A step may fail only if what it ran was killed, or it met a lock."""
+    """Only a power cut may end a job. A step may fail only if what it ran or asked was killed, or it met a lock."""
     killed = {event.detail for event in lab.events.jobs_killed()}
     for entry in (each for each in entries if each.job.result != "succeeded"):
         job, kinds = entry.job, blows_during(entry, blows, lab)
         if job.name in killed or job.result != "failed":
             excused = "power" in kinds
         else:
-            excused = bool(kinds - {"coordinator"}) or entry.locked_before
+            unanswered = "supervisor" in kinds and "the supervisor" in job.output
+            locked = entry.locked_before and "lock" in job.output
+            excused = bool(kinds & {"power", *RUN_KINDS}) or unanswered or locked
         if not excused:
             yield f"{job.name} on {job.instance} is {job.result}, after {kinds or 'no blow'}:\n{job.output}"
 
@@ -64,8 +71,8 @@ def is_known_gap(lab: Lab, key: str, blows: Sequence[Blow]) -> bool:
 
 
 def growth(samples: Sequence[Sample]) -> Iterator[str]:
-    """The last sample against the first third, in which caches fill and connections open."""
-    early, last = samples[: max(len(samples) // 3, 1)], samples[-1]
+    """The last sample against the first half, in which the record and the list of runs grow to their limits."""
+    early, last = samples[: max(len(samples) // 2, 1)], samples[-1]
     heap, descriptors = max(s.heap_kib for s in early), max(s.descriptors for s in early)
     if last.heap_kib > heap + HEAP_SLACK_KIB:
         yield f"the supervisor's own memory grew from {heap} to {last.heap_kib} KiB"

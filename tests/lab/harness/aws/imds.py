@@ -19,6 +19,7 @@ def _instant(seconds: float) -> str:
 class Imds:
     def __init__(self, group: Group, role: Role) -> None:
         self._group, self._role = group, role
+        self.leaving_state = "Terminated"  # or Warmed:Stopped, for a warm pool that takes instances back
         self.tokens: set[tuple[str, str]] = set()
 
     def serve(self, request: Request, instance_id: str, path: str) -> Response:
@@ -37,7 +38,7 @@ class Imds:
         items = {
             "instance-id": vm.id,
             "placement/region": names.AWS_REGION,
-            "autoscaling/target-lifecycle-state": "Terminated" if vm.leaving else "InService",
+            "autoscaling/target-lifecycle-state": self.leaving_state if vm.leaving else "InService",
             _ROLE: "runners",
         }
         if vm.spot_due:

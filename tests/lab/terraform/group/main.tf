@@ -22,6 +22,7 @@ variable "custom_data" { default = "v1" }
 variable "instances" { default = 1 }
 variable "template_version" { default = null }
 variable "refresh" { default = false }
+variable "protected" { default = false }
 variable "hook" { default = true }
 variable "after_command" { default = "true" }
 
@@ -34,7 +35,8 @@ resource "aws_launch_template" "runners" {
 resource "aws_autoscaling_group" "runners" {
   name                      = var.name
   availability_zones        = ["us-east-1a"]
-  min_size                  = 1
+  protect_from_scale_in     = var.protected
+  min_size                  = var.protected ? 0 : 1
   max_size                  = 5
   desired_capacity          = var.instances
   wait_for_capacity_timeout = "0"
