@@ -25,6 +25,7 @@ typedef struct {
     char ended_boots[sizeof(((Presence *)0)->ended_boots)];
     Millis checked_request, checked_turn, answers;
     Freshness freshness;
+    Error disk_trouble;
 } Agent;
 
 /* The guard reads this, so that it knows the fleet even while the supervisor is down. */
@@ -39,10 +40,11 @@ static bool introduce(Agent *agent, Error *error) {
         json_pack("{si ss ss ss}", "format", 1, "fleet", identity->fleet, "instance", identity->instance,
                   "boot_id", agent->worker.supervisor->constant.boot_id);
     agent->introduced = json_write_file(IDENTITY_PATH, document, 0644, error);
+    log_trouble(&agent->disk_trouble, "identity-unsaved", agent->introduced ? NULL : error);
     if (agent->introduced)
         log_event(LOG_INFO, "identified", NULL, "this is instance %s of %s", identity->instance,
                   identity->fleet);
-    return agent->introduced;
+    return true; /* a full disk must not keep this instance from speaking */
 }
 
 static bool deliver_notices(Agent *agent, Error *error) {

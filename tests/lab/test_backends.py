@@ -11,6 +11,7 @@ import pytest
 from driver import DRIVERS, Driver
 from harness import names
 from harness.backends import BACKENDS, lock_info
+from harness.host import stage
 from project import QUICK, Project
 
 REMOTE = [name for name in BACKENDS if name != "local"]

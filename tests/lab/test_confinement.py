@@ -34,7 +34,9 @@ def test_the_supervisor_is_confined_and_the_operators_commands_are_not(fleet):
     start_rollout(lab)
     assert_clean_rollout(lab)
     wait_until(instance.path("/told").exists, 30, "the notify command")
-    assert instance.path("/root/well").exists() and "it-is-well" in instance.journal(None, "-t", "launchpad-rollout")
+    assert instance.path("/root/well").exists() and "it-is-well" in instance.journal(
+        None, "-t", "launchpad-rollout"
+    )
 
 
 @pytest.mark.long
@@ -64,7 +66,8 @@ curl -s -H Metadata:true "{token}&resource=${{scope%.default}}" | sed s/access_t
     instance.run(
         """chmod +x /opt/az; mkdir /etc/launchpad/launchpad.conf.d /etc/systemd/system/launchpad.service.d
         printf '[azure]\\nauth = az-login\\n' >/etc/launchpad/launchpad.conf.d/az.conf
-        printf '[Service]\\nEnvironment=PATH=/opt:/usr/bin LAB_MARK=me\\n' >/etc/systemd/system/launchpad.service.d/az.conf
+        cd /etc/systemd/system/launchpad.service.d
+        printf '[Service]\\nEnvironment=PATH=/opt:/usr/bin LAB_MARK=me\\n' >az.conf
         systemctl daemon-reload && systemctl restart launchpad"""
     )
     assert "az gave no token (no login for me)" in ctl(instance, "status", check=False).stderr

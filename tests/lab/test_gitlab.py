@@ -1,4 +1,4 @@
-"""GitLab's runner: jobs that leave no process here, a drain that cannot be undone, and the example pipeline."""
+"""GitLab's runner: jobs on other machines, a drain that cannot be undone, and the example pipeline."""
 
 import time
 

@@ -96,7 +96,9 @@ static void add_successor(void *subject) {
     world.requests_out--;
     if (count_machines() < world.capacity) {
         Machine *successor = cloud_add();
-        successor->taken_out = successor->unproven = machine->awaits_successor;
+        successor->taken_out = machine->awaits_successor;
+        /* Of two that come at once, either may be taken for the successor. */
+        successor->unproven = successor->taken_out && world.machine_count == machine->elders + 1;
         successor->force_asked = successor->force_landed = machine->force_asked;
     }
     machine->awaits_successor = false;
@@ -167,6 +169,7 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
     request->blind = caller->machine != machine && (!machine->cloud.running || !machine->reported_at ||
                                                     machine->reported_at > caller->step_began);
     check_request(request);
+    machine->elders = world.machine_count;
     if (machine->cloud.leaving)
         return FAIL(error, ERROR_UNAVAILABLE, "it is being terminated");
     if (machine->operations && what != CALL_REMOVE)

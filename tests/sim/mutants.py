@@ -1,8 +1,8 @@
 """Take each safety check out of a copy of the source, and see that the simulation notices.
 
-The second half of the table puts back faults that the simulation has found. Each row's seed is one that shows the
-harm, and the default tests run those seeds on the real source. A change to the simulation can move them: this then
-searches for another, names it, and fails.
+The second half of the table puts back faults that the simulation has found. Each row's seed is one that shows
+the harm, and the default tests run those seeds on the real source. A change to the simulation can move them:
+this then searches for another, names it, and fails.
 """
 
 import re
@@ -16,7 +16,7 @@ from typing import NamedTuple, Optional
 ROOT = Path(__file__).resolve().parents[2]
 SEARCH = 200_000
 # For the rows of the table that the first seeds miss. A long run of the simulation names such seeds.
-RARE_ROWS: list[int] = []
+RARE_ROWS = [3053, 4442, 5809, 28114, 53444]
 
 
 class Mutant(NamedTuple):
@@ -35,14 +35,14 @@ def row(name: str, seed: int) -> Mutant:
 MUTANTS = [
     Mutant(
         "stop-idle-only",
-        1,
+        16,
         "rollout/host.h",
         "!local_busy(local) && !local->stray && local->stopped == local->units",
         "true",
     ),
     Mutant("run-is-busy", 1, "rollout/host.h", "local->jobs || local->runs || local->rescued", "local->jobs"),
-    Mutant("guard", 1, "terraform/guard.c", ".allowed = list_has(check->allowed, rule)", ".allowed = true"),
-    Mutant("quiet-period", 1, "rollout/conditions_call.c", "seen->now < quiet_until || !self", "!self"),
+    Mutant("guard", 363, "terraform/guard.c", ".allowed = list_has(check->allowed, rule)", ".allowed = true"),
+    Mutant("quiet-period", 1758, "rollout/conditions_call.c", "seen->now < quiet_until || !self", "!self"),
     Mutant(
         "marker-at-boot",
         1,
@@ -50,17 +50,17 @@ MUTANTS = [
         "file_exists(MARKER_PATH) || intake_seal",
         "true || intake_seal",
     ),
-    Mutant("release-keeps-closed", 1, "rollout/intake.c", "marker->stage != MARK_SENT && ", ""),
-    Mutant("record-swap", 1, "rollout/record.c", "text, record->version, error", "text, NULL, error"),
+    Mutant("release-keeps-closed", 3524, "rollout/intake.c", "marker->stage != MARK_SENT && ", ""),
+    Mutant("record-swap", 656, "rollout/record.c", "text, record->version, error", "text, NULL, error"),
     Mutant(
         "peer-down",
-        1,
+        4004,
         "rollout/conditions_fleet.c",
         "return fault && because",
         "return !peer && fault && because",
     ),
-    row("await-lock", 1),
-    row("await-health", 1),
+    row("await-lock", 45),
+    row("await-health", 1781),
     Mutant(
         "release-reopens",
         1,
@@ -68,7 +68,7 @@ MUTANTS = [
         "marker->stage != MARK_SENT && marker->stage != MARK_SETTLED",
         "!marker->stage",
     ),
-    row("reopen-blind", 1),
+    row("reopen-blind", 927),
     row("free-turn", 1),
     row("pass-on-turn", 1),
     Mutant(
@@ -80,36 +80,45 @@ MUTANTS = [
     ),
     Mutant(
         "spare-first",
-        1,
+        302,
         "rollout/record.c",
         "return !record->waives_spare &&",
         "return !config && !record->waives_spare &&",
     ),
     Mutant(
         "proof-of-death",
-        1,
+        17,
         "recovery/case.c",
         "(recovery->holder.is == HOLDER_DEAD || recovery_is_named(recovery))",
         "true",
     ),
-    Mutant("boot-ended", 1, "rollout/boots.c", "strstr(presence.ended_boots, boot)", "presence.present"),
-    Mutant("backup", 1, "recovery/mend.c", "recovery_back_up(recovery, error) && mark_claims", "mark_claims"),
+    Mutant("boot-ended", 17, "rollout/boots.c", "strstr(presence.ended_boots, boot)", "presence.present"),
+    Mutant(
+        "backup", 54, "recovery/mend.c", "recovery_back_up(recovery, error) && mark_claims", "mark_claims"
+    ),
     Mutant(
         "rescue-follows",
-        1,
+        185,
         "recovery/rescued.c",
-        "const char *problem = whole ? objection(recovery, rescue, &file, stored_hash) : error->text;",
-        "const char *problem = whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
+        "whole ? objection(recovery, rescue, &file, stored_hash) : error->text;",
+        "whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
     ),
     Mutant(
         "takeover-resumes",
         1,
         "recovery/claim.c",
-        "if (state_lock_is_takeover(lock->id))\n        return mender",
-        "if (state_lock_is_takeover(lock->id))\n        return result;\n    if (!lock)\n        return mender",
+        "if (state_lock_is_takeover(lock->id)) return mender",
+        "if (state_lock_is_takeover(lock->id)) return result; if (!lock) return mender",
     ),
-    row("retry-capped", 1),
+    row("retry-capped", 1371),
     Mutant("fresh-drain", 941818, "supervisor/sentry.c", "!local->evicted || ", ""),
+    Mutant(
+        "full-disk-speaks",
+        973699,
+        "supervisor/agent.c",
+        "return true; /* a full disk",
+        "return agent->introduced; /*",
+    ),
     Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
     Mutant("claim-removed", 744806, "recovery/scribe_watch.c", "tries == 3", "true"),
     Mutant(
@@ -119,10 +128,10 @@ MUTANTS = [
         "presence->withdrawn && !presence->runners",
         "false",
     ),
-    Mutant("forced-halt-shows", 1, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
+    Mutant("forced-halt-shows", 3342, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",
-        1,
+        3709,
         "rollout/force.c",
         "force->instance->id, true)",
         "force->instance->id, false)",
@@ -142,7 +151,7 @@ MUTANTS = [
         "!spare->protected && (spare->stopped ||",
         "(!spare->protected || spare->stopped) && (spare->stopped ||",
     ),
-    Mutant("withdrawn-spare-kept", 1, "rollout/conditions_spare.c", "!presence->withdrawn && ", ""),
+    Mutant("withdrawn-spare-kept", 2150, "rollout/conditions_spare.c", "!presence->withdrawn && ", ""),
     Mutant(
         "late-spare",
         1,

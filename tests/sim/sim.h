@@ -100,6 +100,7 @@ struct Machine {
     Eviction eviction;
     Millis evicted_at;
     bool awaits_successor;
+    size_t elders; /* the machines that there were when its request was sent */
     int operations;
 
     /* The checker's. */

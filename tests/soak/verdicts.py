@@ -36,7 +36,7 @@ def blows_during(entry: Entry, blows: Sequence[Blow], lab: Lab) -> set[str]:
 
 
 def harmed_jobs(lab: Lab, entries: Sequence[Entry], blows: Sequence[Blow]) -> Iterator[str]:
-    """Only a power cut may end a job. A step may fail only if what it ran or asked was killed, or it met a lock."""
+    """Only a power cut may end a job. A step may fail only on a lock, or if what it used was killed."""
     killed = {event.detail for event in lab.events.jobs_killed()}
     for entry in (each for each in entries if each.job.result != "succeeded"):
         job, kinds = entry.job, blows_during(entry, blows, lab)
@@ -71,7 +71,7 @@ def is_known_gap(lab: Lab, key: str, blows: Sequence[Blow]) -> bool:
 
 
 def growth(samples: Sequence[Sample]) -> Iterator[str]:
-    """The last sample against the first half, in which the record and the list of runs grow to their limits."""
+    """The last sample against the first half, in which the record and the runs grow to their limits."""
     early, last = samples[: max(len(samples) // 2, 1)], samples[-1]
     heap, descriptors = max(s.heap_kib for s in early), max(s.descriptors for s in early)
     if last.heap_kib > heap + HEAP_SLACK_KIB:

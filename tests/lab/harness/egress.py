@@ -1,4 +1,4 @@
-"""A real egress proxy, tinyproxy, with a password and an allow-list. For https, TLS is ended in front of it."""
+"""tinyproxy, with a password and an allow-list. For https, TLS is ended in front of it."""
 
 import re
 import select

@@ -1,4 +1,4 @@
-"""GitHub's side of the runner protocol: sessions, a job queue, and ID tokens. GitLab's runner shares the queue."""
+"""GitHub's side of the runner protocol: sessions, ID tokens, and a job queue that GitLab's runner shares."""
 
 import json
 import os

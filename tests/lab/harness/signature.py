@@ -8,7 +8,8 @@ from botocore import auth, awsrequest, credentials  # type: ignore[import]
 
 from .web import Request
 
-_FORM = r"AWS4-HMAC-SHA256 Credential=(\w+)/\d+/([^/]+)/([^/]+)/aws4_request, ?SignedHeaders=([^,]+), ?Signature=(\w+)"
+_FORM = r"AWS4-HMAC-SHA256 Credential=(\w+)/\d+/([^/]+)/([^/]+)/aws4_request"
+_FORM += r", ?SignedHeaders=([^,]+), ?Signature=(\w+)"
 
 
 class Signed(NamedTuple):

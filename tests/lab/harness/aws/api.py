@@ -120,7 +120,7 @@ class Api:
         return {"Activity": {"ActivityId": str(uuid.uuid4()), "StatusCode": "InProgress"}}
 
     def put_lifecycle_hook(self, fields: Json) -> None:
-        hook = {
+        hook: Json = {
             "HeartbeatTimeout": 3600,
             "DefaultResult": "ABANDON",
             "AutoScalingGroupName": self._group.name,

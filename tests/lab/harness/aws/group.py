@@ -67,7 +67,7 @@ class Group:
         vm_of(instance).spot_due = time.time() + seconds
 
     def kill(self, instance: Instance) -> None:
-        """As EC2's own TerminateInstances, or the loss of the hardware. Neither protection nor a hook delays it."""
+        """As the loss of the hardware. Neither protection nor a hook delays it."""
         instance.retire()
         with self.lock:
             vm_of(instance).power = "terminated"

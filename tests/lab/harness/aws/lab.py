@@ -38,9 +38,9 @@ class AwsLab(Lab):
     store: Any
     imds: Any
 
-    def __init__(self, *args: Any, group: Json | None = None, backend: str = "s3", **options: Any) -> None:
+    def __init__(self, *args: Any, group: Json | None = None, **options: Any) -> None:
         self._overrides = group or {}
-        super().__init__(*args, backend=backend, **options)
+        super().__init__(*args, **{"backend": "s3", **options})
 
     def _assemble_cloud(self, site: Site) -> None:
         name = f"runners-{os.urandom(4).hex()}"

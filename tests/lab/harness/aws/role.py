@@ -63,7 +63,8 @@ class Role:
             verbs = {"GET": "GetObject", "HEAD": "GetObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
             return f"s3:{verbs[request.method] if '/' in path else 'ListBucket'}", f"arn:aws:s3:::{path}"
         if service == "dynamodb":
-            table = f"arn:aws:dynamodb:{names.AWS_REGION}:{names.AWS_ACCOUNT}:table/{json.loads(request.body)['TableName']}"
+            name = json.loads(request.body)["TableName"]
+            table = f"arn:aws:dynamodb:{names.AWS_REGION}:{names.AWS_ACCOUNT}:table/{name}"
             return f"dynamodb:{request.headers['x-amz-target'].partition('.')[2]}", table
         action = request.form["Action"]
         return f"{service}:{action}", "*" if action.startswith("Describe") else self._group_arn

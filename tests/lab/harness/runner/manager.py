@@ -1,4 +1,4 @@
-"""Stands in for `gitlab-runner run` with the shell executor. Each of its slots is a session with the lab's queue."""
+"""Stands in for `gitlab-runner run` with the shell executor. Each slot is a session with the queue."""
 
 import os
 import shlex
@@ -14,6 +14,7 @@ from typing import Any
 from .common import SETTINGS, call
 
 _HOOKS = "/etc/launchpad/hooks"
+_STAGE = "state=running stage=step_script executor_stage=run duration=1s"
 _SLOTS = range(1, SETTINGS["concurrent"] + 1)
 builds: dict[str, "Build"] = {}
 statuses: Counter[int] = Counter()
@@ -98,8 +99,7 @@ class Metrics(BaseHTTPRequestHandler):
                 *(f'{name}{{{labels},status="{code}"}} {n}' for code, n in statuses.items()),
             ],
             "/debug/jobs/list": [
-                f"url={build.variables['CI_JOB_URL']} state=running stage=step_script executor_stage=run duration=1s"
-                for build in list(builds.values())
+                f"url={build.variables['CI_JOB_URL']} {_STAGE}" for build in list(builds.values())
             ],
         }
         self.send_response(200 if self.path in pages else 404)
