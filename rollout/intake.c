@@ -77,8 +77,10 @@ bool intake_open(RunnerService *service, Systemd *systemd, Error *error) {
 bool intake_release(RunnerService *service, Systemd *systemd, Error *error) {
     unlink(WAITING_PATH);
     AUTO_FREE Marker *marker = xcalloc(1, sizeof(*marker));
-    /* A settled marker stays too: the turn goes on after the reboot that an upgrade may cause. */
-    if (marker_read(marker, error) && marker->stage != MARK_SENT && marker->stage != MARK_SETTLED)
+    /* A settled marker stays too: the turn goes on after the reboot that an upgrade may cause.
+     * And under a notice of eviction, the supervisor may just have told the cloud to go ahead. */
+    if (!file_exists(EVICTION_PATH) && marker_read(marker, error) && marker->stage != MARK_SENT &&
+        marker->stage != MARK_SETTLED)
         return (!marker->stage && !file_exists(CLOSED_RUNNERS_PATH)) || intake_open(service, systemd, error);
     unlink(DRAINING_PATH);
     service->thaw(service);

@@ -76,6 +76,10 @@ bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *error) {
     AUTO_FREE char *handle = arm_handle(reply);
     int failures = 0;
     for (Millis waited = 0, pause = 0; handle && waited < timeout; waited += pause) {
+        bool advised = http_header(reply, "Retry-After") != NULL;
+        pause = MIN(advised ? MAX(http_retry_after(reply), waited + SECOND / 10) : arm_poll_gap(waited),
+                    15 * SECOND);
+        clock->sleep(clock, pause);
         Operation operation;
         failures = arm_poll(set, handle, &operation, reply, error) ? 0 : failures + 1;
         if (failures &&
@@ -85,8 +89,6 @@ bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *error) {
             return FAIL(error, ERROR_UNAVAILABLE, "%s", operation.problem);
         if (operation.state == OPERATION_SUCCEEDED)
             return true;
-        pause = MIN(MAX(http_retry_after(reply), arm_poll_gap(waited)), 15 * SECOND);
-        clock->sleep(clock, pause);
     }
     return !handle ||
            FAIL(error, ERROR_UNKNOWN, "Azure has not finished after %s", duration_text(timeout).text);

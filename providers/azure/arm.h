@@ -36,7 +36,7 @@ bool scale_set_permissions(Fleet *fleet, unsigned features, Permissions *permiss
 bool scale_set_run_script(Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                           Error *error);
 
-/* Between the polls of an operation that Launchpad waits for, unless Azure asks for more. */
+/* Before each poll of an operation that Launchpad waits for, unless Azure advises a time. */
 static inline Millis arm_poll_gap(Millis waited) {
-    return SECOND / 4 + waited;
+    return SECOND + waited;
 }

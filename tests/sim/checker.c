@@ -43,8 +43,7 @@ void check_landing(const Request *request) {
 /* 2. One at a time, and no further after one fails to come back. */
 static void check_alone(const Machine *machine, const char *act) {
     EACH_MACHINE (peer)
-        if (peer != machine &&
-            (peer->taken_out || peer->awaits_successor || (peer->unproven && !world.resuming)))
+        if (peer != machine && (peer->taken_out || peer->awaits_successor))
             broken(machine, "%s while instance %s is not back", act, peer->cloud.id);
 }
 
@@ -87,6 +86,9 @@ void check_request(const Request *request) {
     if (machine->force_asked)
         return;
     check_alone(machine, "it goes out of service");
+    EACH_MACHINE (peer)
+        if (peer != machine && peer->unproven && !world.resuming)
+            broken(machine, "it goes out of service though instance %s is not healthy", peer->cloud.id);
     bool works = runners_installed(machine) && world.models[machine->disk.model] == MODEL_GOOD;
     if (request->call == CALL_REIMAGE && works && text_is_true(world.config.fleet.spare) &&
         !world.scenario.meddling && world.models[machine->model] != MODEL_GOOD)

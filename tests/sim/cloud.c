@@ -78,8 +78,8 @@ static bool protect(Fleet *fleet, const char *id, bool on, Error *error) {
     machine->operations++;
     after(length, NULL, end_change, machine);
     task_sleep(length);
-    bool polled = budget_spend(BUDGET_POLL, machine, error);
-    for (Millis waited = 0; polled && waited < length; waited += arm_poll_gap(waited))
+    bool polled = true;
+    for (Millis waited = 0; polled && waited <= length; waited += arm_poll_gap(waited))
         polled = budget_spend(BUDGET_POLL, machine, error);
     return call_back(error) && polled;
 }

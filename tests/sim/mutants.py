@@ -119,6 +119,7 @@ MUTANTS = [
         "return true; /* a full disk",
         "return agent->introduced; /*",
     ),
+    Mutant("evicted-stays-closed", 197984, "rollout/intake.c", "!file_exists(EVICTION_PATH) && ", ""),
     Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
     Mutant("claim-removed", 744806, "recovery/scribe_watch.c", "tries == 3", "true"),
     Mutant(

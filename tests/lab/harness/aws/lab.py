@@ -40,7 +40,8 @@ class AwsLab(Lab):
 
     def __init__(self, *args: Any, group: Json | None = None, **options: Any) -> None:
         self._overrides = group or {}
-        super().__init__(*args, **{"backend": "s3", **options})
+        options.setdefault("backend", "s3")
+        super().__init__(*args, **options)
 
     def _assemble_cloud(self, site: Site) -> None:
         name = f"runners-{os.urandom(4).hex()}"
