@@ -40,16 +40,8 @@ MUTANTS = [
         "!local_busy(local) && !local->stray && local->stopped == local->units",
         "true",
     ),
-    Mutant("run-is-busy", 1, "rollout/host.h", "local->jobs || local->runs || local->rescued", "local->jobs"),
     Mutant("guard", 363, "terraform/guard.c", ".allowed = list_has(check->allowed, rule)", ".allowed = true"),
     Mutant("quiet-period", 1758, "rollout/conditions_call.c", "seen->now < quiet_until || !self", "!self"),
-    Mutant(
-        "marker-at-boot",
-        1,
-        "rollout/host.c",
-        "file_exists(MARKER_PATH) || intake_seal",
-        "true || intake_seal",
-    ),
     Mutant("release-keeps-closed", 3524, "rollout/intake.c", "marker->stage != MARK_SENT && ", ""),
     Mutant("record-swap", 656, "rollout/record.c", "text, record->version, error", "text, NULL, error"),
     Mutant(
@@ -71,13 +63,6 @@ MUTANTS = [
     row("reopen-blind", 927),
     row("free-turn", 1),
     row("pass-on-turn", 1),
-    Mutant(
-        "replace-ignores-disk",
-        1,
-        "rollout/conditions_call.c",
-        "!seen->replaces && disk_is_new",
-        "disk_is_new",
-    ),
     Mutant(
         "spare-first",
         302,
@@ -103,13 +88,6 @@ MUTANTS = [
         "whole ? objection(recovery, rescue, &file, stored_hash) : error->text;",
         "whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
     ),
-    Mutant(
-        "takeover-resumes",
-        1,
-        "recovery/claim.c",
-        "if (state_lock_is_takeover(lock->id)) return mender",
-        "if (state_lock_is_takeover(lock->id)) return result; if (!lock) return mender",
-    ),
     row("retry-capped", 1371),
     Mutant("fresh-drain", 941818, "supervisor/sentry.c", "!local->evicted || ", ""),
     Mutant(
@@ -122,13 +100,6 @@ MUTANTS = [
     Mutant("evicted-stays-closed", 197984, "rollout/intake.c", "!file_exists(EVICTION_PATH) && ", ""),
     Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
     Mutant("claim-removed", 744806, "recovery/scribe_watch.c", "tries == 3", "true"),
-    Mutant(
-        "withdrawn-peer-down",
-        1,
-        "rollout/conditions_fleet.c",
-        "presence->withdrawn && !presence->runners",
-        "false",
-    ),
     Mutant("forced-halt-shows", 3342, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",
@@ -137,7 +108,6 @@ MUTANTS = [
         "force->instance->id, true)",
         "force->instance->id, false)",
     ),
-    Mutant("force-after-resume", 1, "rollout/force.c", "now < over)", "now < turn->deadline)"),
     Mutant(
         "yield-awaits-presence",
         759568,
@@ -145,21 +115,7 @@ MUTANTS = [
         "!await_runners(act) && !halt",
         "false && !await_runners(act) && !halt",
     ),
-    Mutant(
-        "stopped-spare-kept",
-        1,
-        "rollout/conditions_spare.c",
-        "!spare->protected && (spare->stopped ||",
-        "(!spare->protected || spare->stopped) && (spare->stopped ||",
-    ),
     Mutant("withdrawn-spare-kept", 2150, "rollout/conditions_spare.c", "!presence->withdrawn && ", ""),
-    Mutant(
-        "late-spare",
-        1,
-        "rollout/conditions_spare.c",
-        "return quiet && is_missing",
-        "return (quiet || seen) && is_missing",
-    ),
     Mutant(
         "removal-ends",
         27102,

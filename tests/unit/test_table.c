@@ -69,7 +69,7 @@ static void invent_spare(Record *record) {
     *spare = (Spare){(SparePhase)below(SPARE_PHASE_COUNT), .capacity = 1, .since = some_time_ago()};
     spare->deadline = spare->since + 30 * MINUTE;
     unsigned which = rarely() ? 2 : below(2);
-    if (spare->phase > SPARE_ADDING)
+    if (spare->phase > SPARE_ADDING && !(spare->phase == SPARE_LEAVING && which == 2 && below(2)))
         SET_TEXT(spare->instance, "%u", which);
     if (spare->phase)
         list_add(&spare->others, which ? "0" : "1");
@@ -118,6 +118,7 @@ static void invent(World *world) {
         world->instances[i].provisioning = rarely() ? (Provisioning)below(3) : PROVISIONING_DONE;
         world->presences[i] = (Presence){.present = !rarely(), .install_id = "new", .listening = !rarely()};
         world->presences[i].runners = !rarely();
+        world->presences[i].withdrawn = !world->presences[i].present && below(2);
         world->presences[i].answers = rarely() ? 0 : seen->record.request.at;
     }
     size_t count = rarely() ? 1 : 2;
@@ -169,6 +170,7 @@ static void check_destructive(const World *world) {
         assert_true(world->instances[1].running && world->instances[1].provisioning == PROVISIONING_DONE);
         assert_true(!world->presences[1].present || world->presences[1].listening);
         assert_false(world->instances[1].leaving);
+        assert_false(world->presences[1].withdrawn && !world->presences[1].runners);
     }
 }
 
@@ -189,9 +191,12 @@ static void check_spare(const World *world, Action action) {
     if (action == ACTION_REMOVE_SPARE) {
         const Presence *presence = &world->presences[1];
         assert_string_equal(spare->instance, "1");
-        assert_true(world->instances[1].stopped ||
-                    !(world->instances[1].protected || (presence->present && presence->runners)));
+        assert_false(world->instances[1].protected);
+        assert_true(world->instances[1].stopped || !(presence->present && presence->runners));
     }
+    /* Someone's request for it may still be on its way. */
+    if (action == ACTION_FORGET_SPARE && spare->phase == SPARE_LEAVING && !*spare->instance)
+        assert_true(NOW - spare->since >= 2 * MINUTE);
     if (action == ACTION_RESTORE_SIZE)
         assert_true((int64_t)view->count <= spare->capacity);
     if (action == ACTION_PLAN_SPARE)
@@ -239,6 +244,7 @@ static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void
         invent(&world);
         const Row *row = settle(&world);
         reached[row - rollout_table] = true;
+        assert_false(world.seen.replaces && text_equal(row->name, "new-disk"));
         check(&world, row->action);
         check_spare(&world, row->action);
     }
