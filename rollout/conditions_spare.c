@@ -151,7 +151,9 @@ static bool is_missing(const Observation *seen) {
 /* With no surplus, a smaller size removes nothing. Whether a delete lowers it is not documented. */
 bool size_to_restore(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
-    return is_missing(seen) && size_is_ours(seen) && view->settled &&
+    /* A fleet that replaces is about to fill the gap itself, unless it has long failed to. */
+    bool refills = seen->replaces && seen->now < seen->record.spare.deadline;
+    return is_missing(seen) && size_is_ours(seen) && view->settled && !refills &&
            (int64_t)view->count <= seen->record.spare.capacity && because(why, "restoring the fleet's size");
 }
 

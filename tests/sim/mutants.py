@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SEARCH = 200_000
 # For the rows of the table that the first seeds miss. A long run of the simulation names such seeds.
 RARE_ROWS = [3053, 4442, 5809, 28114, 53444]
+# These found faults that two checks now guard against, so that taking out one shows nothing.
+GUARDED_TWICE = [40694, 137363, 162477]
 
 
 class Mutant(NamedTuple):
@@ -46,23 +48,16 @@ MUTANTS = [
     Mutant("record-swap", 656, "rollout/record.c", "text, record->version, error", "text, NULL, error"),
     Mutant(
         "peer-down",
-        4004,
+        14408,
         "rollout/conditions_fleet.c",
         "return fault && because",
         "return !peer && fault && because",
     ),
     row("await-lock", 45),
     row("await-health", 1781),
-    Mutant(
-        "release-reopens",
-        1,
-        "rollout/intake.c",
-        "marker->stage != MARK_SENT && marker->stage != MARK_SETTLED",
-        "!marker->stage",
-    ),
     row("reopen-blind", 927),
     row("free-turn", 1),
-    row("pass-on-turn", 1),
+    row("pass-on-turn", 97),
     Mutant(
         "spare-first",
         302,
@@ -103,7 +98,7 @@ MUTANTS = [
     Mutant("forced-halt-shows", 3342, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",
-        3709,
+        24372,
         "rollout/force.c",
         "force->instance->id, true)",
         "force->instance->id, false)",
@@ -123,7 +118,6 @@ MUTANTS = [
         "bool going = removal_may_land(seen)",
         "bool going = is_in(seen, SPARE_REMOVING)",
     ),
-    Mutant("farewell-outdated", 40694, "rollout/leave.c", "= seen->local.outdated", "= false"),
     Mutant(
         "dismissed-copy-kept", 41174, "recovery/rescued.c", "keep |= json_flag(", "keep |= 0 && json_flag("
     ),
@@ -133,13 +127,6 @@ MUTANTS = [
         "rollout/report.c",
         "turn->phase && census->view.count <",
         "false && census->view.count <",
-    ),
-    Mutant(
-        "reopened-is-settled",
-        137363,
-        "rollout/conditions_call.c",
-        "MARK_ABSENT && disk_is_new(seen, why)",
-        "MARK_ABSENT",
     ),
     Mutant("sent-not-recalled", 367049, "rollout/coordinator.c", "seen->marker.stage == MARK_SENT ? 0 :", ""),
     Mutant("owed-shows", 527872, "rollout/report.c", "|| record_owes_reimage(record, instance->id)", ""),
@@ -179,7 +166,7 @@ def is_caught(tree: Path, mutant: Mutant) -> bool:
 
 def main(names: list[str]) -> int:
     if names == ["--seeds"]:
-        print(*sorted({mutant.seed for mutant in MUTANTS} | set(RARE_ROWS)))
+        print(*sorted({mutant.seed for mutant in MUTANTS} | {*RARE_ROWS, *GUARDED_TWICE}))
         return 0
     chosen = [mutant for mutant in MUTANTS if not names or mutant.name in names]
     if names and len(chosen) != len(set(names)):
