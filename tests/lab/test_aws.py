@@ -157,7 +157,8 @@ def test_the_successor_recovers_after_a_hard_kill(group, backend):
     again = project.submit(APPLY)
     assert again.wait() == "succeeded" and again.instance is not old
     assert addresses(lab.state())["aws_iam_user.made"] == name and len(lab.events.actions("CreateUser")) == 1
-    assert not lab.locked() and lab.role.denied == []
+    assert lab.role.denied == []
+    await_unlocked(lab)  # an http state is looked at by locking it
 
 
 def test_the_spare_keeps_a_group_of_one_serving(group):
