@@ -5,7 +5,8 @@
 #include "base/message.h"
 
 #define LONGEST_RETRY MINUTE
-#define BUSY_RETRY (5 * SECOND)
+/* The coordinator may be reading this instance too, and the two share one budget. */
+#define BUSY_RETRY (10 * SECOND)
 
 typedef struct {
     Worker worker;

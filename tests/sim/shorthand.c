@@ -3,11 +3,17 @@
  * same digest. */
 #include "tests/sim/sim.h"
 
+#include "rollout/record.h"
+
 #define SIGN '#'
+/* The one part of the record that grows with the fleet. It is shared until it is edited. */
+#define MARKS "reimages"
 
 WRAP(json_dumps);
 WRAP(json_loadb);
 WRAP(json_object_set_new);
+WRAP(record_mark);
+WRAP(record_move_marks);
 
 /* Launchpad changes no value in place, and no object within a list, so those are shared. */
 static json_t *copy(json_t *value) {
@@ -18,8 +24,26 @@ static json_t *copy(json_t *value) {
     json_t *object = json_object(), *member = NULL;
     const char *key = NULL;
     json_object_foreach (value, key, member)
-        json_object_set_new_nocheck(object, key, copy(member));
+        json_object_set_new_nocheck(object, key, text_equal(key, MARKS) ? json_incref(member) : copy(member));
     return object;
+}
+
+static void unshare_marks(Record *record, const char *kind) {
+    if (text_equal(kind, MARKS) && json_object_get(record->document, kind)) {
+        world.shield++;
+        json_object_set_new(record->document, kind, copy(json_object_get(record->document, kind)));
+        world.shield--;
+    }
+}
+
+void fake_record_mark(Record *record, const char *kind, const char *instance, Millis now) {
+    unshare_marks(record, kind);
+    real_record_mark(record, kind, instance, now);
+}
+
+void fake_record_move_marks(Record *record, const char *kind, const char *from, const char *to) {
+    unshare_marks(record, kind);
+    real_record_move_marks(record, kind, from, to);
 }
 
 static bool is_used(void) {
