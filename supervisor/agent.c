@@ -13,6 +13,8 @@
 
 #define RETRY_GAP (5 * SECOND)
 #define APPLY_HASTE 5
+#define IDLE_HASTE 3
+#define IDLE_GAP (5 * SECOND)
 
 typedef struct {
     Worker worker;
@@ -126,6 +128,13 @@ static bool call_for_help(Agent *agent, const Record *record, Error *error) {
     return control_report_wait(agent->worker.site, record, &presence, busy, error);
 }
 
+/* No turn begins until every instance has seen the request, so one is looked for more often. */
+static Millis poll_gap(const Record *record, Millis interval) {
+    if (record->applying.at)
+        return interval / APPLY_HASTE;
+    return record_is_rolling(record) ? interval : MAX(interval / IDLE_HASTE, MIN(interval, IDLE_GAP));
+}
+
 static bool poll_record(Agent *agent, const Local *local, Error *error) {
     Site *site = agent->worker.site;
     AUTO(record_clear) Record record = {0};
@@ -133,9 +142,7 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     if (!agent->reads)
         return false;
     pulse_take(agent->worker.supervisor, &record);
-    /* An apply ends in a request, and no turn begins until every instance has seen that. */
-    agent->next_poll =
-        monotonic_now() + site->config->fleet.poll_interval / (record.applying.at ? APPLY_HASTE : 1);
+    agent->next_poll = monotonic_now() + poll_gap(&record, site->config->fleet.poll_interval);
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if (record_is_rolling(&record) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
         return false;

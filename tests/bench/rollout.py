@@ -92,7 +92,7 @@ def rollout() -> Iterator[Result]:
         rolls = [pool.submit(roll) for roll in (after_apply, on_request, by_script)]
     applied, asked, script = (roll.result() for roll in rolls)
     yield over_the_cloud("after an apply", applied, target=1.05)
-    yield over_the_cloud("on request", asked)
+    yield over_the_cloud("on request", asked, target=1.05)
     yield over_the_cloud("by the az script", script)
     slower = max(applied[0], asked[0])
     yield Result("the slower of Launchpad's two rollouts", slower, script[0], "s", "the az script")
