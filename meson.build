@@ -71,6 +71,7 @@ libraries = [
   dependency('libcrypto'),
   dependency('inih', version: '>= 53', static: portable),
   dependency('expat'),
+  dependency('yaml-0.1', static: portable),
   dependency('zlib'),
   dependency('threads'),
   cc.find_library('resolv'),
@@ -87,7 +88,7 @@ configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
 sources = []
-foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'notify', 'adoption']
+foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'notify', 'adoption', 'container']
   subdir(folder)
 endforeach
 core = declare_dependency(

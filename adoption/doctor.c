@@ -37,6 +37,19 @@ void doctor_advise(Doctor *doctor, const char *format, ...) {
     json_put_text(json_array_get(doctor->findings, json_array_size(doctor->findings) - 1), "fix", text);
 }
 
+void doctor_remark(Doctor *doctor, Remarks *remarks) {
+    for (const Remark *each = remarks->items; each < remarks->items + remarks->count; each++) {
+        doctor_find(doctor, each->check,
+                    !each->fix    ? LEVEL_OK
+                    : each->grave ? LEVEL_PROBLEM
+                                  : LEVEL_WARNING,
+                    "%s", each->text);
+        if (each->fix)
+            doctor_advise(doctor, "%s", each->fix);
+    }
+    free(remarks->items);
+}
+
 json_t *doctor_conclude(Doctor *doctor) {
     json_int_t problems = 0, warnings = 0;
     for (size_t i = 0; i < json_array_size(doctor->findings); i++) {
@@ -93,16 +106,7 @@ static void check_set_up(Doctor *doctor) {
         doctor_find(doctor, "group", LEVEL_PROBLEM, "%s", error.text);
         doctor_advise(doctor, "apply the Terraform module, which has the policy");
     }
-    for (const Remark *each = remarks.items; each < remarks.items + remarks.count; each++) {
-        doctor_find(doctor, each->check,
-                    !each->fix    ? LEVEL_OK
-                    : each->grave ? LEVEL_PROBLEM
-                                  : LEVEL_WARNING,
-                    "%s", each->text);
-        if (each->fix)
-            doctor_advise(doctor, "%s", each->fix);
-    }
-    free(remarks.items);
+    doctor_remark(doctor, &remarks);
     if (doctor->site->config->fleet.eviction_poll)
         return;
     doctor_find(doctor, "hook", LEVEL_PROBLEM,

@@ -36,4 +36,6 @@ void doctor_advise(Doctor *doctor, const char *format, ...) PRINTF(2, 3);
 MUST_USE bool doctor_check_fleet(Doctor *doctor, Error *error);
 void doctor_check_machine(Doctor *doctor);
 void doctor_suspect_protection(Doctor *doctor, const Instance *instance);
+/* Takes the remarks' items. */
+void doctor_remark(Doctor *doctor, Remarks *remarks);
 json_t *doctor_conclude(Doctor *doctor);

@@ -11,6 +11,12 @@ void json_setup(void) {
     json_object_seed(0);
 }
 
+static json_t *member(const json_t *parent, const char *key) {
+    if (json_is_array(parent) && *key >= '0' && *key <= '9')
+        return json_array_get(parent, strtoul(key, NULL, 10));
+    return json_object_get(parent, key);
+}
+
 json_t *json_at(const json_t *root, const char *path) {
     char key[128];
     if (!root)
@@ -19,9 +25,9 @@ json_t *json_at(const json_t *root, const char *path) {
         size_t length = MIN((size_t)(dot - path), sizeof(key) - 1);
         memcpy(key, path, length);
         key[length] = '\0';
-        root = json_object_get(root, key);
+        root = member(root, key);
     }
-    json_t *value = json_object_get(root, path);
+    json_t *value = member(root, path);
     return json_is_null(value) ? NULL : value;
 }
 
@@ -76,6 +82,17 @@ json_t *json_child(json_t *object, const char *key) {
     if (!json_is_object(json_object_get(object, key)))
         json_object_set_new(object, key, json_object());
     return json_object_get(object, key);
+}
+
+const char *json_member_text(const json_t *root, const char *path, const char *key) {
+    return json_string_value(json_object_get(json_at(root, path), key));
+}
+
+bool json_lists(const json_t *array, const char *text) {
+    JSON_EACH (item, array)
+        if (text_equal(json_string_value(item), text))
+            return true;
+    return false;
 }
 
 json_t *json_from_list(const List *list) {

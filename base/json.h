@@ -1,4 +1,4 @@
-/* Help for jansson. A path is keys joined by dots; a missing or mistyped value reads as empty. */
+/* Help for jansson. A path is keys or indexes joined by dots; a missing or mistyped value reads as empty. */
 #pragma once
 
 #include "base/clock.h"
@@ -7,6 +7,10 @@
 #include <sys/types.h>
 
 #define AUTO_JSON AUTO(json_decrefp)
+/* Goes through an array. As in jansson's own loops, `array` is evaluated each time round. */
+#define JSON_EACH(item, array)                                                                               \
+    for (size_t item##_at = 0, item##_on = 1; item##_on && item##_at < json_array_size(array); item##_at++)  \
+        for (json_t *item = (item##_on = 0, json_array_get(array, item##_at)); !item##_on; item##_on = 1)
 
 /* Makes jansson abort when out of memory, so that its constructors cannot fail. */
 void json_setup(void);
@@ -29,6 +33,9 @@ void json_put_flag(json_t *object, const char *key, bool flag);
 void json_put_time(json_t *object, const char *key, Millis instant);
 /* The object under `key`, which is added if need be. */
 json_t *json_child(json_t *object, const char *key);
+/* For a key that holds dots, as labels do. */
+const char *json_member_text(const json_t *root, const char *path, const char *key);
+bool json_lists(const json_t *array, const char *text);
 json_t *json_from_list(const List *list);
 void json_to_list(const json_t *array, List *list);
 

@@ -3,9 +3,11 @@ sources += files(
   'config.c',
   'config_keys.c',
   'config_whole.c',
+  'container.c',
   'encoding.c',
   'error.c',
   'file.c',
+  'gzip.c',
   'hash.c',
   'http.c',
   'json.c',
@@ -22,4 +24,5 @@ sources += files(
   'url.c',
   'words.c',
   'xml.c',
+  'yaml_read.c',
 )

@@ -58,7 +58,7 @@ static int apply(const Options *options) {
 const Command command_apply = {
     "apply",
     apply,
-    "engine on-cancel detach allow require-supervisor ",
+    "engine on-cancel detach allow stands-on require-supervisor ",
     0,
     MANY,
     "[OPTIONS] [-- APPLY-ARGS]",

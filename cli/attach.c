@@ -9,7 +9,7 @@ static int attach(const Options *options) {
     if (!run)
         return say_error(&error);
     AUTO_FREE char *folder = xstrdup(run->folder);
-    int code = follow_run(dirname(folder), run->id, false);
+    int code = follow_run(dirname(folder), run->id, FORWARD_NONE);
     if (code != NEVER_BEGAN)
         return code;
     say("run %s never began", run->id);

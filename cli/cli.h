@@ -8,9 +8,9 @@
 /* Every command's options. One that was not given is NULL or false. */
 typedef struct {
     const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout, *state, *release;
-    const char *store, *from, *checksums, *interval;
+    const char *store, *from, *checksums, *interval, *app, *droplet;
     bool detach, require_supervisor, json, wait, watch, dry_run, force, yes, fix, spare, no_spare, now;
-    List allow, dismiss;
+    List allow, dismiss, stands_on;
     List operands;
     json_t *outcome; /* NULL, or where a command leaves its last "report" and its "run", for the Action */
 } Options;
@@ -28,12 +28,14 @@ typedef struct {
 extern const Command command_apply, command_run, command_runs, command_attach, command_cancel, command_guard,
     command_rollout, command_status, command_pause, command_resume, command_history, command_config,
     command_hook, command_recover, command_locks, command_doctor, command_adopt, command_verify,
-    command_unprotect, command_action;
+    command_unprotect, command_action, command_drain;
 
 /* options.c: reads the words after the command's name, and runs it. */
 int command_main(const Command *command, char **argv, json_t *outcome);
 /* For shell completion: prints what may follow the word `previous`. */
 void options_complete(const Command *command, const char *previous);
+/* The addresses of --stands-on and of its variable. */
+void options_stands_on(const Options *options, List *addresses);
 void print_json(const json_t *value);
 
 /* start.c: starts `program` with the operands, detached, and follows it unless --detach. */
@@ -41,8 +43,13 @@ int start_and_follow(const Options *options, const char *kind, const char *progr
 
 /* follow.c */
 #define NEVER_BEGAN (-1)
+typedef enum {
+    FORWARD_NONE,
+    FORWARD_SIGTERM,
+    FORWARD_ALL,
+} Forward; /* which of its own signals the follower turns into the run's interrupt */
 /* Copies a run's output until it ends. Returns its exit code, or NEVER_BEGAN if no keeper ever took it. */
-int follow_run(const char *runs_folder, const char *id, bool signals_interrupt);
+int follow_run(const char *runs_folder, const char *id, Forward forward);
 /* The supervisor's runs, then the caller's own. */
 MUST_USE bool all_runs(Runs *runs, Error *error);
 /* By its id, or by either end of it. */

@@ -50,7 +50,7 @@ static int doctor(const Options *options) {
 const Command command_doctor = {
     "doctor",
     doctor,
-    "fix fleet instance config json ",
+    "fix fleet instance app config json ",
     0,
     0,
     "[OPTIONS]",

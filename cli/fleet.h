@@ -2,22 +2,28 @@
 #pragma once
 
 #include "cli/cli.h"
+#include "providers/platform.h"
 #include "rollout/control.h"
 
 #define LINK_TIMEOUT (3 * MINUTE)
 
 /* Through the supervisor; with the caller's own credentials if there is none; or, with --fleet, through the
- * cloud's API to a supervisor. */
+ * cloud's API to a supervisor. In a container, and with --app, the platform takes the fleet's place. */
 typedef struct {
     const Options *options;
     bool supervised; /* the supervisor has answered before, so a silence is a restart */
     Config config;
     Control control;
+    Platform *platform;
 } Link;
 
 /* --fleet with no --config: the storage is taken to be out of reach. */
 static inline bool link_is_outside(const Link *link) {
     return link->options->fleet && !link->options->config;
+}
+
+static inline bool link_is_contained(const Link *link) {
+    return link->options->app || (platform_name() && !link->options->fleet && !link->options->config);
 }
 
 /* Opens link->control.site with the caller's own credentials. */
@@ -28,6 +34,9 @@ json_t *link_ask(Link *link, const json_t *request, Error *error);
 /* Sends {"op": op} with --reason. */
 json_t *link_ask_once(const Options *options, const char *op, Error *error);
 void link_clear(Link *link);
+
+/* deploy.c: `rollout`, for a manager's app. */
+int rollout_app(const Options *options, Millis timeout);
 
 void status_print(const json_t *report, FILE *out);
 /* Says why the fleet needs a person. */

@@ -15,7 +15,7 @@
 static volatile sig_atomic_t signalled;
 
 static void on_signal(int number) {
-    signalled = 1;
+    signalled = number;
 }
 
 static int open_output(const char *runs_folder, const char *id, const char *name) {
@@ -53,7 +53,7 @@ static int conclude(const Run *run) {
     return EXIT_FAILED;
 }
 
-int follow_run(const char *runs_folder, const char *id, bool signals_interrupt) {
+int follow_run(const char *runs_folder, const char *id, Forward forward) {
     struct sigaction action = {.sa_handler = on_signal};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -70,7 +70,8 @@ int follow_run(const char *runs_folder, const char *id, bool signals_interrupt) 
         if (!run_read(runs_folder, id, &run, &error))
             return say_error(&error);
         bool begun = json_at(run.facts, "keeper") != NULL;
-        if (signalled && !signals_interrupt && run.state == RUN_RUNNING) {
+        bool forwards = forward == FORWARD_ALL || (forward == FORWARD_SIGTERM && signalled == SIGTERM);
+        if (signalled && !forwards && run.state == RUN_RUNNING) {
             say("run %s goes on. Follow it with 'launchpadctl attach %s', or stop it with 'launchpadctl "
                 "cancel %s'",
                 id, id, id);

@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/file.h"
-#include "providers/fleet.h"
+#include "providers/platform.h"
 #include "terraform/engine.h"
 #include "terraform/plan.h"
 #include "terraform/survey.h"
@@ -56,6 +56,11 @@ static json_t *load_plan(const Options *options, Error *error) {
     return TAKE(plan);
 }
 
+static json_t *find_ground(Error *error) {
+    AUTO(platform_close) Platform *platform = platform_open(error);
+    return platform ? platform->ground(platform, error) : NULL;
+}
+
 static int guard(const Options *options) {
     Error error;
     Identity named;
@@ -65,10 +70,17 @@ static int guard(const Options *options) {
     AUTO_FREE char *fleet = options->fleet ? xstrdup(named.fleet) : own_fleet();
     AUTO_JSON json_t *plan = load_plan(options, &error);
     AUTO(verdict_clear) Verdict verdict = {0};
+    bool contained = platform_name() && !fleet;
+    AUTO_JSON json_t *ground = plan && contained ? find_ground(&error) : NULL;
+    AUTO_LIST List addresses = {0};
+    options_stands_on(options, &addresses);
     if (!plan ||
-        !guard_with_survey(plan, text_or(fleet, ANY_FLEET), &options->allow, false, &verdict, &error))
+        !(contained ? ground != NULL
+                    : guard_with_survey(plan, text_or(fleet, ANY_FLEET), &options->allow, false, &verdict,
+                                        &error)) ||
+        !guard_check_ground(plan, ground, &addresses, &options->allow, &verdict, &error))
         return say_error(&error);
-    if (!fleet)
+    if (!fleet && !contained)
         say("no supervisor and no --fleet, so every scale set in the plan, and every Auto Scaling group, is "
             "treated as the fleet");
     else if (options->fleet && !verdict.manages_fleet && !verdict.count)
@@ -86,7 +98,7 @@ static int guard(const Options *options) {
 const Command command_guard = {
     "guard",
     guard,
-    "fleet engine allow json ",
+    "fleet engine allow stands-on json ",
     1,
     1,
     "[OPTIONS] PLAN",
@@ -102,5 +114,13 @@ const Command command_guard = {
     "  refresh-no-hook      AWS: an instance refresh starts with no termination hook\n"
     "  refresh-skips-busy   AWS: an instance refresh starts that skips protected instances\n"
     "  remove-hook          AWS: the termination hook is removed\n"
-    "  fleeting-settings    AWS: the group would look like one that GitLab's fleeting plugin owns",
+    "  fleeting-settings    AWS: the group would look like one that GitLab's fleeting plugin owns\n"
+    "  own-cluster          Kubernetes: this pod's cluster is removed\n"
+    "  own-node-pool        Kubernetes: its node pool is removed, rebuilt or shrunk\n"
+    "  own-namespace        Kubernetes: its namespace or its service account is removed\n"
+    "  own-release          Kubernetes: its runners or their controller are removed\n"
+    "  drain-deadlock       Kubernetes: the apply would wait for its own node's drain\n"
+    "  own-app              Cloud Foundry: the app that runs this job is restarted or removed\n"
+    "  own-proxy            Cloud Foundry: its egress proxy is, or the way there\n"
+    "  stands-on            a resource of --stands-on or LAUNCHPAD_STANDS_ON is changed",
 };

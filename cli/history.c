@@ -26,5 +26,6 @@ static int history(const Options *options) {
 }
 
 const Command command_history = {
-    "history", history, "fleet config json ", 0, 0, "[OPTIONS]", "Show the fleet's latest 200 events", NULL,
+    "history", history, "fleet app config json ", 0, 0, "[OPTIONS]", "Show the fleet's latest 200 events",
+    NULL,
 };

@@ -2,9 +2,11 @@
 #include "cli/cli.h"
 
 #include "base/message.h"
+#include "providers/platform.h"
 #include "providers/runner.h"
 #include "recovery/rescue.h"
 
+#include <signal.h>
 #include <unistd.h>
 
 #define POLL 100
@@ -51,6 +53,13 @@ static void rescue_errored_states(const Job *job) {
         rescue_tree(job->workspace, &environment, job->started);
 }
 
+static void lift_stale_shield(void) {
+    Error error;
+    AUTO(platform_close) Platform *platform = platform_name() ? platform_open(&error) : NULL;
+    if (platform && !keepers_signal(0) && !platform->unshield(platform, NULL, &error))
+        say("%s", error.text);
+}
+
 static int hook(const Options *options) {
     const char *name = options->operands.items[0];
     Job job = job_current();
@@ -60,11 +69,15 @@ static int hook(const Options *options) {
     } else if (text_equal(name, "job-completed")) {
         outwait(&job, from_this_job, "since it needs this job's credentials and files");
         rescue_errored_states(&job);
+        lift_stale_shield();
         AUTO_JSON json_t *request = message_new("job-ending");
         Error ignored;
         json_decref(supervisor_ask(request, 5 * SECOND, &ignored));
+    } else if (text_equal(name, "pre-stop")) {
+        while (keepers_signal(SIGTERM)) /* each keeper makes one interrupt of these */
+            sleep_for(POLL);
     } else {
-        say("the hooks are job-started and job-completed");
+        say("the hooks are job-started, job-completed and pre-stop");
         return EXIT_USAGE;
     }
     return EXIT_DONE;
@@ -76,7 +89,8 @@ const Command command_hook = {
     "",
     1,
     1,
-    "job-started|job-completed",
+    "job-started|job-completed|pre-stop",
     "Do the work of a runner's job hook",
-    "The scripts in /etc/launchpad/hooks call this.",
+    "The scripts in /etc/launchpad/hooks call this. A pod's preStop hook calls pre-stop, which interrupts\n"
+    "each run once, and waits until it has saved.",
 };

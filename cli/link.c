@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
+#include "container/requests.h"
 #include "rollout/force.h"
 #include "rollout/machine.h"
 #include "terraform/survey.h"
@@ -78,11 +79,25 @@ static json_t *examine(const Link *link, bool fix, Error *error) {
                                  : doctor_report(&doctor);
 }
 
-static json_t *ask_directly(Link *link, const json_t *request, Error *error) {
-    const char *op = json_text(request, "op");
+static char *caller(void) {
     const struct passwd *user = getpwuid(getuid());
     AUTO_FREE char *host = host_name();
-    AUTO_FREE char *by = xasprintf("%s@%s", user ? user->pw_name : "unknown", host);
+    return xasprintf("%s@%s", user ? user->pw_name : "unknown", host);
+}
+
+static json_t *ask_platform(Link *link, const json_t *request, Error *error) {
+    const Options *options = link->options;
+    AUTO_FREE char *by = caller();
+    if (options->fleet || options->config)
+        error_set(error, ERROR_USAGE, "--app goes with neither --fleet nor --config");
+    else if (link->platform || (link->platform = container_open(options->app, error)))
+        return container_serve(link->platform, request, by, error);
+    return NULL;
+}
+
+static json_t *ask_directly(Link *link, const json_t *request, Error *error) {
+    const char *op = json_text(request, "op");
+    AUTO_FREE char *by = caller();
     if (text_equal(op, "force"))
         return force_directly(link, json_text(request, "instance"), by, error);
     if (text_equal(op, "doctor"))
@@ -106,7 +121,7 @@ static json_t *ask(Link *link, const json_t *request, Error *error) {
 }
 
 json_t *link_ask(Link *link, const json_t *request, Error *error) {
-    json_t *reply = ask(link, request, error);
+    json_t *reply = (link_is_contained(link) ? ask_platform : ask)(link, request, error);
     if (reply)
         json_object_set(link->options->outcome, "report", reply);
     return reply;
@@ -120,6 +135,7 @@ json_t *link_ask_once(const Options *options, const char *op, Error *error) {
 }
 
 void link_clear(Link *link) {
+    platform_close(&link->platform);
     control_clear(&link->control);
     site_close(&link->control.site);
     config_clear(&link->config);

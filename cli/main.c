@@ -1,14 +1,15 @@
 #include "cli/cli.h"
 
 #include "build_info.h"
+#include "container/sentinel.h"
 #include "recovery/scribe.h"
 #include "terraform/keeper.h"
 
 static const Command *const commands[] = {
-    &command_apply,   &command_run,       &command_runs,    &command_attach, &command_cancel,
-    &command_guard,   &command_rollout,   &command_status,  &command_pause,  &command_resume,
-    &command_history, &command_locks,     &command_recover, &command_doctor, &command_adopt,
-    &command_verify,  &command_unprotect, &command_config,  &command_hook,   &command_action,
+    &command_apply,   &command_run,     &command_runs,   &command_attach, &command_cancel, &command_guard,
+    &command_rollout, &command_status,  &command_drain,  &command_pause,  &command_resume, &command_history,
+    &command_locks,   &command_recover, &command_doctor, &command_adopt,  &command_verify, &command_unprotect,
+    &command_config,  &command_hook,    &command_action,
 };
 
 static void print_overview(FILE *out) {
@@ -66,6 +67,8 @@ int main(int argc, char **argv) {
         return keeper_main("/proc/self/exe");
     if (text_equal(argv[1], "--scribe"))
         return scribe_main();
+    if (text_equal(argv[1], "--sentinel"))
+        return sentinel_main();
     if (text_equal(argv[1], "--complete"))
         return complete(argv + 2, (size_t)argc - 2);
     if (text_equal(argv[1], "help") && argc > 2)

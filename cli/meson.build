@@ -7,6 +7,7 @@ commands = static_library(
   'attach.c',
   'cancel.c',
   'config.c',
+  'deploy.c',
   'doctor.c',
   'follow.c',
   'guard.c',

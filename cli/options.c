@@ -13,12 +13,16 @@ typedef struct {
 static const Option known[] = {
     {"engine", "PATH", AT(engine), "the engine to run; by default terraform, else tofu, on PATH"},
     {"on-cancel", "finish|interrupt", AT(on_cancel),
-     "what a cancelled job does to the run; by default finish"},
+     "what a cancelled job does to the run; by default finish, but in a pod"},
     {"detach", NULL, AT(detach), "print the run's id and return at once"},
     {"allow", "RULE", AT(allow), "go ahead despite this rule of the guard; may be repeated"},
+    {"stands-on", "ADDRESS", AT(stands_on), "refuse to change this resource or module; may be repeated"},
     {"require-supervisor", NULL, AT(require_supervisor), "refuse to run without a supervisor"},
     {"fleet", "RESOURCE-ID", AT(fleet),
      "the scale set or group, for use outside it with your own credentials"},
+    {"app", "GUID", AT(app), "a runner manager on Cloud Foundry; by default the one that runs this job"},
+    {"droplet", "GUID", AT(droplet),
+     "on Cloud Foundry: what to deploy; by default the newest that is staged"},
     {"wait", NULL, AT(wait), "show progress until the rollout ends"},
     {"timeout", "DURATION", AT(timeout), "stop waiting after this long"},
     {"interval", "DURATION", AT(interval), "with --fleet: the pause between two looks; by default 30s"},
@@ -87,7 +91,7 @@ static bool read_option(const Command *command, char ***cursor, Options *options
     if (text_empty(value))
         return FAIL(error, ERROR_USAGE, "--%s needs a value: --%s %s", option->name, option->name,
                     option->value);
-    if (field == &options->allow || field == &options->dismiss)
+    if (field == &options->allow || field == &options->dismiss || field == &options->stands_on)
         list_add(field, value);
     else
         *(const char **)field = value;
@@ -129,6 +133,7 @@ static void options_help(const Command *command) {
 static void options_clear(Options *options) {
     list_clear(&options->allow);
     list_clear(&options->dismiss);
+    list_clear(&options->stands_on);
     list_clear(&options->operands);
 }
 
@@ -145,6 +150,25 @@ void options_complete(const Command *command, const char *previous) {
         if (takes(command, option))
             printf("--%s\n", option->name);
     puts("--help");
+}
+
+/* A key in an address may hold any character. */
+void options_stands_on(const Options *options, List *addresses) {
+    list_extend(addresses, options->stands_on.items);
+    AUTO_BUF Buf address = {0};
+    bool quoted = false;
+    for (const char *at = text_or(getenv("LAUNCHPAD_STANDS_ON"), "");; at++) {
+        quoted ^= *at == '"';
+        if (*at && (quoted || !strchr(", \t\r\n", *at))) {
+            buf_add(&address, at, 1);
+            continue;
+        }
+        if (address.length)
+            list_add(addresses, address.data);
+        buf_clear(&address);
+        if (!*at)
+            return;
+    }
 }
 
 void print_json(const json_t *value) {

@@ -25,7 +25,7 @@ static int resume_rollouts(const Options *options) {
 const Command command_pause = {
     "pause",
     pause_rollouts,
-    "reason fleet config json ",
+    "reason fleet app config json ",
     0,
     0,
     "[OPTIONS]",
@@ -36,7 +36,7 @@ const Command command_pause = {
 const Command command_resume = {
     "resume",
     resume_rollouts,
-    "fleet config json ",
+    "fleet app config json ",
     0,
     0,
     "[OPTIONS]",

@@ -58,6 +58,7 @@ static bool open_session(const Options *options, Session *session, Error *error)
     if (!places_open(options, options->state != NULL, &session->places, error))
         return false;
     session->recovery = (Recovery){.witness = places_witness(&session->places), .release = options->release};
+    session->recovery.witness.patient = !options->dry_run;
     return options->state
                ? places_open_named(&session->places, options->state, &session->recovery.state, error)
                : open_checkout(options, session, error);

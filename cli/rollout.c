@@ -141,6 +141,12 @@ static int rollout(const Options *options) {
     /* A job, or a run, keeps its instance busy for as long as it waits. */
     bool waiter = options->wait && (job_current().worker.pid || getenv("LAUNCHPAD_RUN_ID"));
     AUTO(link_clear) Link link = {.options = options};
+    if (link_is_contained(&link))
+        return rollout_app(options, timeout);
+    if (options->droplet) {
+        say("--droplet is for a manager on Cloud Foundry. Name one with --app");
+        return EXIT_USAGE;
+    }
     AUTO_JSON json_t *request = message_new(options->force ? "force" : "rollout");
     json_put_text(request, "instance", options->instance);
     json_put_text(request, "reason", options->reason);
@@ -153,7 +159,7 @@ static int rollout(const Options *options) {
     if (!reply)
         return say_error(&error);
     if (json_text(reply, "run")) {
-        int code = follow_run(RUNS_FOLDER, json_text(reply, "run"), false);
+        int code = follow_run(RUNS_FOLDER, json_text(reply, "run"), FORWARD_NONE);
         return code == NEVER_BEGAN ? EXIT_FAILED : code;
     }
     if (json_text(reply, "forced"))
@@ -164,7 +170,7 @@ static int rollout(const Options *options) {
 const Command command_rollout = {
     "rollout",
     rollout,
-    "wait timeout spare no-spare now dry-run instance force reason fleet config json ",
+    "wait timeout spare no-spare now dry-run instance force reason fleet app droplet config json ",
     0,
     0,
     "[OPTIONS]",
@@ -172,5 +178,7 @@ const Command command_rollout = {
     "It returns once the request is recorded. With --wait, from a job on the fleet, it returns 0 once\n"
     "only the instances that host such a job are left. It exits with 3 if the rollout needs a person,\n"
     "and with 4 at --timeout. --instance ID --force reimages one instance even if it has no supervisor. It\n"
-    "needs root or the admin group; with --fleet it needs only the cloud's API, and drains nothing.",
+    "needs root or the admin group; with --fleet it needs only the cloud's API, and drains nothing.\n"
+    "On Cloud Foundry it drains the manager, deploys a staged droplet, and cancels that if it is not "
+    "healthy.",
 };

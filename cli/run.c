@@ -1,9 +1,12 @@
 #include "cli/cli.h"
 
 #include "terraform/engine.h"
+#include "terraform/guard.h"
 
 static int run(const Options *options) {
     Error error;
+    if (!guard_check_rule_names(&options->allow, &error))
+        return say_error(&error);
     AUTO_FREE char *program = program_find(options->operands.items[0], &error);
     return program ? start_and_follow(options, "run", program) : say_error(&error);
 }
@@ -11,7 +14,7 @@ static int run(const Options *options) {
 const Command command_run = {
     "run",
     run,
-    "on-cancel detach require-supervisor ",
+    "on-cancel detach allow require-supervisor ",
     1,
     MANY,
     "[OPTIONS] -- COMMAND...",

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include "base/config.h"
+#include "base/container.h"
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/message.h"
@@ -26,6 +27,15 @@ static bool same_file(int a, int b) {
 static void put_packed(json_t *order, const char *key, const List *list) {
     AUTO_FREE char *packed = list_pack(list);
     json_put_text(order, key, packed);
+}
+
+static bool in_pod(void) {
+    return text_equal(platform_name(), "kubernetes");
+}
+
+/* A runner's pod ends with its job, so a run cannot finish after that. */
+static const char *on_cancel(const Options *options) {
+    return text_or(options->on_cancel, in_pod() && !options->detach ? "interrupt" : NULL);
 }
 
 static json_t *make_order(const Options *options, const char *kind, const char *program,
@@ -53,7 +63,10 @@ static json_t *make_order(const Options *options, const char *kind, const char *
     /* One file keeps the order of the lines, when both streams go to the same place anyway. */
     json_put_flag(order, "merge_output", !options->detach && same_file(STDOUT_FILENO, STDERR_FILENO));
     json_object_set_new(order, "allow", json_from_list(&options->allow));
-    json_put_text(order, "on_cancel", options->on_cancel);
+    AUTO_LIST List named = {0};
+    options_stands_on(options, &named);
+    json_object_set_new(order, "stands_on", json_from_list(&named));
+    json_put_text(order, "on_cancel", on_cancel(options));
     json_put_process(order, "client", process_id(getpid()));
     json_put_process(order, "worker", job.worker);
     return order;
@@ -84,6 +97,7 @@ static bool start_here(json_t *order, const char *runs_folder, Error *error) {
     AUTO_FREE char *fleet = own_fleet();
     AUTO_FREE char *folder = xasprintf("%s/%s", runs_folder, json_text(order, "id"));
     json_put_text(order, "fleet", fleet);
+    json_put_text(order, "platform", platform_name());
     json_put_text(order, "folder", folder);
     json_put_int(order, "credential_lifetime_ms", config.fleet.credential_lifetime);
     runs_prune(runs_folder);
@@ -149,21 +163,27 @@ static int try_once(const Options *options, json_t *order) {
     AUTO_FREE char *own_runs = own_folder("runs");
     json_put_text(order, "id", id);
     Error error;
-    Start start = ask_supervisor(order, &error);
+    Start start = platform_name() ? START_ALONE : ask_supervisor(order, &error);
+    bool exposed = start == START_ALONE && !platform_name();
     if (start == START_AGAIN)
         return NEVER_BEGAN;
-    if (start == START_ALONE && options->require_supervisor) {
+    if (exposed && options->require_supervisor) {
         say("%s, and --require-supervisor was given. Nothing was run", error.text);
         return EXIT_REFUSED;
     }
-    if (start == START_ALONE)
+    if (exposed)
         say("%s. Running detached without one, so nothing protects this machine", error.text);
+    if (exposed && getenv("KUBERNETES_SERVICE_HOST"))
+        say("to shield this pod, set it up as deploy/kubernetes/values.yaml does");
     if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_runs, &error)))
         return say_error(&error);
     const char *folder = start == START_ALONE ? own_runs : RUNS_FOLDER;
     json_put_text(options->outcome, "run", id);
-    return options->detach ? hand_off(folder, id)
-                           : follow_run(folder, id, text_equal(options->on_cancel, "interrupt"));
+    Forward otherwise = in_pod() ? FORWARD_SIGTERM : FORWARD_NONE;
+    return options->detach
+               ? hand_off(folder, id)
+               : follow_run(folder, id,
+                            text_equal(on_cancel(options), "interrupt") ? FORWARD_ALL : otherwise);
 }
 
 int start_and_follow(const Options *options, const char *kind, const char *program) {

@@ -31,7 +31,7 @@ static int status(const Options *options) {
 const Command command_status = {
     "status",
     status,
-    "watch fleet config json ",
+    "watch fleet app config json ",
     0,
     0,
     "[OPTIONS]",

@@ -38,6 +38,18 @@ static void add_row(Table *table, const json_t *report, const json_t *instance) 
                text_or(job, ""));
 }
 
+static void print_containers(const json_t *report, FILE *out) {
+    AUTO(table_clear) Table table = table_new("INSTANCE,STATE,JOB");
+    JSON_EACH (each, json_at(report, "instances")) {
+        const char *id = text_or(json_text(each, "id"), "?");
+        table_cell(&table, "%s%s", text_or(json_text(each, "host"), id),
+                   text_equal(id, json_text(report, "instance")) ? " (here)" : "");
+        table_cell(&table, "%s", text_or(json_text(each, "state"), "?"));
+        table_cell(&table, "%s", text_or(json_text(each, "job_url"), "-"));
+    }
+    table_print(&table, out);
+}
+
 static void print_field(FILE *out, const char *label, const char *text) {
     AUTO_FREE char *safe = xstrdup(text);
     if (safe)
@@ -69,6 +81,10 @@ void status_print(const json_t *report, FILE *out) {
         print_field(out, "Alert", text);
     }
     fputc('\n', out);
+    if (json_text(report, "platform")) {
+        print_containers(report, out);
+        return;
+    }
     AUTO(table_clear) Table table = table_new("INSTANCE,HOST,MODEL,RUNNERS,STATE,NOTE");
     const json_t *instances = json_at(report, "instances");
     for (size_t i = 0; i < json_array_size(instances); i++)

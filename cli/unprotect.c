@@ -23,12 +23,27 @@ static bool lift(const Options *options, Site *site, json_t *lifted, Error *erro
     return true;
 }
 
+static bool lift_shield(const Options *options, json_t *lifted, Error *error) {
+    if (options->instance)
+        return FAIL(error, ERROR_USAGE,
+                    "only a pod itself can tell that its runs have ended, so drop --instance");
+    AUTO_JSON json_t *reply = link_ask_once(options, "unprotect", error);
+    if (json_flag(reply, "lifted")) {
+        json_array_append(lifted, json_at(reply, "instance"));
+        if (!options->json)
+            puts("This pod is no longer shielded.");
+    }
+    return reply != NULL;
+}
+
 static int unprotect(const Options *options) {
     AUTO(link_clear) Link link = {.options = options};
     AUTO_JSON json_t *report = json_pack("{si s[]}", "format", 1, "unprotected");
     Error error;
-    Site *site = link_site(&link, &error);
-    if (!site || !lift(options, site, json_at(report, "unprotected"), &error))
+    bool contained = link_is_contained(&link);
+    Site *site = contained ? NULL : link_site(&link, &error);
+    if (contained ? !lift_shield(options, json_at(report, "unprotected"), &error)
+                  : !site || !lift(options, site, json_at(report, "unprotected"), &error))
         return say_error(&error);
     if (options->json)
         print_json(report);
@@ -46,5 +61,6 @@ const Command command_unprotect = {
     "[OPTIONS]",
     "Lift protection that no supervisor will lift",
     "It needs only the cloud's API, with your own credentials. Without --instance it lifts this instance's,\n"
-    "or from outside that of all. A supervisor that still works puts it back while its instance is busy.",
+    "or from outside that of all. A supervisor that still works puts it back while its instance is busy.\n"
+    "In a pod, it lifts the shield of runs that have died.",
 };

@@ -36,3 +36,12 @@ void fleet_view_clear(FleetView *view) {
     free(view->instances);
     *view = (FleetView){0};
 }
+
+void remarks_add(Remarks *remarks, const char *check, const char *fix, bool grave, const char *format, ...) {
+    Remark *remark = APPEND(remarks->items, remarks->count);
+    *remark = (Remark){check, fix, grave};
+    va_list args;
+    va_start(args, format);
+    text_vset(remark->text, sizeof(remark->text), format, args);
+    va_end(args);
+}

@@ -84,6 +84,10 @@ typedef struct {
     size_t count;
 } Remarks;
 
+/* `fix` must outlive the remarks. */
+void remarks_add(Remarks *remarks, const char *check, const char *fix, bool grave, const char *format, ...)
+    PRINTF(5, 6);
+
 /* What the caller needs beyond a plain rollout. */
 enum {
     FEATURE_SPARE = 1 << 0,

@@ -44,7 +44,7 @@ typedef struct {
 
 struct StateBackend {
     const StateOperations *can;
-    char name[1024];     /* "azurerm:ACCOUNT/CONTAINER", "s3:BUCKET", "http:ADDRESS" or "local:FOLDER" */
+    char name[1024];     /* "azurerm:ACCOUNT/CONTAINER", "s3:BUCKET", "http:ADDRESS" and the like */
     char table[256];     /* where the locks are, if not with the states */
     const char *caution; /* what this backend cannot promise, or NULL */
     bool looks_by_locking;

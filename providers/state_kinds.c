@@ -2,7 +2,7 @@
 
 static const StateKind *kind_of(const StateSpot *spot) {
     static const StateKind *const kinds[] = {&azure_state_kind, &s3_state_kind, &http_state_kind,
-                                             &local_state_kind};
+                                             &kubernetes_state_kind, &local_state_kind};
     const char *type = json_text(spot->saved, "type");
     for (size_t i = 0; i < COUNT(kinds); i++)
         if (text_equal(kinds[i]->type, text_equal(type, "azure") ? "azurerm" : type))
@@ -17,7 +17,7 @@ bool state_locate(json_t *saved, const char *folder, const char *workspace, cons
     const StateKind *kind = kind_of(spot);
     if (!kind)
         return FAIL(error, ERROR_NOT_FOUND,
-                    "Launchpad knows the azurerm, s3, http and local backends, and not '%.40s'",
+                    "Launchpad knows the azurerm, s3, http, kubernetes and local backends, and not '%.40s'",
                     text_or(json_text(saved, "type"), "?"));
     const char *lacking = kind->locate(json_at(saved, "config"), folder, workspace, environment, spot);
     return !lacking || FAIL(error, ERROR_USAGE,

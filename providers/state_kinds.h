@@ -12,7 +12,8 @@ typedef struct {
     StateBackend *(*open)(const StateSpot *spot, const List *environment, Error *error);
 } StateKind;
 
-extern const StateKind azure_state_kind, s3_state_kind, http_state_kind, local_state_kind;
+extern const StateKind azure_state_kind, s3_state_kind, http_state_kind, kubernetes_state_kind,
+    local_state_kind;
 
 /* For a [state] section. They use no variable, and no network until asked. */
 StateBackend *s3_state_configured(const StateConfig *state, const Config *whole);

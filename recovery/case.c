@@ -44,8 +44,10 @@ static bool is_settling(Recovery *recovery) {
             continue;
         Liveness is = claim_judge(&recovery->witness, claim).is;
         ProcessId scribe = json_process(claim, "scribe");
-        bool here =
-            text_equal(json_text(claim, "machine.boot_id"), json_text(recovery->witness.machine, "boot_id"));
+        bool here = text_equal(json_text(claim, "machine.boot_id"),
+                               json_text(recovery->witness.machine, "boot_id")) &&
+                    text_equal(text_or(json_text(claim, "machine.container.id"), ""),
+                               text_or(json_text(recovery->witness.machine, "container.id"), ""));
         if (here ? is == HOLDER_DEAD && scribe.pid != getpid() && process_alive(scribe)
                  : is == HOLDER_UNKNOWN && recovery->looked && json_at(claim, "lock_id") &&
                        !holds_lock(recovery, id, claim))

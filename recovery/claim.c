@@ -40,6 +40,13 @@ static bool same(const Witness *witness, const json_t *claim, const char *field)
     return text_equal(json_text(witness->machine, field), json_text(json_at(claim, "machine"), field));
 }
 
+/* A node's containers share its boot, and it gives the number of a dead one's pid space to the next. */
+static bool is_here(const Witness *witness, const json_t *claim) {
+    const char *container = json_text(claim, "machine.container.id");
+    return same(witness, claim, "boot_id") && same(witness, claim, "pid_space") &&
+           (!container || same(witness, claim, "container.id"));
+}
+
 static Proof verdict(Liveness is, const char *format, ...) PRINTF(2, 3);
 static Proof verdict(Liveness is, const char *format, ...) {
     Proof proof = {is};
@@ -69,7 +76,7 @@ Proof claim_judge(Witness *witness, const json_t *claim) {
     const char *host = text_or(json_text(claim, "machine.host"), "?"),
                *instance = json_text(claim, "machine.instance");
     int pid = json_process(claim, "process").pid;
-    if (same(witness, claim, "boot_id") && same(witness, claim, "pid_space")) {
+    if (is_here(witness, claim)) {
         Liveness is = witness->process(claim);
         return verdict(is, "process %d on this machine %s", pid,
                        is == HOLDER_DEAD ? "has ended" : "is still running");
@@ -79,6 +86,9 @@ Proof claim_judge(Witness *witness, const json_t *claim) {
     if (json_at(claim, "ended_at"))
         return verdict(HOLDER_DEAD, "process %d on %s was seen to end", pid, host);
     Proof proof = verdict(HOLDER_UNKNOWN, "nothing shows that process %d on %s has ended", pid, host);
+    if (witness->container && json_at(claim, "machine.container"))
+        witness->container(witness, json_at(claim, "machine.container"), !json_flag(claim, "lock_gone"),
+                           &proof);
     if (!same(witness, claim, "fleet") || !instance || !json_text(claim, "machine.boot_id") ||
         same(witness, claim, "boot_id"))
         return proof;
@@ -92,6 +102,7 @@ Proof claim_judge(Witness *witness, const json_t *claim) {
 bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof) {
     const json_t *mender = json_at(ledger, "mender");
     if (!mender || (same(witness, mender, "boot_id") &&
+                    (!json_at(mender, "machine.container") || is_here(witness, mender)) &&
                     process_same(json_process(mender, "process"), process_id(getpid()))))
         return false;
     *proof = claim_judge(witness, mender);
@@ -100,15 +111,22 @@ bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof) {
     return proof->is == HOLDER_ALIVE || (proof->is == HOLDER_UNKNOWN && recent);
 }
 
-/* For a process that was killed before its lock was seen. Only its own machine can rule out the others there.
- */
-static bool took_it_unseen(const Witness *witness, const json_t *claim, const StateLock *lock) {
+/* For a process that was killed before its lock was seen. Only its own machine can rule out the others there,
+ * unless they have all died with their container. */
+static bool took_it_unseen(Witness *witness, const json_t *claim, const StateLock *lock) {
     Millis end = json_time(claim, "at") + LOCKING_TIME;
     end = json_at(claim, "ended_at") ? MIN(end, json_time(claim, "ended_at")) : end;
-    return !json_at(claim, "lock_id") && !json_flag(claim, "waits") && !json_flag(claim, "orderly") &&
-           !json_flag(claim, "lockless") && !json_flag(claim, "lock_gone") && strchr(lock->who, '@') &&
-           claim_fits(claim, lock) && lock->created <= end && same(witness, claim, "boot_id") &&
-           same(witness, claim, "pid_space") && !witness->other_engine(lock->state, lock->created);
+    if (json_at(claim, "lock_id") || json_flag(claim, "orderly") || json_flag(claim, "lockless") ||
+        json_flag(claim, "lock_gone") || !strchr(lock->who, '@') || !claim_fits(claim, lock) ||
+        lock->created > end)
+        return false;
+    if (is_here(witness, claim))
+        return !json_flag(claim, "waits") && !witness->other_engine(lock->state, lock->created);
+    Proof proof = {0};
+    if (witness->container && json_at(claim, "machine.container"))
+        witness->container(witness, json_at(claim, "machine.container"), true, &proof);
+    return proof.is == HOLDER_DEAD && !proof.namesake &&
+           !(same(witness, claim, "host") && witness->other_engine(lock->state, lock->created));
 }
 
 Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock) {

@@ -16,6 +16,7 @@ typedef struct {
     char evidence[400];
     char claim[64];   /* the id of the claim on a lock, if there is one */
     char lock_id[64]; /* for a lease that does not show its id: the one to try */
+    bool namesake;    /* another container has its host name now */
 } Proof;
 
 /* What the one who judges can find out. The functions may be NULL. */
@@ -26,12 +27,18 @@ typedef struct Witness {
     bool (*other_engine)(const char *state, Millis began);
     /* Words the evidence if that boot of another instance of this fleet has ended. */
     bool (*boot_ended)(struct Witness *witness, const json_t *machine, Proof *proof);
+    /* Fills `proof` for a container other than this one. It takes no longer than a look unless `may_wait`. */
+    void (*container)(struct Witness *witness, const json_t *container, bool may_wait, Proof *proof);
+    bool patient; /* it may wait for a container that is going */
+    struct Platform *platform;
     void *context;
-    json_t *answers; /* boot_ended's, by boot: each costs a listing of the fleet */
+    json_t *answers; /* by boot or container: each costs a call or a listing of the fleet */
 } Witness;
 
 /* This machine, with the supervisor to ask about the others. */
 Witness witness_here(void);
+/* witness_platform.c. In a container, adds it to `machine`, and the platform as the one to ask. */
+void witness_join_platform(Witness *witness);
 void witness_clear(Witness *witness);
 char *user_at_host(uid_t uid);
 

@@ -12,7 +12,7 @@ typedef struct {
     char *key, *name;
     Store *shelf;      /* the ledger and the journals */
     Store *vault;      /* copies of the state. Never the fleet's store. */
-    bool beside;       /* both are beside the state */
+    bool beside;       /* both are beside the state, or in the platform's store */
     bool shared;       /* the shelf is in the fleet's store */
     bool owns_backend; /* it was opened from a working directory, so it locks as Terraform does */
 
@@ -22,6 +22,7 @@ typedef struct {
 
     Config config; /* these two only for the fleet's store */
     Site *site;
+    struct Platform *platform; /* only if it keeps the documents */
 } State;
 
 /* Needs the network only to sign in. */

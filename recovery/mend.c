@@ -20,7 +20,7 @@ static bool is_free_to_mend(const json_t *ledger, void *context, Error *error) {
 bool recovery_begin(Recovery *recovery, Error *error) {
     json_t *mender = claim_new(&recovery->witness, "recover", getuid(), process_id(getpid()), 0, wall_now());
     /* A merge would keep what an earlier mender's machine has and this one lacks. */
-    static const char *const optional[] = {"fleet", "instance", "install_id"};
+    static const char *const optional[] = {"fleet", "instance", "install_id", "container"};
     for (size_t i = 0; i < COUNT(optional); i++)
         if (!json_at(json_at(mender, "machine"), optional[i]))
             json_put_text(json_at(mender, "machine"), optional[i], NULL);

@@ -22,4 +22,5 @@ sources += files(
   'state.c',
   'step.c',
   'witness.c',
+  'witness_platform.c',
 )

@@ -41,7 +41,8 @@ static bool open_state(Scribe *scribe, Error *error) {
     for (size_t i = 1; i < scribe->command.count; i++)
         if (!text_equal(scribe->command.items[i], scribe->options.subcommand))
             list_add(&words, scribe->command.items[i]);
-    if (!apply_args_sort("apply", &words, &scribe->environment, &args, error))
+    if (!apply_args_sort(text_equal(scribe->options.subcommand, "plan") ? "plan" : "apply", &words,
+                         &scribe->environment, &args, error))
         return false;
     if (args.chdir && chdir(args.chdir) < 0)
         return FAIL_ERRNO(error, "cannot enter %s", args.chdir);
@@ -54,6 +55,7 @@ static bool open_state(Scribe *scribe, Error *error) {
     engine_environment(&scribe->environment, &scribe->engine.environment);
     list_extend(&scribe->engine.variables, args.variables.items);
     scribe->recovery = (Recovery){.witness = witness_here(), .engine = &scribe->engine};
+    scribe->recovery.witness.patient = true;
     scribe->loaded_at = monotonic_now();
     State *state = &scribe->recovery.state;
     scribe->journal = (JournalWriter){state, scribe->run};
@@ -74,7 +76,7 @@ static json_t *read_plan(Scribe *scribe) {
 }
 
 static int answer(Scribe *scribe, const char *op) {
-    if (text_equal(op, "known") || text_equal(op, "killed"))
+    if (!text_equal(op, "mend") && !text_equal(op, "plan"))
         return 0;
     /* Storage that only Terraform has a way into must not block every apply. A ledger that is there, and that
      * cannot be read or trusted, may tell of lost resources. */
@@ -100,6 +102,10 @@ static void converse(Scribe *scribe) {
             return;
         if (text_equal(op, "killed") && scribe->opened)
             scribe_bury_plan(scribe, message);
+        if (text_equal(op, "planning") && scribe->opened)
+            scribe_watch_plan(scribe, message);
+        else if (text_equal(op, "planning"))
+            json_decref(scribe_receive(STDIN_FILENO));
         AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(scribe, op));
         json_put_text(reply, "state", scribe->recovery.state.name);
         message_send(STDIN_FILENO, reply, MINUTE);

@@ -32,3 +32,5 @@ int scribe_check(Scribe *scribe, json_t *plan);
 void scribe_watch(Scribe *scribe, const json_t *started);
 /* On "killed". The plan may have taken its lock too lately for anyone to have claimed it. */
 void scribe_bury_plan(Scribe *scribe, const json_t *killed);
+/* From "planning" to "ended". */
+void scribe_watch_plan(Scribe *scribe, const json_t *planning);

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/paths.h"
+#include "providers/platform.h"
 #include "recovery/shelf_relay.h"
 #include "terraform/run.h"
 
@@ -93,8 +94,20 @@ static bool open_fleet_store(State *state, Error *error) {
     return !wanted || state->site;
 }
 
+/* A container's disk goes with it. The platform's store holds secrets as well as a state's storage does. */
+static bool find_room_on_platform(State *state, Error *error) {
+    state->name = state_name(state->backend->name, state->key);
+    AUTO_FREE char *folder = xasprintf("states/%.16s/", sha256_text(state->name).hex);
+    state->platform = platform_open(error);
+    state->shelf = state->platform ? state->platform->store(state->platform, folder, error) : NULL;
+    state->vault = state->shelf ? state->platform->store(state->platform, folder, error) : NULL;
+    return state->beside = state->vault != NULL;
+}
+
 bool state_open(const StateSpot *spot, const List *environment, State *state, Error *error) {
     *state = (State){state_backend_open(spot, environment, error), xstrdup(spot->key), .owns_backend = true};
+    if (state->backend && state->backend->looks_by_locking && platform_name())
+        return find_room_on_platform(state, error);
     if (!state->backend || (state->backend->looks_by_locking && !open_fleet_store(state, error)))
         return false;
     find_room(state, state->site);
@@ -118,6 +131,7 @@ void state_close(State *state) {
     if (state->backend && state->owns_backend)
         state->backend->can->destroy(state->backend);
     site_close(&state->site);
+    platform_close(&state->platform);
     config_clear(&state->config);
     json_decref(state->ledger);
     free(state->key);

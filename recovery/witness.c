@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
+#include "providers/platform.h"
 #include "recovery/engines.h"
 #include "terraform/engine.h"
 
@@ -57,10 +58,13 @@ Witness witness_here(void) {
         json_put_text(machine, "instance", json_text(identity, "instance"));
         json_put_text(machine, "install_id", install);
     }
-    return (Witness){machine, judge_process, engines_may_hold, ask_supervisor};
+    Witness witness = {machine, judge_process, engines_may_hold, ask_supervisor};
+    witness_join_platform(&witness);
+    return witness;
 }
 
 void witness_clear(Witness *witness) {
+    platform_close(&witness->platform);
     json_decref(witness->machine);
     json_decref(witness->answers);
     *witness = (Witness){0};

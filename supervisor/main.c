@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "build_info.h"
+#include "container/parent.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -42,14 +43,20 @@ static int isolate(void) {
 int main(int argc, char **argv) {
     if (argc == 2 && text_equal(argv[1], "--isolate"))
         return isolate();
-    if (argc > 1) {
-        puts("Usage: launchpadd [--isolate]\n\nLaunchpad's supervisor. It runs as launchpad.service, and "
-             "reads " CONFIG_PATH ".\nWith --isolate it only sets the firewall rules of isolate_identity.");
+    bool parents = argc > 2 && text_equal(argv[1], "--");
+    if (argc > 1 && !parents) {
+        puts("Usage: launchpadd [--isolate | -- gitlab-runner run ...]\n\nLaunchpad's supervisor. It runs as "
+             "launchpad.service, and "
+             "reads " CONFIG_PATH
+             ".\nWith --isolate it only sets the firewall rules of isolate_identity.\nWith a command it is "
+             "the start command of a runner manager on Cloud Foundry.");
         return text_equal(argv[1], "--help") ? EXIT_DONE : EXIT_USAGE;
     }
     mallopt(M_ARENA_MAX, 1);
     json_setup();
     http_setup();
+    if (parents)
+        return parent_main(argv + 2);
     log_to_journal();
     static Supervisor supervisor = {.lock = PTHREAD_MUTEX_INITIALIZER};
     Error error;

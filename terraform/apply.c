@@ -122,18 +122,26 @@ static void announce(const Apply *apply, const Verdict *verdict, const char *sta
     supervisor_nudge();
 }
 
+static bool is_guarded(const Keeper *keeper) {
+    return json_text(keeper->order, "fleet") || keeper->ground || json_at(keeper->order, "stands_on.0");
+}
+
 static int guard(Apply *apply, Verdict *verdict) {
     int code = 0;
     AUTO_JSON json_t *plan = show_plan(apply, &code);
     const json_t *order = apply->keeper->order;
-    if (!plan || !json_text(order, "fleet"))
+    if (!plan || !is_guarded(apply->keeper))
         return code;
     AUTO_LIST List allowed = {0};
+    AUTO_LIST List named = {0};
     json_to_list(json_at(order, "allow"), &allowed);
+    json_to_list(json_at(order, "stands_on"), &named);
     Error error;
-    if (!guard_with_survey(plan, json_text(order, "fleet"), &allowed, true, verdict, &error))
+    const char *fleet = json_text(order, "fleet");
+    if ((fleet && !guard_with_survey(plan, fleet, &allowed, true, verdict, &error)) ||
+        !guard_check_ground(plan, apply->keeper->ground, &named, &allowed, verdict, &error))
         return say_error(&error);
-    if (verdict->count || verdict->changes_model || verdict->refreshes)
+    if (verdict->count || verdict->changes_model || verdict->refreshes || verdict->unmatched.count)
         verdict_print(verdict, stderr);
     if (!verdict_refuses(verdict))
         return 0;
@@ -198,9 +206,9 @@ int keeper_apply(Keeper *keeper) {
     list_add(&words, "apply");
     list_extend(&words, arguments.items);
     scribe_start(keeper, scribe_order(keeper, &words), plan, shown);
-    bool on_fleet = json_text(keeper->order, "fleet") != NULL;
-    AUTO_JSON json_t *known = on_fleet ? NULL : scribe_ask(keeper, "known");
-    int code = on_fleet || json_text(known, "state") ? apply_saved_plan(&apply) : apply_directly(&apply);
+    bool guarded = is_guarded(keeper);
+    AUTO_JSON json_t *known = guarded ? NULL : scribe_ask(keeper, "known");
+    int code = guarded || json_text(known, "state") ? apply_saved_plan(&apply) : apply_directly(&apply);
     list_clear(&apply.environment);
     return code;
 }

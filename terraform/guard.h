@@ -11,6 +11,8 @@
 #define BUSY_UNKNOWN (-1)
 /* Judged with the state's ledger, not here. */
 #define RULE_OLDER_COMMIT "older-commit"
+/* Judged before any plan is made. */
+#define RULE_NO_SHIELD "no-shield"
 
 extern const char *const guard_rules[]; /* ends with NULL */
 
@@ -30,6 +32,7 @@ typedef struct {
     int64_t will_reimage; /* new instances start on the new model */
     Finding *findings;
     size_t count;
+    List unmatched; /* what the user stands on, and the plan does not hold */
 } Verdict;
 
 /* `plan` is the output of `show -json`. `busy` counts the fleet's busy instances. */
@@ -37,6 +40,10 @@ MUST_USE bool guard_check(const json_t *plan, const char *fleet, int64_t busy, c
                           Verdict *verdict, Error *error);
 /* Adds to the verdict what holds only while the fleet has a spare. */
 void guard_check_spare(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict);
+/* Adds what the plan does to a container's `ground`, which may be NULL, and to the resources that are
+ * `named`. */
+MUST_USE bool guard_check_ground(const json_t *plan, const json_t *ground, const List *named,
+                                 const List *allowed, Verdict *verdict, Error *error);
 MUST_USE bool guard_check_rule_names(const List *names, Error *error);
 bool verdict_refuses(const Verdict *verdict);
 void verdict_print(const Verdict *verdict, FILE *out);

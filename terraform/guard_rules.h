@@ -9,6 +9,10 @@ typedef struct {
     int64_t busy;
     const List *allowed;
     Verdict *verdict;
+    /* In a container. Whatever it lacks is not known, and then any resource of that kind may be ours.
+     *   kubernetes     namespaces (the pod's first), labels, account, roots, node {labels, provider_id}
+     *   cloudfoundry   the GUIDs of apps, places, services and proxies; proxy_host */
+    const json_t *ground;
 } Check;
 
 /* The fleet's size in a change of its resource. */
@@ -32,3 +36,10 @@ void add_finding(const Check *check, const json_t *change, const char *rule, cha
 void refuse_removal(const Check *check, const json_t *change, const char *what, char *remedy);
 void check_size(const Check *check, const json_t *change, const Sizes *sizes);
 int64_t size_from(const json_t *number);
+
+/* Each judges one change of a managed resource. */
+void check_nodes(const Check *check, const json_t *change);
+void check_kubernetes(const Check *check, const json_t *change);
+void check_foundry(const Check *check, const json_t *change);
+/* "deletes", "replaces", or NULL if the resource stays. */
+const char *removal_verb(const json_t *change);

@@ -6,8 +6,10 @@
 #include "base/message.h"
 #include "base/paths.h"
 #include "terraform/apply_args.h"
+#include "terraform/guard.h"
 #include "terraform/run.h"
 #include "terraform/scribe_link.h"
+#include "terraform/sentinel_link.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -208,6 +210,15 @@ int keeper_step(Keeper *keeper, Launch *step) {
     return child > 0 ? keeper_wait(keeper, child) : code;
 }
 
+/* In a container, a job's plan is the first to meet the lock that a dead one left. */
+static int run_plan(Keeper *keeper, Launch *step, const List *words) {
+    json_t *order = scribe_order(keeper, words);
+    json_object_set_new(order, "allow", json_pack("[s]", RULE_OLDER_COMMIT)); /* it applies nothing */
+    scribe_start(keeper, order, -1, -1);
+    AUTO_JSON json_t *mended = scribe_ask(keeper, "mend");
+    return json_int(mended, "code") ? (int)json_int(mended, "code") : scribe_plan_step(keeper, step);
+}
+
 static int run_command(Keeper *keeper) {
     List argv = {keeper->command.items + 1, keeper->command.count - 1};
     Launch step = {.argv = &argv,
@@ -216,11 +227,14 @@ static int run_command(Keeper *keeper) {
                    .err = STDERR_FILENO,
                    .plan = -1};
     EngineOptions options = engine_options(&argv, &keeper->environment);
+    List words = {argv.items + 1, argv.count - 1};
+    if (keeper->ground && engine_is_named(argv.items[0]) && text_equal(options.subcommand, "plan"))
+        return run_plan(keeper, &step, &words);
     if (!engine_is_named(argv.items[0]) ||
         !text_in(options.subcommand, (const char *const[]){"apply", "destroy", NULL}))
         return keeper_step(keeper, &step);
     bool touched = false;
-    scribe_start(keeper, scribe_order(keeper, &(List){argv.items + 1, argv.count - 1}), -1, -1);
+    scribe_start(keeper, scribe_order(keeper, &words), -1, -1);
     return scribe_step(keeper, &step, &touched);
 }
 
@@ -229,7 +243,12 @@ static int keep(Keeper *keeper) {
     if (!read_order(keeper, &error) || !settle_in(keeper, &error))
         return say_error(&error);
     watch_job(keeper);
-    return text_equal(json_text(keeper->order, "kind"), "apply") ? keeper_apply(keeper) : run_command(keeper);
+    int code = sentinel_start(keeper);
+    if (code == 0)
+        code = text_equal(json_text(keeper->order, "kind"), "apply") ? keeper_apply(keeper)
+                                                                     : run_command(keeper);
+    sentinel_stop(keeper);
+    return code;
 }
 
 int keeper_main(const char *scribe_program) {
@@ -250,6 +269,7 @@ int keeper_main(const char *scribe_program) {
         .worker = -1,
         .scribe_program = scribe_program,
         .scribe = -1,
+        .sentinel = -1,
     };
     json_t *event = json_object();
     json_put_process(event, "keeper", process_id(getpid()));

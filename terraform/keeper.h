@@ -6,8 +6,9 @@
 /* A run's order is JSON. The client writes:
  *   id, kind ("apply" or "run"), program, directory, job_url   for display
  *   command   packed: the directory, the program's path, then its arguments
- *   environment (packed), umask, merge_output, allow, on_cancel, client, worker
- * Whoever starts the keeper adds: folder, fleet, credential_lifetime_ms, and user if that is to change. */
+ *   environment (packed), umask, merge_output, allow, stands_on, on_cancel, client, worker
+ * Whoever starts the keeper adds: folder, fleet, credential_lifetime_ms, user if that is to change, and
+ * platform in a container. */
 
 /* An anonymous file that holds the order, for the keeper's standard input. -1 on failure. */
 int order_file(const json_t *order, Error *error);
@@ -22,7 +23,9 @@ typedef struct {
     int worker;
     const char *scribe_program;
     pid_t scribe_pid;
-    int scribe; /* a socket, or -1 */
+    int scribe;     /* a socket, or -1 */
+    int sentinel;   /* likewise */
+    json_t *ground; /* what the container stands on */
     bool job_ended, interrupted;
     Millis credential_lifetime; /* 0 if the credentials outlive the job */
 } Keeper;
@@ -34,4 +37,8 @@ pid_t keeper_launch(Keeper *keeper, Launch *step, int *code);
 int keeper_wait(Keeper *keeper, pid_t child);
 /* True once `fd` can be read. `child`, unless 0, gets the interrupt of a cancel. 0 is no timeout. */
 bool keeper_await(Keeper *keeper, int fd, pid_t child, Millis timeout);
+/* Starts the scribe or the sentinel, with a socket as its standard input and `passed` from descriptor 3 on.
+ * Returns our end of that socket, or -1. */
+int keeper_spawn(const Keeper *keeper, const char *role, const int passed[static 2], pid_t *pid,
+                 Error *error);
 int keeper_apply(Keeper *keeper);

@@ -103,13 +103,13 @@ bool json_holds_true(json_t *value) {
 }
 
 bool change_is_unknown(const json_t *change, const char *attribute) {
-    return json_holds_true(json_object_get(json_at(change, "change.after_unknown"), attribute));
+    return json_holds_true(json_at(json_at(change, "change.after_unknown"), attribute));
 }
 
 bool change_touches(const json_t *change, const char *attribute) {
     return change_is_unknown(change, attribute) ||
-           !same_value(json_object_get(json_at(change, "change.before"), attribute),
-                       json_object_get(json_at(change, "change.after"), attribute));
+           !same_value(json_at(json_at(change, "change.before"), attribute),
+                       json_at(json_at(change, "change.after"), attribute));
 }
 
 /* Skips [0] or ["any.text]"]. */

@@ -13,7 +13,7 @@ MUST_USE bool plan_check(const json_t *plan, Error *error);
 bool json_holds_true(json_t *value);
 bool json_is_blank(const json_t *value);
 bool change_has_action(const json_t *change, const char *action);
-/* An unknown value counts as a change. Null and empty count as the same. */
+/* `attribute` may be a path. An unknown value counts as a change. Null and empty count as the same. */
 bool change_touches(const json_t *change, const char *attribute);
 bool change_is_unknown(const json_t *change, const char *attribute);
 /* The provider block that serves the resource, through modules and aliases, or NULL. */

@@ -8,8 +8,6 @@
 #include "terraform/run.h"
 
 #include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -41,32 +39,6 @@ json_t *scribe_order(const Keeper *keeper, const List *words) {
     return order;
 }
 
-static pid_t spawn(const Keeper *keeper, const int *from) {
-    static const int to[] = {STDIN_FILENO, SCRIBE_PLAN_FD, SCRIBE_JSON_FD};
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
-    int moved[COUNT(to)]; /* any of them may sit on a number that another is about to take */
-    for (size_t i = 0; i < COUNT(to); i++)
-        if ((moved[i] = fcntl(from[i], F_DUPFD_CLOEXEC, SCRIBE_JSON_FD + 1)) >= 0)
-            posix_spawn_file_actions_adddup2(&actions, moved[i], to[i]);
-    pid_t pid = 0;
-    int code = posix_spawn(&pid, keeper->scribe_program, &actions, &attributes,
-                           (char *[]){"launchpad-scribe", "--scribe", NULL}, keeper->environment.items);
-    for (size_t i = 0; i < COUNT(to); i++)
-        close_descriptor(&moved[i]);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    if (code != 0)
-        say("warning: cannot run %s, so this run has no journal: %s", keeper->scribe_program, strerror(code));
-    return code == 0 ? pid : 0;
-}
-
 /* Takes `message`. */
 static void tell(Keeper *keeper, json_t *message) {
     if (keeper->scribe >= 0 && !message_send(keeper->scribe, message, 10 * SECOND))
@@ -75,12 +47,10 @@ static void tell(Keeper *keeper, json_t *message) {
 }
 
 void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json) {
-    int pair[2] = {-1, -1};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0 &&
-        (keeper->scribe_pid = spawn(keeper, (int[]){pair[1], plan, plan_json})))
-        keeper->scribe = take_descriptor(&pair[0]);
-    close_descriptor(&pair[0]);
-    close_descriptor(&pair[1]);
+    Error error;
+    keeper->scribe = keeper_spawn(keeper, "scribe", (int[]){plan, plan_json}, &keeper->scribe_pid, &error);
+    if (keeper->scribe < 0)
+        say("warning: this run has no journal: %s", error.text);
     tell(keeper, order);
 }
 
@@ -104,14 +74,21 @@ json_t *scribe_ask(Keeper *keeper, const char *op) {
 }
 
 int scribe_plan_step(Keeper *keeper, Launch *step) {
-    AUTO_JSON json_t *message = message_new("killed");
+    bool claims =
+        json_text(keeper->order, "platform") != NULL; /* no supervisor watches a container's engines */
+    AUTO_JSON json_t *message = message_new(claims ? "planning" : "killed");
     json_put_time(message, "at", wall_now());
     int code = 0;
     pid_t child = keeper_launch(keeper, step, &code);
+    if (child <= 0)
+        return code;
     json_put_process(message, "process", process_id(child));
-    code = child > 0 ? keeper_wait(keeper, child) : code;
-    /* With 0 or 1 it has unlocked. */
-    if (child > 0 && code > 1)
+    if (claims)
+        tell(keeper, TAKE(message));
+    code = keeper_wait(keeper, child);
+    if (claims)
+        json_decref(ask(keeper, json_pack("{ss si}", "op", "ended", "code", code)));
+    else if (code > 1) /* with 0 or 1 it has unlocked */
         json_decref(ask(keeper, TAKE(message)));
     return code;
 }
@@ -135,11 +112,11 @@ int scribe_step(Keeper *keeper, Launch *step, bool *touched) {
     message = message_new("ended");
     json_put_int(message, "code", code);
     tell(keeper, message);
-    /* After a success the state is saved, and what is left for the scribe is to tidy up. */
+    /* After a success the scribe only tidies up. But a container may end with this run. */
+    if (keeper->scribe >= 0 && (code != 0 || json_text(keeper->order, "platform")))
+        keeper_await(keeper, keeper->scribe, 0, ENDING_TIMEOUT);
     if (code == 0)
         return code;
-    if (keeper->scribe >= 0)
-        keeper_await(keeper, keeper->scribe, 0, ENDING_TIMEOUT);
     AUTO_FREE char *path = xasprintf("%s/stdout", json_text(keeper->order, "folder"));
     AUTO_CLOSE int output = open(path, O_RDONLY | O_CLOEXEC);
     AUTO(output_clear) OutputReader reader = {0};

@@ -5,6 +5,7 @@
  *   "known"    is this a state that Launchpad can reach?
  *   "mend"     recover the state, before a plan is made
  *   "killed"   the engine was, while it made the plan. Free its lock
+ *   "planning" in a container: claim the plan's lock. The reply comes after "ended"
  *   "plan"     may this plan be applied? The plan and its JSON are the two descriptors below
  *   "started"  no reply
  *   "ended"

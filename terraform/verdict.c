@@ -23,6 +23,9 @@ static void print_finding(const Finding *finding, FILE *out) {
 }
 
 void verdict_print(const Verdict *verdict, FILE *out) {
+    for (size_t i = 0; i < verdict->unmatched.count; i++)
+        fprintf(out, "launchpad: note: the runners stand on %s, which is not in this plan.\n",
+                verdict->unmatched.items[i]);
     for (size_t i = 0; i < verdict->count; i++)
         print_finding(&verdict->findings[i], out);
     if (verdict_refuses(verdict))
@@ -58,5 +61,6 @@ void verdict_clear(Verdict *verdict) {
         free(verdict->findings[i].remedy);
     }
     free(verdict->findings);
+    list_clear(&verdict->unmatched);
     *verdict = (Verdict){0};
 }

@@ -37,22 +37,16 @@ bool group_permissions(Fleet *fleet, unsigned features, Permissions *permissions
     return described != NULL;
 }
 
-static void remark(Remarks *remarks, const char *check, const char *text, const char *fix, bool grave) {
-    Remark *added = APPEND(remarks->items, remarks->count);
-    *added = (Remark){check, fix, grave};
-    SET_TEXT(added->text, "%s", text);
-}
-
 static bool check_refresh(Group *group, Remarks *remarks, Error *error) {
     AUTO_JSON json_t *reply =
         aws_query(&group->aws, "autoscaling", "DescribeInstanceRefreshes",
                   FIELDS("AutoScalingGroupName", group->id.name, "MaxRecords", "1"), error);
     const json_t *last = json_array_get(json_at(reply, "InstanceRefreshes"), 0);
     if (text_equal(json_text(last, "Preferences.ScaleInProtectedInstances"), "Ignore"))
-        remark(remarks, "refresh",
-               "the last instance refresh was set to skip protected instances, so busy ones",
-               "remove instance_refresh from the group, or set scale_in_protected_instances = \"Refresh\"",
-               false);
+        remarks_add(
+            remarks, "refresh",
+            "remove instance_refresh from the group, or set scale_in_protected_instances = \"Refresh\"",
+            false, "the last instance refresh was set to skip protected instances, so busy ones");
     return reply != NULL;
 }
 
@@ -63,16 +57,16 @@ bool group_examine(Fleet *fleet, unsigned features, Remarks *remarks, Error *err
     if (!described || !group_find_hook(group, &hold, error))
         return false;
     if (hold.exists)
-        remark(remarks, "hook", "a termination waits until the instance is drained", NULL, false);
+        remarks_add(remarks, "hook", NULL, false, "a termination waits until the instance is drained");
     else
-        remark(remarks, "hook",
-               "the group has no termination hook named " HOOK_NAME ", so a refresh or a rebalance ends jobs",
-               "apply the Terraform module, which adds it", true);
+        remarks_add(remarks, "hook", "apply the Terraform module, which adds it", true,
+                    "the group has no termination hook named " HOOK_NAME
+                    ", so a refresh or a rebalance ends jobs");
     if (features & FEATURE_SPARE && json_int(described, "MaxSize") <= json_int(described, "DesiredCapacity"))
-        remark(remarks, "spare", "the group is at its max_size, so no spare can be added",
-               "raise max_size by one", false);
+        remarks_add(remarks, "spare", "raise max_size by one", false,
+                    "the group is at its max_size, so no spare can be added");
     if (json_is_object(json_at(described, "WarmPoolConfiguration")))
-        remark(remarks, "warm-pool", "a successor from the warm pool may have an old launch template",
-               "remove the warm pool, or each such instance is replaced again", false);
+        remarks_add(remarks, "warm-pool", "remove the warm pool, or each such instance is replaced again",
+                    false, "a successor from the warm pool may have an old launch template");
     return check_refresh(group, remarks, error);
 }

@@ -27,10 +27,10 @@ PROGRAMS = ("launchpadctl", "launchpad-run", "launchpad-scribe", "launchpadd", "
 
 
 def apply(project: Project, command: str, size: int) -> tuple[float, float]:
-    """Seconds until the reader has it all, and the sum of the peaks of Launchpad's processes in MiB."""
+    """Seconds until the reader has it all, and the sum of the peaks of Launchpad's programs in MiB."""
     instance = project.lab.instance(0)
     project.tf(f"plan -out=plan -var bytes={size}")
-    peaks: dict[int, int] = {}
+    peaks = dict.fromkeys(PROGRAMS, 0)
     began = time.monotonic()
     process = project.spawn(f"set -o pipefail; {command} -no-color plan | wc -c")
     look = 0.0
@@ -39,13 +39,14 @@ def apply(project: Project, command: str, size: int) -> tuple[float, float]:
             raise TimeoutError(f"{command} did not end")
         if time.monotonic() > look:
             look = time.monotonic() + 0.5
-            for pid in (pid for name in PROGRAMS for pid in instance.pids(name)):
+            for name, pid in ((name, pid) for name in PROGRAMS for pid in instance.pids(name)):
                 with suppress(KeyError):  # it has just ended
-                    peaks[pid] = usage.memory_kib(pid, "VmHWM")
+                    peaks[name] = max(peaks[name], usage.memory_kib(pid, "VmHWM"))
         time.sleep(0.02)
     seconds, said = time.monotonic() - began, process.communicate()[0]
     if process.returncode != 0 or int(said.split()[-1]) < size:
         raise RuntimeError(f"{command} failed or lost output: {said}")
+    print(peaks)
     return seconds, sum(peaks.values()) / 1024
 
 

@@ -1,0 +1,211 @@
+#include "providers/cloudfoundry/foundry.h"
+
+/* The platform stops listing an instance before its ten seconds are over. */
+#define LINGER (15 * SECOND)
+
+json_t *foundry_instances(Foundry *foundry, const char *app, Error *error) {
+    AUTO_JSON json_t *processes = foundry_list(foundry, error, "/v3/apps/%s/processes?per_page=100", app);
+    AUTO_JSON json_t *instances = processes ? json_array() : NULL;
+    JSON_EACH (process, processes) {
+        const char *guid = json_text(process, "guid");
+        if (!text_equal(json_text(process, "type"), "web") || !foundry_is_guid(guid))
+            continue;
+        AUTO_JSON json_t *stats = foundry_get(foundry, error, "/v3/processes/%s/stats", guid);
+        if (!stats) {
+            error->kind =
+                error->kind == ERROR_NOT_FOUND ? ERROR_UNAVAILABLE : error->kind; /* a deployment went on */
+            return NULL;
+        }
+        JSON_EACH (each, json_at(stats, "resources")) {
+            const char *id = json_text(each, "instance_guid");
+            json_array_append_new(instances,
+                                  json_pack("{ss? ss ss}", "id", foundry_is_guid(id) ? id : NULL, "process",
+                                            guid, "state", text_or(json_text(each, "state"), "DOWN")));
+        }
+    }
+    return TAKE(instances);
+}
+
+Store *foundry_app_store(Foundry *foundry, Error *error) {
+    AUTO_FREE char *folder = xasprintf("apps/%s/", foundry->app);
+    return foundry_store(&foundry->platform, folder, error);
+}
+
+static json_t *container(Platform *platform) {
+    const Foundry *foundry = (Foundry *)platform;
+    bool listed = *platform->instance && text_equal(json_text(foundry->own, "process_type"), "web");
+    return json_pack("{ss* ss* ss* ss*}", "id", text_or(platform->instance, NULL), "scope",
+                     listed ? foundry->api : NULL, "app", json_text(foundry->own, "application_id"), "space",
+                     json_text(foundry->own, "space_id"));
+}
+
+/* An app that may not be seen gets the same 404 as one that is deleted. */
+static bool is_deleted(Foundry *foundry, const json_t *other, Error *error) {
+    const char *space = json_text(other, "space");
+    AUTO_JSON json_t *seen = error->kind == ERROR_NOT_FOUND && foundry_is_guid(space)
+                                 ? foundry_get(foundry, error, "/v3/spaces/%s", space)
+                                 : NULL;
+    return seen != NULL;
+}
+
+static bool is_stopped(Foundry *foundry, const char *app) {
+    Error ignored;
+    AUTO_JSON json_t *object = foundry_get(foundry, &ignored, "/v3/apps/%s", app);
+    return text_equal(json_text(object, "state"), "STOPPED");
+}
+
+static bool read_pulse(Platform *platform, const char *id, Fate *fate, Error *error) {
+    AUTO(stored_clear) Stored stored = {0};
+    Store *store = foundry_store(platform, "pulses/", error);
+    bool ok = store ? store->get(store, id, &stored, error) : error->kind == ERROR_NOT_FOUND;
+    SET_TEXT(fate->sign, "%s", stored.version);
+    if (store)
+        store->destroy(store);
+    return ok;
+}
+
+/* While a cell is evacuated or out of touch, only the instance's stand-in is listed. So the others must all
+ * be running, and its pulse must have stopped. */
+static void fate(Platform *platform, const json_t *other, Fate *fate) {
+    Foundry *foundry = (Foundry *)platform;
+    const char *id = json_text(other, "id"), *app = json_text(other, "app");
+    Error error = {.text = "its claim is damaged"};
+    AUTO_JSON json_t *instances =
+        foundry_is_guid(id) && foundry_is_guid(app) ? foundry_instances(foundry, app, &error) : NULL;
+    if ((!instances && !is_deleted(foundry, other, &error)) || !read_pulse(platform, id, fate, &error)) {
+        SET_TEXT(fate->evidence, "its instance cannot be looked up: %s", error.text);
+        return;
+    }
+    JSON_EACH (each, instances) {
+        bool running = text_equal(json_text(each, "state"), "RUNNING");
+        bool listed = text_equal(json_text(each, "id"), id);
+        if (listed ||
+            (!running && !text_equal(json_text(each, "state"), "CRASHED") && !is_stopped(foundry, app))) {
+            SET_TEXT(fate->evidence, "instance %s %s", id,
+                     listed ? "is still there" : "may run until its app has settled");
+            return;
+        }
+    }
+    fate->gone = true;
+    fate->linger = LINGER;
+    SET_TEXT(fate->evidence, "instance %s is gone", id);
+}
+
+static bool write_pulse(Platform *platform, bool beating) {
+    Error ignored;
+    AUTO_FREE char *body = xasprintf("{\"format\":1,\"at\":\"%s\"}\n", time_text(wall_now()).text);
+    Store *store = *platform->instance ? foundry_store(platform, "pulses/", &ignored) : NULL;
+    if (!store)
+        return false;
+    bool ok = beating ? store->put(store, platform->instance, body, NULL, &ignored)
+                      : store->remove(store, platform->instance, &ignored);
+    store->destroy(store);
+    return ok;
+}
+
+/* Nothing keeps the platform from stopping an instance. launchpadd keeps its own deployments off a run. */
+static bool shield(Platform *platform, const json_t *run, Error *error) {
+    return true;
+}
+
+static bool unshield(Platform *platform, const char *run, Error *error) {
+    write_pulse(platform, false);
+    return true;
+}
+
+static bool attend(Platform *platform) {
+    write_pulse(platform, true);
+    return false;
+}
+
+static char *proxy_host(void) {
+    const char *proxy = text_or(getenv("https_proxy"), text_or(getenv("HTTPS_PROXY"), getenv("all_proxy")));
+    AUTO_FREE char *url =
+        text_empty(proxy) ? NULL : xasprintf("%s%s", strstr(proxy, "://") ? "" : "http://", proxy);
+    return url ? url_host(url) : NULL;
+}
+
+/* The plan may show what the API does not, so a failure here is not the last word. */
+static void find_proxy(Foundry *foundry, json_t *found) {
+    AUTO_FREE char *host = proxy_host();
+    if (!text_is_word(host, ".-_"))
+        return;
+    json_put_text(found, "proxy_host", text_lower(host));
+    Error ignored;
+    AUTO_JSON json_t *routes =
+        foundry_list(foundry, &ignored, "/v3/routes?hosts=%.*s", (int)strcspn(host, "."), host);
+    JSON_EACH (route, routes)
+        JSON_EACH (destination, json_at(route, "destinations"))
+            if (text_equal(json_text(route, "url"), host))
+                json_array_append(json_at(found, "proxies"), json_at(destination, "app.guid"));
+}
+
+static json_t *ground(Platform *platform, Error *error) {
+    Foundry *foundry = (Foundry *)platform;
+    json_t *found =
+        json_pack("{ss s[ss*] s[s*s*] s[] s[]}", "platform", "cloudfoundry", "apps", foundry->app,
+                  json_text(foundry->own, "application_id"), "places", json_text(foundry->own, "space_id"),
+                  json_text(foundry->own, "organization_id"), "services", "proxies");
+    Error ignored;
+    const char *kind = NULL;
+    json_t *bindings = NULL, *services = (json_t *)foundry_services(foundry, &ignored);
+    json_object_foreach (services, kind, bindings)
+        JSON_EACH (binding, bindings)
+            json_array_append(json_at(found, "services"), json_at(binding, "instance_guid"));
+    bool elsewhere = !text_equal(json_text(foundry->own, "application_id"), foundry->app);
+    AUTO_JSON json_t *manager =
+        elsewhere ? foundry_get(foundry, &ignored, "/v3/apps/%s", foundry->app) : NULL;
+    json_array_append(json_at(found, "places"), json_at(manager, "relationships.space.data.guid"));
+    find_proxy(foundry, found);
+    return found;
+}
+
+static void destroy(Platform *platform) {
+    Foundry *foundry = (Foundry *)platform;
+    aws_clear(&foundry->aws);
+    foundry->http->destroy(foundry->http);
+    json_decref(foundry->own);
+    json_decref(foundry->services);
+    free(foundry->api);
+    free(foundry->login);
+    free(foundry->token);
+    free(foundry->bucket);
+    free(foundry);
+}
+
+/* Some foundations say http:// in cf_api, and serve https:// all the same. */
+static char *api_address(const json_t *own) {
+    const char *given = text_or(getenv("CF_API_URL"), json_text(own, "cf_api"));
+    if (text_empty(given))
+        return NULL;
+    const char *host =
+        url_is_loopback(given) ? NULL : text_or(text_after(strstr(given, "://"), "://"), given);
+    char *address = host ? xasprintf("https://%s", host) : xstrdup(given);
+    while (text_ends(address, "/"))
+        address[strlen(address) - 1] = '\0';
+    return address;
+}
+
+Platform *foundry_open(const char *app, Error *error) {
+    AUTO_JSON json_t *own = json_loads(text_or(getenv("VCAP_APPLICATION"), ""), 0, NULL);
+    app = text_or(app, getenv(APP_VARIABLE));
+    app = text_equal(app, "self") ? json_text(own, "application_id") : app;
+    if (!foundry_is_guid(app)) {
+        error_set(error, ERROR_USAGE,
+                  "name the manager's app by its GUID, which 'cf app NAME --guid' prints. 'self' works only "
+                  "on that app");
+        return NULL;
+    }
+    Foundry *foundry = xcalloc(1, sizeof(*foundry));
+    foundry->platform = (Platform){container, fate,   ground,          foundry_store, shield,
+                                   unshield,  attend, foundry_examine, destroy};
+    SET_TEXT(foundry->app, "%s", app);
+    bool here = text_equal(app, json_text(own, "application_id"));
+    SET_TEXT(foundry->platform.name, "%s", here ? text_or(json_text(own, "application_name"), app) : app);
+    if (foundry_is_guid(getenv("CF_INSTANCE_GUID")))
+        SET_TEXT(foundry->platform.instance, "%s", getenv("CF_INSTANCE_GUID"));
+    foundry->api = api_address(own);
+    foundry->own = TAKE(own);
+    foundry->http = http_new(&foundry->network);
+    return &foundry->platform;
+}

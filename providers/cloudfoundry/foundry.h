@@ -1,0 +1,47 @@
+/* Cloud Foundry's v3 API, and the app of a runner manager as a Platform. The caller is an instance of that
+ * app, a worker that it started, or a person. */
+#pragma once
+
+#include "providers/aws/aws.h"
+#include "providers/platform.h"
+
+/* Where launchpadd answers the readiness check. */
+#define READY_PATH "/ready"
+
+typedef struct {
+    Platform platform;
+    char app[64];
+    json_t *own;      /* VCAP_APPLICATION, or NULL off the platform */
+    json_t *services; /* the manager's VCAP_SERVICES, once known. It holds secrets. */
+    char *api, *login, *token;
+    Millis renew_at;
+    NetworkConfig network;
+    Http *http;
+    Aws aws;
+    char *bucket;
+} Foundry;
+
+/* api.c */
+bool foundry_is_guid(const char *text);
+/* Sent at most once, unless it is a GET. Only ERROR_UNKNOWN leaves open whether the platform took it. */
+json_t *foundry_call(Foundry *foundry, const char *method, const char *path, const json_t *body,
+                     Error *error);
+json_t *foundry_get(Foundry *foundry, Error *error, const char *format, ...) PRINTF(3, 4);
+/* The resources of every page, as an array. The path has a query. */
+json_t *foundry_list(Foundry *foundry, Error *error, const char *format, ...) PRINTF(3, 4);
+
+/* app.c. `app` is a GUID, "self", or NULL for the one in the variable. */
+Platform *foundry_open(const char *app, Error *error);
+/* Those of the app's web processes: [{"id", "process", "state"}]. One that is down has no id. */
+json_t *foundry_instances(Foundry *foundry, const char *app, Error *error);
+/* The app's folder in the store. */
+Store *foundry_app_store(Foundry *foundry, Error *error);
+
+/* binding.c */
+const json_t *foundry_services(Foundry *foundry, Error *error);
+Store *foundry_store(Platform *platform, const char *folder, Error *error);
+
+/* app_checks.c */
+/* ERROR_REFUSED unless a deployment would wait for launchpadd's word that an instance is healthy. */
+MUST_USE bool foundry_check_gate(Foundry *foundry, Error *error);
+void foundry_examine(Platform *platform, Remarks *remarks);
