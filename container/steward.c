@@ -133,6 +133,16 @@ static bool take_step(Steward *steward, AppView *view, const AppDecision *next, 
     return app_record_save(steward->household->store, record, error);
 }
 
+/* An API that stays down must not keep intake closed for ever. Nothing has been sent yet. */
+static bool give_up_if_late(Household *household, AppRecord *record, Error *error) {
+    if (record->phase != APP_DRAINING || json_at(record->document, "pause") ||
+        record->now - json_time(record->document, "since") <= household->settings.drain_timeout)
+        return false;
+    error_prefix(error, "nothing was deployed");
+    fail(record, error->text);
+    return app_record_save(household->store, record, error);
+}
+
 static bool make_round(Steward *steward, Error *error) {
     Household *household = steward->household;
     Foundry *foundry = household->foundry;
@@ -152,7 +162,7 @@ static bool make_round(Steward *steward, Error *error) {
     if (view.record.phase == APP_IDLE)
         return true;
     if (!app_view_take(foundry, household->store, &view, error))
-        return false;
+        return give_up_if_late(household, &view.record, error);
     AppDecision next = app_decide(&view, &household->settings);
     Error news = {0};
     SET_TEXT(news.text, "%s", next.reason.text);

@@ -8,9 +8,11 @@ import ssl
 import subprocess
 import threading
 from contextlib import suppress
+from typing import Sequence
 
 from . import names
 from .instance import Site
+from .platforms.ground import Ground
 from .tls import Certificates
 from .waiting import wait_until
 
@@ -41,12 +43,12 @@ class _Front(socketserver.ThreadingTCPServer):
 class Egress:
     """Launchpad is pointed at it from the next provisioning on."""
 
-    def __init__(self, site: Site, secure: bool) -> None:
+    def __init__(self, site: Site | Ground, secure: bool, hosts: Sequence[str] = (names.AWS_HOST,)) -> None:
         folder = site.gates / "egress"  # instances see it
         folder.mkdir()
         self.credentials, self._log = folder / "credentials", site.folder / "tinyproxy.log"
         self.credentials.write_text(f"{USER}:{PASSWORD}\n")
-        (folder / "allowed").write_text(f"^{re.escape(names.AWS_HOST)}$\n")
+        (folder / "allowed").write_text("".join(f"^{re.escape(host)}$\n" for host in hosts))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]

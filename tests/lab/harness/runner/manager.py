@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -41,18 +42,18 @@ class Build(threading.Thread):
         """A new shell, which reads its variables and its script from standard input."""
         exports = [f"export {name}={shlex.quote(value)}" for name, value in self.variables.items()]
         script = "\n".join([*exports, 'mkdir -p "$CI_PROJECT_DIR"; cd "$CI_PROJECT_DIR"', *lines])
+        # Without --user, a job has the manager's own user and variables.
+        login = {"PATH": SETTINGS["path"], "HOME": "/home/runner", "LANG": "C.UTF-8"}
+        user: dict[str, Any] = {"env": login, "user": "runner", "group": "runner", "extra_groups": []}
         stage = self._stage = subprocess.Popen(
             ["/usr/bin/bash"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={"PATH": SETTINGS["path"], "HOME": "/home/runner", "LANG": "C.UTF-8"},
-            user="runner",
-            group="runner",
-            extra_groups=[],
             start_new_session=True,
             text=True,
             errors="replace",
+            **(user if "--user" in sys.argv else {}),
         )
         assert stage.stdin and stage.stdout
         with stage.stdin:

@@ -1,0 +1,10 @@
+# docker build --build-arg RUNNER_IMAGE=... with the release's package beside this file.
+ARG RUNNER_IMAGE
+FROM ${RUNNER_IMAGE}
+USER root
+COPY launchpad_*.deb /tmp/
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends /tmp/launchpad_*"$(dpkg --print-architecture)".deb \
+    && systemd-tmpfiles --create --prefix /etc/launchpad \
+    && rm -rf /tmp/launchpad_*.deb /var/lib/apt/lists/*
+USER runner

@@ -1,0 +1,1 @@
+"""Platforms that roll their own containers: Kubernetes and Cloud Foundry."""
