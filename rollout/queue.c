@@ -4,9 +4,10 @@
  * minutes by those who only watch. */
 #define CANDIDATE_SLOT 2
 #define WATCHER_SLOT 8
+#define SWEEP_SLOT 4
 #define STALE_AFTER 40
-/* Five reads a second, of the 25 that Azure gives one identity. */
-#define READS_PER_POLL 75
+/* Three reads a second, of the 25 that Azure gives one identity. */
+#define READS_PER_POLL 45
 
 void queue_begin(Queue *queue, int64_t size, const char *next, Millis now) {
     *queue = size > SMALL_FLEET ? (Queue){size, size, .at = now} : (Queue){0};
@@ -61,6 +62,12 @@ bool queue_may_list(const Record *record, const FleetConfig *config, const char 
     count = MAX(count >> MIN(MAX(silence - 2L * STALE_AFTER, 0) / WATCHER_SLOT, 20), 1);
     return now / (config->poll_interval * (candidate ? CANDIDATE_SLOT : WATCHER_SLOT)) % count ==
            place_among(instance, count);
+}
+
+bool queue_may_sweep(const Record *record, const FleetConfig *config, const char *instance, Millis now) {
+    int64_t count = MAX(record->queue.size, 1);
+    return queue_features(record, instance) ||
+           now / (config->poll_interval * SWEEP_SLOT) % count == place_among(instance, count);
 }
 
 Millis queue_delay(const Record *record, const FleetConfig *config, const char *instance) {

@@ -19,5 +19,7 @@ bool queue_is_stale(const Queue *queue, const FleetConfig *config, Millis now);
 bool queue_features(const Record *record, const char *instance);
 bool queue_may_list(const Record *record, const FleetConfig *config, const char *instance, bool outdated,
                     Millis now);
+/* Whether this sweep for dead locks may list the fleet. */
+bool queue_may_sweep(const Record *record, const FleetConfig *config, const char *instance, Millis now);
 /* How long this instance lets a new request wait before it asks the cloud whether it is outdated. */
 Millis queue_delay(const Record *record, const FleetConfig *config, const char *instance);

@@ -4,6 +4,7 @@
 #include "recovery/recovery.h"
 #include "recovery/rescue.h"
 #include "recovery/step.h"
+#include "rollout/queue.h"
 
 #include <systemd/sd-daemon.h>
 
@@ -20,6 +21,8 @@ typedef struct {
     json_t *due;    /* the states to look at, by name */
     json_t *alerts; /* by state: what a person must know, or null */
     Millis next_sweep, retry_at, retry_gap;
+    Lookout lookout;
+    int64_t queue_size; /* in the record, at the last sweep */
     bool troubled;
     Error trouble;
 } Warden;
@@ -120,7 +123,8 @@ static bool log_news(Record *record, Millis now, const void *context, Error *err
 }
 
 static bool mend(Warden *warden, const char *name, Error *error) {
-    AUTO(recovery_clear) Recovery recovery = {.witness = fleet_witness(warden->site), .unattended = true};
+    AUTO(recovery_clear) Recovery recovery = {.witness = lookout_witness(&warden->lookout),
+                                              .unattended = true};
     if (!state_open_configured(warden->site, name, &recovery.state)) {
         json_put_text(warden->alerts, name, NULL);
         return true;
@@ -174,10 +178,28 @@ static void find_due_states(Warden *warden) {
         free(locks.items);
     }
     json_t *alerts = record_load(site, &record, &error) ? json_at(record.document, "alerts") : NULL;
+    warden->queue_size = record.queue.size;
+    warden->lookout = (Lookout){
+        site, queue_may_sweep(&record, &site->config->fleet, site->identity.instance, site_now(site))};
     json_object_foreach (alerts, name, entry) {
         json_put_flag(warden->due, name, true);
         json_put_text(warden->alerts, name, json_text(entry, "text"));
     }
+}
+
+static bool note_size(Record *record, Millis now, const void *size, Error *error) {
+    if (!record->queue.size || !record_is_rolling(record))
+        queue_begin(&record->queue, *(const int64_t *)size, "", now);
+    return true;
+}
+
+/* So that the others wait for their slots, in a fleet that has never had a rollout too. */
+static void share_size(Warden *warden) {
+    int64_t size = (int64_t)warden->lookout.size;
+    Error ignored;
+    if (size && (size > SMALL_FLEET ? size : 0) != warden->queue_size &&
+        record_update(warden->site, note_size, &size, &ignored))
+        warden->lookout.size = 0;
 }
 
 static void mend_due_states(Warden *warden) {
@@ -196,6 +218,7 @@ static void mend_due_states(Warden *warden) {
     if (json_object_size(warden->alerts) && !record_update(warden->site, set_alerts, warden, &error))
         report_trouble(warden, &error);
     json_object_clear(warden->alerts);
+    share_size(warden);
     warden->retry_gap =
         warden->troubled ? MIN(MAX(2 * warden->retry_gap, SECOND / 2), 4 * config->poll_interval) : 0;
     warden->retry_at = monotonic_now() + warden->retry_gap;

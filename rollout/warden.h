@@ -12,3 +12,13 @@ void warden_run(Site *site);
 bool fleet_boot_ended(Site *site, const json_t *machine, Proof *proof);
 /* This machine, with the cloud and the store to ask about the others. */
 Witness fleet_witness(Site *site);
+
+/* The same for the warden. Every instance's sees each lock, and a large fleet cannot afford a listing by
+ * each. */
+typedef struct {
+    Site *site;
+    bool may_list;
+    size_t size; /* of the fleet, once it has been listed */
+} Lookout;
+
+Witness lookout_witness(Lookout *lookout);

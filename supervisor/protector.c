@@ -5,6 +5,7 @@
 #include "base/message.h"
 
 #define LONGEST_RETRY MINUTE
+#define IDLE_STRETCH 6
 /* The coordinator may be reading this instance too, and the two share one budget. */
 #define BUSY_RETRY (10 * SECOND)
 
@@ -15,6 +16,15 @@ typedef struct {
     bool was_busy, refused;
     Millis linger_until, retry_at, retry_gap;
 } Protector;
+
+/* A large fleet shares one budget of reads, and a stray protection harms no job. */
+static Millis belief_lasts(Protector *protector, bool matters) {
+    Supervisor *supervisor = protector->worker.supervisor;
+    pthread_mutex_lock(&supervisor->lock);
+    bool large = supervisor->pulse.large;
+    pthread_mutex_unlock(&supervisor->lock);
+    return supervisor->config.fleet.check_interval * (large && !matters ? IDLE_STRETCH : 1);
+}
 
 static bool reconcile(Protector *protector, bool wanted, Error *error) {
     if (!worker_connect(&protector->worker, error))
@@ -30,7 +40,7 @@ static bool reconcile(Protector *protector, bool wanted, Error *error) {
             return FAIL(error, ERROR_UNAVAILABLE,
                         "the cloud is changing this instance, so its protection must wait");
         protector->protected = self.protected;
-        protector->believed_until = monotonic_now() + site->config->fleet.check_interval;
+        protector->believed_until = monotonic_now() + belief_lasts(protector, wanted || self.protected);
     }
     if (protector->protected == wanted)
         return true;
@@ -40,6 +50,8 @@ static bool reconcile(Protector *protector, bool wanted, Error *error) {
         return false;
     }
     protector->protected = wanted;
+    protector->believed_until =
+        MIN(protector->believed_until, monotonic_now() + belief_lasts(protector, wanted));
     log_event(LOG_INFO, wanted ? "protected" : "unprotected", NULL, "protection is %s",
               wanted ? "on" : "off");
     return true;

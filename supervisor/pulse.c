@@ -19,6 +19,7 @@ void pulse_take(Supervisor *supervisor, const Record *record) {
     pulse->paused = record->pause.at != 0;
     pulse->held = record->hold.at != 0;
     pulse->spare = record->spare.phase != SPARE_NONE;
+    pulse->large = record->queue.size > 0;
     pulse->alerts = json_object_size(json_at(record->document, "alerts"));
     SET_TEXT(pulse->version, "%s", record->version);
     pthread_mutex_unlock(&supervisor->lock);

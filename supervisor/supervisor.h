@@ -42,7 +42,7 @@ typedef struct Worker {
 /* The fleet record as the agent last read it. */
 typedef struct {
     Millis read_at, requested_at, finished_at;
-    bool halted, paused, held, spare;
+    bool halted, paused, held, spare, large;
     size_t alerts;
     char version[STORE_VERSION_SIZE];
     Millis lost_at; /* since when the store cannot be used, by the monotonic clock; else 0 */
