@@ -10,6 +10,7 @@ import pytest
 
 from harness import egress, names, wait_until
 from harness.platforms.foundation import API_HOST, UAA_HOST, Foundation
+from harness.platforms.ground import is_quiet
 from project import addresses, gated
 from support import long
 
@@ -224,9 +225,9 @@ def test_two_managers_apply_each_other(cloud, ctl):
     assert_serves(cloud, blue, blue.current)
 
 
-def begin_apply(cloud, app):
+def begin_apply(cloud, app, pause):
     gate = cloud.gate()
-    files = {"main.tf": RANDOM + gated(gate, "random_id.r"), "backend.tf": cloud.http_backend()}
+    files = {"main.tf": RANDOM + pause(gate, "random_id.r"), "backend.tf": cloud.http_backend()}
     job = cloud.queue.submit(app.name, APPLY, files=files)
     wait_until(lambda: gate.reached or job.result, 120, "the gate")
     assert gate.reached, job.output
@@ -238,7 +239,7 @@ def begin_apply(cloud, app):
         stored = "".join(
             read(f"/{key}") for key in re.findall(r"<Key>(launchpad/states/.*?)<", read("?list-type=2"))
         )
-        return "lock_id" in stored and re.search(r'terraform_data.c.*\n.*"quiet"}\n', stored)
+        return "lock_id" in stored and is_quiet(stored)
 
     wait_until(journalled, 30, "the claim and the journal")
     return job, gate, files
@@ -253,7 +254,7 @@ def assert_saved(cloud, job):
 @pytest.mark.long
 def test_terraform_saves_within_the_ten_seconds(cloud):
     app = cloud.push()
-    job = begin_apply(cloud, app)[0]
+    job = begin_apply(cloud, app, gated)[0]
     app.instances[0].stop()
     assert job.wait() == "failed" and job.output.count("interrupting the run") == 1
     assert_saved(cloud, job)
@@ -262,7 +263,7 @@ def test_terraform_saves_within_the_ten_seconds(cloud):
 @pytest.mark.long
 def test_a_lock_is_freed_only_when_its_instance_is_gone_and_silent(cloud):
     app = cloud.push()
-    job, gate, files = begin_apply(cloud, app)
+    job, gate, files = begin_apply(cloud, app, cloud.interlude)
     lock = dict(cloud.states.locks)
     for pid in job.box.pids("gitlab-runner"):  # so that the next jobs go elsewhere
         os.kill(pid, signal.SIGSTOP)

@@ -10,6 +10,7 @@ import yaml
 
 from harness import names, wait_until
 from harness.platforms.cluster import Cluster
+from harness.platforms.ground import is_quiet
 from harness.state_server import GITLAB
 from project import SLOW_PLAN, addresses, gated
 from support import long
@@ -27,14 +28,17 @@ def cluster():
     made.close()
 
 
-def checkout(cluster, backend="http", main=RANDOM):
+def checkout(cluster, backend="http", main=RANDOM, provisioner=False):
     gate = cluster.gate()
     block = (
         cluster.kubernetes_backend()
         if backend == "kubernetes"
         else cluster.http_backend(GITLAB if backend == "gitlab" else "/plain")
     )
-    return {"main.tf": main + gated(gate, "random_id.r"), "backend.tf": block}, gate
+    return {
+        "main.tf": main + (gated if provisioner else cluster.interlude)(gate, "random_id.r"),
+        "backend.tf": block,
+    }, gate
 
 
 def begin(cluster, pod, gate, command=APPLY):
@@ -45,9 +49,7 @@ def begin(cluster, pod, gate, command=APPLY):
     journals = lambda: [
         text for key, text in sorted(cluster.documents().items()) if key.endswith(".jsonl")
     ]  # noqa: E731
-    wait_until(
-        lambda: re.search(r'terraform_data.c.*\n.*"quiet"}\n$', "".join(journals())), 30, "a quiet journal"
-    )
+    wait_until(lambda: is_quiet("".join(journals())), 30, "a quiet journal")
     wait_until(lambda: cluster.holder() in str(cluster.claims()), 30, "a claim on the lock")
     return client
 
@@ -155,7 +157,7 @@ def test_a_crash_leaves_no_shield(cluster, killed):
 @pytest.mark.long
 @pytest.mark.parametrize("how", ["deleted", "signalled", "deleted with no SIGTERM"])
 def test_terraform_is_interrupted_once_and_saves(cluster, how):
-    files, gate = checkout(cluster)
+    files, gate = checkout(cluster, provisioner=True)
     pod = cluster.pod(files=files, terminationGracePeriodSeconds=60)
     client = begin(cluster, pod, gate, APPLY.replace("apply --", "apply --on-cancel finish --"))
     pod.heard = how == "deleted"

@@ -7,9 +7,9 @@ from typing import Callable, Mapping
 
 from .. import names
 from ..host import this_host
-from ..state_server import StateServer
-from ..waiting import Gate
-from ..web import Refusal, Request, Response, Server
+from ..state_server import EMPTY_STATE, StateServer
+from ..waiting import Gate, wait_until
+from ..web import Refusal, Request, Response, Server, json_response
 from .box import Box
 
 
@@ -27,7 +27,7 @@ class Ground:
         self.down: set[str] = set()
         self.egress: Mapping[str, object] | None = None
         self.hosts: dict[str, Callable[[Request], Response | None]] = {
-            names.STATE_HOST: self.states.serve,
+            names.STATE_HOST: self._state,
             names.AWS_HOST: lambda request: self.host.moto.serve(request),
         }
         self._server = Server(self.host.certificates.server, self._serve)
@@ -59,6 +59,23 @@ class Ground:
     def gate(self) -> Gate:
         return Gate(self.gates / os.urandom(4).hex())
 
+    def _state(self, request: Request) -> Response:
+        if not request.path.startswith("/wait/"):
+            return self.states.serve(request)
+        gate = self.gates / request.path.removeprefix("/wait/")
+        gate.with_suffix(".reached").touch()
+        wait_until(lambda: gate.exists() or not self.gates.exists(), 600, "the gate to open")
+        return json_response(200, EMPTY_STATE)
+
+    def interlude(self, gate: Gate, after: str) -> str:
+        """Holds an apply at the gate with nothing half created, and has one more resource to come."""
+        address = f"https://{names.STATE_HOST}/wait/{os.path.basename(gate.path)}"
+        return (
+            f'data "terraform_remote_state" "gate" {{\nbackend = "http"\nconfig = {{ address = "{address}" }}\n'
+            f"depends_on = [{after}]\n}}\n"
+            'resource "terraform_data" "c" {\ndepends_on = [data.terraform_remote_state.gate]\n}\n'
+        )
+
     def box(self, name: str, env: Mapping[str, str]) -> Box:
         unique = f"{name}-{len(self.boxes)}"
         self.boxes.append(Box(self.folder / unique, self.cgroup.child(unique), name, self.env | dict(env)))
@@ -79,3 +96,11 @@ class Ground:
             print(f"--- {box.host_name}\n{box.log}")
         shutil.rmtree(self.folder)
         assert not self.errors, "the simulator itself failed:\n" + "\n".join(self.errors)
+
+
+def is_quiet(journal: str) -> bool:
+    """Whether it has all three of the tests' resources, and says that nothing has happened since."""
+    return (
+        all(f"random_id.r[{index}]" in journal for index in range(3))
+        and '"quiet"}' in journal.rpartition("random_id.r[")[2]
+    )
