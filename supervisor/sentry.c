@@ -88,8 +88,9 @@ static bool heed(Sentry *sentry, const Eviction *eviction, const Local *local, E
     }
     if (!local->closing)
         return systemd_start(&sentry->systemd, COORDINATOR_UNIT, error);
-    /* A look from before the notice may be of a drain that has since been called off. */
-    return !eviction->own || !local->evicted || !local_drained(local) ||
+    /* A look from before the notice may be of a drain that has since been called off. With no runner
+     * at all, one may be about to be installed, and nothing would keep it closed. */
+    return !eviction->own || !local->evicted || !local->units || !local_drained(local) ||
            text_equal(sentry->approved, eviction->id) || approve(sentry, eviction, error);
 }
 

@@ -86,8 +86,10 @@ void check_request(const Request *request) {
     if (machine->force_asked)
         return;
     check_alone(machine, "it goes out of service");
+    /* Of two newcomers, nothing tells which is the successor, so either may prove the model. */
+    bool twins = world.scenario.replaces && world.resized;
     EACH_MACHINE (peer)
-        if (peer != machine && peer->unproven && !world.resuming)
+        if (peer != machine && peer->unproven && !world.resuming && !twins)
             broken(machine, "it goes out of service though instance %s is not healthy", peer->cloud.id);
     bool works = runners_installed(machine) && world.models[machine->disk.model] == MODEL_GOOD;
     if (request->call == CALL_REIMAGE && works && text_is_true(world.config.fleet.spare) &&

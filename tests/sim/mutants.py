@@ -84,6 +84,7 @@ MUTANTS = [
         "whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
     ),
     row("retry-capped", 1371),
+    Mutant("no-runner-yet", 38220, "supervisor/sentry.c", "!local->units || ", ""),
     Mutant("fresh-drain", 941818, "supervisor/sentry.c", "!local->evicted || ", ""),
     Mutant(
         "full-disk-speaks",
