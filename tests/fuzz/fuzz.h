@@ -25,6 +25,7 @@ Fuzz fuzz_ledger, fuzz_journal, fuzz_lock;
 Fuzz fuzz_events, fuzz_output, fuzz_plan, fuzz_address, fuzz_state;
 Fuzz fuzz_config, fuzz_text, fuzz_runner_log;
 Fuzz fuzz_xml, fuzz_cloud, fuzz_group, fuzz_manager;
+Fuzz fuzz_yaml, fuzz_gzip, fuzz_app, fuzz_ground;
 
 void fuzz_setup(void);
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);

@@ -27,6 +27,10 @@ const Target targets[] = {
     {"cloud", fuzz_cloud},
     {"group", fuzz_group},
     {"manager", fuzz_manager},
+    {"yaml", fuzz_yaml},
+    {"gzip", fuzz_gzip},
+    {"app", fuzz_app},
+    {"ground", fuzz_ground},
     {NULL},
 };
 

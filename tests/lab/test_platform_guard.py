@@ -1,0 +1,268 @@
+"""The guard in a pod and in an app, on plans in the shape that each provider's schema gives."""
+
+import base64
+import copy
+import json
+
+import pytest
+
+from harness import names
+from harness.platforms.cluster import Cluster
+from harness.platforms.foundation import Foundation
+
+pytestmark = pytest.mark.long
+REPLACE, DELETE = ["delete", "create"], ["delete"]
+STRANGER = base64.b64encode(
+    b"-----BEGIN CERTIFICATE-----\nc3RyYW5nZXI=\n-----END CERTIFICATE-----\n"
+).decode()
+POOL_LABELS = [
+    "kubernetes.azure.com/agentpool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "nodepool.ngpc.rxt.io/name",
+]
+
+
+def change(kind, before, how=None, address=None):
+    """`how` is a list of actions, or the new values by path."""
+    after = copy.deepcopy(before)
+    for path, value in how.items() if isinstance(how, dict) else ():
+        *parents, last = [int(step) if step.isdigit() else step for step in path.split(".")]
+        holder = after
+        for step in parents:
+            holder = holder[step]
+        holder[last] = value
+    actions = ["update"] if isinstance(how, dict) else how or ["no-op"]
+    values = {"actions": actions, "before": before, "after": None if how == DELETE else after}
+    return {"address": address or f"{kind}.it", "mode": "managed", "type": kind, "change": values}
+
+
+def misjudged(box, cases, options="", **env):
+    """Each case is the rule that must refuse it, or None, and then its changes."""
+    wrong = []
+    for rule, *changes in cases:
+        (box.home / "plan.json").write_text(
+            json.dumps({"format_version": "1.2", "planned_values": {}, "resource_changes": changes})
+        )
+        verdict = json.loads(box.run(f"launchpadctl guard --json {options} plan.json 2>/dev/null", env, None))
+        if (found := [each["rule"] for each in verdict["findings"]]) != [rule] * bool(rule) or verdict[
+            "refused"
+        ] != bool(rule):
+            wrong.append((rule, found, changes))
+    return wrong
+
+
+@pytest.fixture
+def cluster():
+    made = Cluster()
+    yield made
+    made.close()
+
+
+@pytest.mark.kubernetes
+def test_clusters_and_node_pools(cluster):
+    pod = cluster.pod(nodeName=cluster.add_node(dict.fromkeys(POOL_LABELS, "ci")))
+    ours = base64.b64encode(cluster.host.certificates.ca.read_bytes().replace(b"\n", b"\r\n")).decode()
+    aks_pool = {
+        "name": "ci",
+        "kubernetes_cluster_id": "/c",
+        "node_count": 3,
+        "vm_size": "a",
+        "orchestrator_version": "1.33",
+    }
+    aks = {"id": "/C", "kube_config": [{"cluster_ca_certificate": ours}], "default_node_pool": [aks_pool]}
+    other_aks = aks | {"kube_config": [{"cluster_ca_certificate": STRANGER}]}
+    eks = {"name": "c", "certificate_authority": [{"data": ours}], "version": "1.33"}
+    eks_pool = {
+        "node_group_name": "ci",
+        "cluster_name": "c",
+        "launch_template": [{"version": "1"}],
+        "scaling_config": [{"desired_size": 2}],
+    }
+    gke_pool = {
+        "name": "ci",
+        "cluster": "c",
+        "node_count": 2,
+        "node_config": [{"machine_type": "a", "labels": {}}],
+    }
+    gke = {
+        "name": "c",
+        "master_auth": [{"cluster_ca_certificate": ours}],
+        "node_pool": [{"name": "a"}, gke_pool],
+    }
+    spot_pool = {"name": "ci", "cloudspace_name": "c", "bid_price": 0.02, "desired_server_count": 2}
+    pool = "azurerm_kubernetes_cluster_node_pool"
+    assert not misjudged(
+        pod.box,
+        [
+            ("own-cluster", change("azurerm_kubernetes_cluster", aks, REPLACE)),
+            (None, change("azurerm_kubernetes_cluster", other_aks, DELETE)),
+            (
+                "own-node-pool",
+                change("azurerm_kubernetes_cluster", aks, {"default_node_pool.0.vm_size": "b"}),
+            ),
+            (None, change("azurerm_kubernetes_cluster", aks, {"kubernetes_version": "1.34"})),
+            ("own-node-pool", change(pool, aks_pool, DELETE)),
+            ("own-node-pool", change(pool, aks_pool, {"node_count": 2})),
+            ("drain-deadlock", change(pool, aks_pool, {"orchestrator_version": "1.34"})),
+            (None, change(pool, aks_pool, {"node_count": 4, "tags": {"a": "b"}})),
+            (None, change(pool, aks_pool | {"name": "apps"}, DELETE)),
+            (None, change(pool, aks_pool, DELETE), change("azurerm_kubernetes_cluster", other_aks)),
+            ("own-cluster", change("aws_eks_cluster", eks, DELETE)),
+            (None, change("aws_eks_cluster", eks, {"version": "1.34"})),
+            (
+                "own-node-pool",
+                change("aws_eks_node_group", eks_pool, REPLACE),
+                change("aws_eks_cluster", eks),
+            ),
+            ("own-node-pool", change("aws_eks_node_group", eks_pool, {"scaling_config.0.desired_size": 1})),
+            ("drain-deadlock", change("aws_eks_node_group", eks_pool, {"launch_template.0.version": "2"})),
+            ("own-cluster", change("google_container_cluster", gke, REPLACE)),
+            ("drain-deadlock", change("google_container_cluster", gke, {"node_pool.1.version": "1.34"})),
+            (None, change("google_container_cluster", gke, {"node_pool.0.version": "1.34"})),
+            (
+                "drain-deadlock",
+                change("google_container_node_pool", gke_pool, {"node_config.0.machine_type": "b"}),
+            ),
+            (None, change("google_container_node_pool", gke_pool, {"node_config.0.labels": {"a": "b"}})),
+            ("own-node-pool", change("spot_spotnodepool", spot_pool, {"bid_price": 0.01})),
+            ("own-node-pool", change("spot_ondemandnodepool", spot_pool, DELETE)),
+            (
+                "own-cluster",
+                change("spot_cloudspace", {"cloudspace_name": "c"}, DELETE),
+                change("spot_spotnodepool", spot_pool),
+            ),
+            (
+                None,
+                change("spot_cloudspace", {"cloudspace_name": "d"}, DELETE),
+                change("spot_spotnodepool", spot_pool),
+            ),
+        ],
+    )
+    unknown = cluster.pod(nodeName="not-there")
+    assert not misjudged(unknown.box, [("own-node-pool", change(pool, aks_pool | {"name": "apps"}, DELETE))])
+
+
+@pytest.mark.kubernetes
+def test_namespaces_and_releases(cluster):
+    pod = cluster.pod(
+        metadata={"labels": {"actions.github.com/scale-set-name": "ci", "runnerset-name": "old"}}
+    )
+    release = {
+        "name": "ci",
+        "namespace": cluster.space,
+        "chart": "gha-runner-scale-set",
+        "values": [],
+        "version": "0.13.0",
+    }
+    controller = release | {
+        "name": "arc",
+        "namespace": "arc",
+        "chart": "oci://r.example/gha-runner-scale-set-controller",
+    }
+    renamed = release | {"name": "x", "values": ["runnerScaleSetName: ci\n"]}
+    runner_set = {"manifest": {"kind": "RunnerSet", "metadata": {"name": "old", "namespace": cluster.space}}}
+
+    def named(name):
+        return {"metadata": [{"name": name, "namespace": cluster.space}]}
+
+    assert not misjudged(
+        pod.box,
+        [
+            ("own-namespace", change("kubernetes_namespace_v1", named(cluster.space), DELETE)),
+            (
+                "own-namespace",
+                change("kubectl_manifest", {"kind": "Namespace", "name": cluster.store}, REPLACE),
+            ),
+            (None, change("kubernetes_namespace", named("apps"), DELETE)),
+            ("own-namespace", change("kubernetes_service_account_v1", named("launchpad-runner"), REPLACE)),
+            ("own-release", change("helm_release", release, DELETE)),
+            ("own-release", change("helm_release", renamed, REPLACE)),
+            (None, change("helm_release", renamed | {"values": ["runnerScaleSetName: ci-large\n"]}, DELETE)),
+            (None, change("helm_release", release, {"values": ["maxRunners: 9"]})),
+            (None, change("helm_release", release | {"namespace": "other"}, DELETE)),
+            ("own-release", change("helm_release", controller, {"version": "0.14.0"})),
+            (None, change("helm_release", controller, {"version": "0.13.1"})),
+            ("own-release", change("kubernetes_manifest", runner_set, {"manifest.spec": {"replicas": 1}})),
+        ],
+    )
+
+
+@pytest.mark.kubernetes
+def test_what_the_user_stands_on(cluster):
+    pod = cluster.pod(
+        files={"main.tf": 'variable "v" {}\nresource "terraform_data" "net" { triggers_replace = var.v }'}
+    )
+    subnet = {"cidr": "a", "tags": {}}
+    cases = [
+        ("stands-on", change("aws_subnet", subnet, DELETE, 'module.net["a, b"].aws_subnet.it[0]')),
+        ("stands-on", change("aws_subnet", subnet, {"cidr": "b"})),
+        (None, change("aws_subnet", subnet, {"tags": {"a": "b"}})),
+        (None, change("aws_subnet", subnet, DELETE, "aws_subnet.its")),
+    ]
+    assert not misjudged(pod.box, cases, LAUNCHPAD_STANDS_ON='aws_subnet.it,\r\n module.net["a, b"]\n')
+    apply = (
+        "launchpadctl apply --stands-on terraform_data.net --stands-on typo.x {} -- -auto-approve -var v={}"
+    )
+    assert "typo.x, which is not in this plan" in pod.run(f"terraform init; {apply.format('', 1)}")
+    assert "nothing was applied" in pod.run(apply.format("", 2), code=3)
+    assert "1 added, 0 changed, 1 destroyed" in pod.run(apply.format("--allow stands-on", 2))
+
+
+@pytest.mark.cloudfoundry
+def test_an_app_and_its_proxy():
+    cloud = Foundation()
+    try:
+        app = cloud.push()
+        cloud.routes = [
+            {"host": "127", "url": url, "destinations": [{"app": {"guid": name}}]}
+            for url, name in [("127.a", "a"), ("127.b", "b"), ("127.0.0.1", "proxy")]
+        ]
+        box, policies = app.instances[0].box, [
+            {"source_app": app.guid, "destination_app": name} for name in ("proxy", "db")
+        ]
+        assert not misjudged(
+            box,
+            [
+                ("own-app", change("cloudfoundry_app", {"id": app.guid}, {"environment": {"A": "b"}})),
+                (None, change("cloudfoundry_app", {"id": app.guid})),
+                (None, change("cloudfoundry_app", {"id": "the-other-manager"}, REPLACE)),
+                ("own-app", change("cloudfoundry_space", {"id": cloud.space}, DELETE)),
+                (
+                    "own-app",
+                    change(
+                        "cloudfoundry_service_instance",
+                        {"id": app.services["s3"][0]["instance_guid"]},
+                        REPLACE,
+                    ),
+                ),
+                ("own-proxy", change("cloudfoundry_app", {"id": "proxy"}, {"memory": "1G"})),
+                (
+                    "own-proxy",
+                    change(
+                        "cloudfoundry_app", {"id": "unseen", "routes": [{"route": "127.0.0.1:61443"}]}, DELETE
+                    ),
+                ),
+                ("own-proxy", change("cloudfoundry_route", {"url": "127.0.0.1"}, REPLACE)),
+                (
+                    "own-proxy",
+                    change("cloudfoundry_network_policy", {"policies": policies}, {"policies": policies[1:]}),
+                ),
+                (
+                    None,
+                    change("cloudfoundry_network_policy", {"policies": policies}, {"policies": policies[:1]}),
+                ),
+            ],
+            LAUNCHPAD_APP="self",
+        )
+        misjudged(
+            box, [("own-app", change("cloudfoundry_app", {"id": app.guid}, DELETE))], LAUNCHPAD_APP="self"
+        )
+        said = box.run("launchpadctl guard plan.json", {"LAUNCHPAD_APP": "self"}, 3)
+        assert (
+            "two managers apply each other" in said
+            and "launchpadctl rollout" in said
+            and names.AWS_SECRET not in said
+        )
+    finally:
+        cloud.close()
