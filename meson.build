@@ -88,7 +88,7 @@ configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
 sources = []
-foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'notify', 'adoption', 'container']
+foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'capacity', 'notify', 'adoption', 'container']
   subdir(folder)
 endforeach
 core = declare_dependency(

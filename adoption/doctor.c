@@ -1,6 +1,7 @@
 /* The findings, and the checks of the cloud and the storage. */
 #include "adoption/doctor.h"
 
+#include "capacity/requests.h"
 #include "notify/notice.h"
 #include "rollout/presence.h"
 #include "rollout/record.h"
@@ -90,7 +91,8 @@ static void check_mode(Doctor *doctor) {
 }
 
 static unsigned features_of(const Site *site) {
-    return text_is_true(site->config->fleet.spare) ? FEATURE_SPARE : 0;
+    return (text_is_true(site->config->fleet.spare) ? FEATURE_SPARE : 0) |
+           (site->config->capacity.on ? FEATURE_CAPACITY : 0);
 }
 
 static void check_set_up(Doctor *doctor) {
@@ -330,7 +332,12 @@ json_t *doctor_report(Doctor *doctor) {
     if (self && geteuid() == 0)
         check_channels(doctor);
     doctor->instance = NULL;
-    if (readable)
+    Remarks remarks = {0};
+    if (readable) {
         check_peers(doctor);
+        doctor->instance = NULL;
+        capacity_examine(site, &doctor->view, &remarks);
+    }
+    doctor_remark(doctor, &remarks);
     return doctor_conclude(doctor);
 }

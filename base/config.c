@@ -121,6 +121,7 @@ static bool begin_section(Reader *reader, const char *line) {
     if (!text_equal(title, nearest) || (*label && !named))
         return FAIL(reader->error, ERROR_USAGE, "unknown section %.*s. Did you mean [%s%s]?",
                     (int)(close - line) + 1, line, nearest, named ? " NAME" : "");
+    reader->config->capacity.on |= text_equal(nearest, "capacity");
     reader->section = nearest;
     reader->section_line = reader->line;
     return !named || begin_item(reader, named, label);

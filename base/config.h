@@ -35,10 +35,22 @@ typedef struct {
     char *proxy_credentials_file, *proxy_ca_file, *debug;
 } NetworkConfig;
 
-/* A [window] or a [freeze]. */
+/* A [window], a [freeze] or an [override]. */
 typedef struct {
     char *name, *start, *end, *repeat, *until, *time_zone;
+    char *min_runners; /* an override's */
 } PeriodConfig;
+
+typedef struct {
+    bool on; /* the section stands */
+    int64_t min_runners, max_runners, runners_per_instance;
+    char *metric;
+    char *scale_up_threshold, *scale_down_threshold, *scale_up_factor, *scale_down_factor;
+    char *scale_up_adjustment, *scale_down_adjustment;
+    Millis scale_down_delay, interval;
+    char *labels, *github_repositories, *github_api_url, *github_token_file, *github_app_id,
+        *github_app_key_file;
+} CapacityConfig;
 
 typedef struct {
     char *webhook_file, *webhook_format, *command;
@@ -56,15 +68,18 @@ typedef struct {
     NetworkConfig network;
     NotifyConfig notify;
     MonitorConfig monitor;
+    CapacityConfig capacity;
     StateConfig *states;
-    PeriodConfig *windows, *freezes;
-    size_t state_count, window_count, freeze_count;
+    PeriodConfig *windows, *freezes, *overrides;
+    size_t state_count, window_count, freeze_count, override_count;
 } Config;
 
 /* Reads PATH, then PATH.d/NAME.conf in order. Every error is ERROR_USAGE, and names the file and the line. */
 MUST_USE bool config_load(Config *config, const char *path, Error *error);
 MUST_USE bool config_parse(Config *config, const Buf *text, const char *name, Error *error);
 void config_defaults(Config *config);
+/* Adds the items of a value that has commas between them. */
+void config_split(const char *value, List *items);
 /* That of the configured cloud. */
 const char *config_metadata_url(const Config *config);
 /* {"fleet": {...}, "state NAME": {...}}, with the proxy's password hidden. */

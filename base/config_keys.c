@@ -18,6 +18,8 @@
 
 #define NOTIFY(key, kind, ...)                                                                               \
     { "notify", #key, kind, offsetof(Config, notify.key), __VA_ARGS__ }
+#define CAPACITY(key, kind, ...)                                                                             \
+    { "capacity", #key, kind, offsetof(Config, capacity.key), __VA_ARGS__ }
 #define PERIOD(section, key, kind, ...)                                                                      \
     { section, #key, kind, offsetof(PeriodConfig, key), __VA_ARGS__ }
 #define PERIOD_KEYS(section)                                                                                 \
@@ -32,6 +34,7 @@ static const NamedSection named_sections[] = {
     {"state", offsetof(Config, states), offsetof(Config, state_count), sizeof(StateConfig)},
     {"window", offsetof(Config, windows), offsetof(Config, window_count), sizeof(PeriodConfig)},
     {"freeze", offsetof(Config, freezes), offsetof(Config, freeze_count), sizeof(PeriodConfig)},
+    {"override", offsetof(Config, overrides), offsetof(Config, override_count), sizeof(PeriodConfig)},
 };
 
 const ConfigKey config_keys[] = {
@@ -109,6 +112,26 @@ const ConfigKey config_keys[] = {
     {"monitor", "listen", VALUE_ADDRESS, .offset = offsetof(Config, monitor.listen)},
     PERIOD_KEYS("window"),
     PERIOD_KEYS("freeze"),
+    CAPACITY(min_runners, VALUE_COUNT, .fallback = "1"),
+    CAPACITY(max_runners, VALUE_COUNT, .least = 1),
+    CAPACITY(runners_per_instance, VALUE_COUNT, .fallback = "0"),
+    CAPACITY(metric, VALUE_CHOICE, .fallback = "busy", .choices = "busy, jobs, busy-then-jobs, none"),
+    CAPACITY(scale_up_threshold, VALUE_DECIMAL, .fallback = "0.8"),
+    CAPACITY(scale_down_threshold, VALUE_DECIMAL, .fallback = "0.3"),
+    CAPACITY(scale_up_factor, VALUE_DECIMAL, .fallback = NULL),
+    CAPACITY(scale_down_factor, VALUE_DECIMAL, .fallback = NULL),
+    CAPACITY(scale_up_adjustment, VALUE_NUMERAL, .least = 1),
+    CAPACITY(scale_down_adjustment, VALUE_NUMERAL, .least = 1),
+    CAPACITY(scale_down_delay, VALUE_DURATION, .fallback = "10m"),
+    CAPACITY(interval, VALUE_DURATION, .fallback = "1m", .least = SECOND),
+    CAPACITY(labels, VALUE_TEXT, .fallback = NULL),
+    CAPACITY(github_repositories, VALUE_TEXT, .fallback = NULL),
+    CAPACITY(github_api_url, VALUE_URL, .fallback = "https://api.github.com"),
+    CAPACITY(github_token_file, VALUE_PATH, .fallback = NULL),
+    CAPACITY(github_app_id, VALUE_TEXT, .fallback = NULL),
+    CAPACITY(github_app_key_file, VALUE_PATH, .fallback = NULL),
+    PERIOD_KEYS("override"),
+    PERIOD("override", min_runners, VALUE_NUMERAL, .fallback = NULL),
 };
 const size_t config_key_count = COUNT(config_keys);
 _Static_assert(COUNT(config_keys) <= CONFIG_KEY_LIMIT, "raise CONFIG_KEY_LIMIT");
@@ -155,7 +178,7 @@ static bool is_number(const ConfigKey *key) {
 }
 
 static bool set_number(const ConfigKey *key, int64_t *field, const char *value, Error *error) {
-    if (key->type == VALUE_COUNT) {
+    if (key->type != VALUE_DURATION) {
         if (text_to_number(value, field) && *field >= key->least && *field <= 1000)
             return true;
         return FAIL(error, ERROR_USAGE, "'%s' is not a whole number from %d to 1000", value, (int)key->least);
@@ -218,6 +241,11 @@ static const char *flag_word(char *text) {
     return text_in(text, (const char *const[]){"false", "no", "off", "0", NULL}) ? "false" : NULL;
 }
 
+static bool is_decimal(const char *text) {
+    char *end = NULL;
+    return strspn(text, "0123456789.") == strlen(text) && strtod(text, &end) <= 1000 && end != text && !*end;
+}
+
 bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *error) {
     void *field = (char *)base + key->offset;
     if (is_number(key))
@@ -227,6 +255,11 @@ bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *
         return FAIL(error, ERROR_USAGE, "'%s' is not supported. Use one of: %s", value, key->choices);
     if (key->type == VALUE_FLAG && !flag_word(text))
         return FAIL(error, ERROR_USAGE, "'%s' is neither true nor false", value);
+    if (key->type == VALUE_NUMERAL && !set_number(key, &(int64_t){0}, value, error))
+        return false;
+    if (key->type == VALUE_DECIMAL && !is_decimal(text))
+        return FAIL(error, ERROR_USAGE, "'%s' is not a number from 0 to 1000. Write it as 0.8, with a point",
+                    value);
     if (key->type == VALUE_TIME && !local_time_parse(text, &(LocalTime){0}, error))
         return false;
     if (key->type == VALUE_ZONE && !zone_check(text, error))
@@ -249,6 +282,13 @@ void config_defaults(Config *config) {
         if (key->fallback && !named_section(key->section) &&
             !config_key_set(key, config, key->fallback, &error))
             abort();
+}
+
+void config_split(const char *value, List *items) {
+    AUTO_FREE char *copy = xstrdup(value);
+    for (char *rest = copy, *item; (item = strsep(&rest, ","));)
+        if (*text_trim(item))
+            list_add(items, text_trim(item));
 }
 
 const char *config_metadata_url(const Config *config) {
@@ -282,7 +322,7 @@ json_t *config_to_json(const Config *config) {
     json_t *root = json_object();
     for (const ConfigKey *key = config_keys; key < config_keys + config_key_count; key++) {
         const NamedSection *named = named_section(key->section);
-        if (!named)
+        if (!named && (config->capacity.on || !text_equal(key->section, "capacity")))
             put_value(json_child(root, key->section), key, config);
         for (size_t i = 0; named && i < named_count(named, config); i++) {
             char **item = named_item(named, config, i);

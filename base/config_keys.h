@@ -9,6 +9,8 @@ typedef enum {
     VALUE_CHOICE,
     VALUE_FLAG,
     VALUE_COUNT,
+    VALUE_NUMERAL, /* a count that may be left out, so it is kept as text */
+    VALUE_DECIMAL,
     VALUE_DURATION,
     VALUE_URL,       /* https, or plain http to loopback and link-local addresses */
     VALUE_CONTAINER, /* a URL that has a path, or s3://BUCKET */

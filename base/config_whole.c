@@ -53,6 +53,62 @@ static bool check_notify(const NotifyConfig *notify, Error *error) {
     return true;
 }
 
+static bool check_steps(const CapacityConfig *capacity, Error *error) {
+    if ((capacity->scale_up_factor && capacity->scale_up_adjustment) ||
+        (capacity->scale_down_factor && capacity->scale_down_adjustment))
+        return FAIL(error, ERROR_USAGE,
+                    "[capacity] has both a factor and an adjustment for one direction. Keep one of the two");
+    if (strtod(text_or(capacity->scale_up_factor, "2"), NULL) <= 1 ||
+        strtod(text_or(capacity->scale_down_factor, "0"), NULL) >= 1)
+        return FAIL(error, ERROR_USAGE,
+                    "in [capacity], scale_up_factor must be above 1, and scale_down_factor below it");
+    double up = strtod(capacity->scale_up_threshold, NULL);
+    return (up > 0 && up <= 1 && strtod(capacity->scale_down_threshold, NULL) <= up) ||
+           FAIL(error, ERROR_USAGE,
+                "in [capacity], the thresholds are shares of at most 1, as in 0.8, and scale_up_threshold is "
+                "the higher");
+}
+
+static bool check_job_source(const Config *config, Error *error) {
+    const CapacityConfig *capacity = &config->capacity;
+    AUTO_LIST List repositories = {0};
+    config_split(capacity->github_repositories, &repositories);
+    if (!text_ends(capacity->metric, "jobs"))
+        return !repositories.count || FAIL(error, ERROR_USAGE,
+                                           "'github_repositories' counts only with 'metric = jobs' or "
+                                           "'metric = busy-then-jobs'. Add one");
+    if (text_equal(config->fleet.runner, "gitlab"))
+        return FAIL(error, ERROR_USAGE,
+                    "Launchpad counts only GitHub's queue. For GitLab's runner, use 'metric = busy'");
+    for (size_t i = 0; i < repositories.count; i++)
+        if (!is_repository(repositories.items[i]))
+            return FAIL(error, ERROR_USAGE,
+                        "write 'github_repositories' as OWNER/NAME, with commas between several");
+    bool app = capacity->github_app_id && capacity->github_app_key_file;
+    return (repositories.count && capacity->labels && app != (capacity->github_token_file != NULL)) ||
+           FAIL(error, ERROR_USAGE,
+                "to count jobs, [capacity] needs the runners' 'labels', 'github_repositories', and either "
+                "github_token_file or "
+                "both github_app_id and github_app_key_file");
+}
+
+static bool check_capacity(const Config *config, Error *error) {
+    const CapacityConfig *capacity = &config->capacity;
+    if (!capacity->on)
+        return !config->override_count ||
+               FAIL(error, ERROR_USAGE,
+                    "an [override] needs a [capacity] section. Add one, with 'max_runners'");
+    if (capacity->max_runners < MAX(capacity->min_runners, 1))
+        return FAIL(error, ERROR_USAGE,
+                    "[capacity] needs a 'max_runners' of at least min_runners, which is %d",
+                    (int)capacity->min_runners);
+    if (text_equal(config->fleet.runner, "gitlab") && !capacity->runners_per_instance)
+        return FAIL(error, ERROR_USAGE,
+                    "for GitLab's runner, [capacity] needs 'runners_per_instance': the 'concurrent' of its "
+                    "config.toml");
+    return check_steps(capacity, error) && check_job_source(config, error);
+}
+
 bool config_check_whole(const Config *config, Error *error) {
     bool aws = text_equal(config->fleet.provider, "aws");
     if (!check_store(&config->fleet, aws, error) || (aws && !check_aws(config, error)))
@@ -60,5 +116,5 @@ bool config_check_whole(const Config *config, Error *error) {
     for (size_t i = 0; i < config->state_count; i++)
         if (!check_state(&config->states[i], aws, error))
             return false;
-    return check_notify(&config->notify, error);
+    return check_notify(&config->notify, error) && check_capacity(config, error);
 }

@@ -1,5 +1,7 @@
 #include "base/typed_text.h"
 
+#include "base/file.h"
+
 #include <iconv.h>
 
 static const struct {
@@ -58,4 +60,16 @@ bool typed_text_decode(const Buf *bytes, Buf *text, Error *error) {
         c += strlen(replacements[i].from);
     }
     return true;
+}
+
+char *secret_read(const char *path, Error *error) {
+    AUTO_BUF Buf bytes = {0};
+    AUTO_BUF Buf decoded = {0};
+    if (!file_read(path, 16 * KIB, &bytes, error) || !typed_text_decode(&bytes, &decoded, error))
+        return NULL;
+    AUTO_FREE char *text = text_trim(buf_take(&decoded));
+    if (*text && !strpbrk(text, "\r\n \t"))
+        return TAKE(text);
+    error_set(error, ERROR_USAGE, "%s must hold one value and nothing else", path);
+    return NULL;
 }

@@ -7,3 +7,5 @@ MUST_USE bool typed_text_narrow(Buf *bytes, Error *error);
 /* A file as an editor or shell saved it, as plain UTF-8 with LF line ends: no BOM, UTF-16 decoded,
  * and the spaces and quotes that word processors substitute put back. */
 MUST_USE bool typed_text_decode(const Buf *bytes, Buf *text, Error *error);
+/* A file that holds one line, without what editors put around it. */
+char *secret_read(const char *path, Error *error);

@@ -8,8 +8,8 @@
 /* Every command's options. One that was not given is NULL or false. */
 typedef struct {
     const char *engine, *on_cancel, *fleet, *config, *instance, *reason, *timeout, *state, *release;
-    const char *store, *from, *checksums, *interval, *app, *droplet;
-    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes, fix, spare, no_spare, now;
+    const char *store, *from, *checksums, *interval, *app, *droplet, *length;
+    bool detach, require_supervisor, json, wait, watch, dry_run, force, yes, fix, spare, no_spare, now, undo;
     List allow, dismiss, stands_on;
     List operands;
     json_t *outcome; /* NULL, or where a command leaves its last "report" and its "run", for the Action */
@@ -28,7 +28,7 @@ typedef struct {
 extern const Command command_apply, command_run, command_runs, command_attach, command_cancel, command_guard,
     command_rollout, command_status, command_pause, command_resume, command_history, command_config,
     command_hook, command_recover, command_locks, command_doctor, command_adopt, command_verify,
-    command_unprotect, command_action, command_drain;
+    command_unprotect, command_action, command_drain, command_capacity, command_reserve;
 
 /* options.c: reads the words after the command's name, and runs it. */
 int command_main(const Command *command, char **argv, json_t *outcome);

@@ -74,6 +74,20 @@ int rollout_app(const Options *options, Millis timeout) {
     return EXIT_REFUSED;
 }
 
+static bool own_manager_is_held(void) {
+    Error ignored;
+    AUTO_JSON json_t *report = platform_name() ? link_ask_once(&(Options){0}, "status", &ignored) : NULL;
+    return text_equal(json_text(report, "phase"), "held");
+}
+
+static int undo_drain(const Options *options) {
+    Error error;
+    AUTO_JSON json_t *reply = link_ask_once(options, "undrain", &error);
+    if (reply && options->undo && options->json)
+        print_json(reply);
+    return reply ? EXIT_DONE : say_error(&error);
+}
+
 static int drain(const Options *options) {
     AUTO(link_clear) Link link = {.options = options};
     Millis timeout = 0;
@@ -84,8 +98,15 @@ static int drain(const Options *options) {
     }
     if (options->timeout && !duration_parse(options->timeout, &timeout, &error))
         return say_error(&error);
+    if (options->undo)
+        return undo_drain(options);
     AUTO_JSON json_t *request = make_request(options, "drain");
     AUTO_JSON json_t *report = link_ask(&link, request, &error);
+    /* After the write, so that of two who drain each other, at least one sees it. */
+    if (report && own_manager_is_held()) {
+        say("this job's own manager is being drained, and each would wait for the other. Run the job again");
+        return undo_drain(options) == EXIT_DONE ? EXIT_REFUSED : EXIT_FAILED;
+    }
     return report ? await(&link, report, (const char *const[]){"draining", NULL}, "drained", timeout)
                   : say_error(&error);
 }
@@ -93,13 +114,12 @@ static int drain(const Options *options) {
 const Command command_drain = {
     "drain",
     drain,
-    "app timeout reason json ",
+    "app undo timeout reason json ",
     0,
     0,
     "--app GUID [OPTIONS]",
     "Let a Cloud Foundry manager's jobs end, and give it no more",
     "For a job on another manager that is about to restart this one. It returns 0 once no job is left, and "
     "4\n"
-    "at --timeout. The instances stay closed until they are replaced, or until: launchpadctl resume --app "
-    "GUID",
+    "at --timeout. The instances stay closed until they are replaced, or until --undo.",
 };

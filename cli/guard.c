@@ -109,6 +109,8 @@ const Command command_guard = {
     "  delete-fleet         any of those is deleted\n"
     "  scale-in             the fleet shrinks below its busy instances\n"
     "  spare-size           the fleet shrinks while it has a spare\n"
+    "  capacity-size        Terraform sets the size, though [capacity] does\n"
+    "  capacity-rival       the fleet gets an autoscaler of the cloud's, though it has [capacity]\n"
     "  upgrade-mode         Azure: the model changes outside Manual mode\n"
     "  provider-rolls       Azure: the model changes without roll_instances_when_required = false\n"
     "  refresh-no-hook      AWS: an instance refresh starts with no termination hook\n"

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
+#include "capacity/requests.h"
 #include "container/requests.h"
 #include "rollout/force.h"
 #include "rollout/machine.h"
@@ -37,7 +38,7 @@ Site *link_site(Link *link, Error *error) {
     } else {
         error_set(error, ERROR_USAGE,
                   "this machine has no supervisor and no " CONFIG_PATH
-                  ". Run this on an instance of the fleet, or pass --fleet RESOURCE-ID");
+                  ". Run this on an instance of the fleet, or pass --fleet RESOURCE-ID or --app GUID");
     }
     return link->control.site;
 }
@@ -100,6 +101,8 @@ static json_t *ask_directly(Link *link, const json_t *request, Error *error) {
     AUTO_FREE char *by = caller();
     if (text_equal(op, "force"))
         return force_directly(link, json_text(request, "instance"), by, error);
+    if (capacity_serves(op))
+        return capacity_serve(link->control.site, request, by, error);
     if (text_equal(op, "doctor"))
         return examine(link, json_flag(request, "fix"), error);
     return link_is_outside(link) ? ask_an_instance(link->control.site, request, error)

@@ -6,9 +6,10 @@
 #include "terraform/keeper.h"
 
 static const Command *const commands[] = {
-    &command_apply,   &command_run,     &command_runs,   &command_attach, &command_cancel, &command_guard,
-    &command_rollout, &command_status,  &command_drain,  &command_pause,  &command_resume, &command_history,
-    &command_locks,   &command_recover, &command_doctor, &command_adopt,  &command_verify, &command_unprotect,
+    &command_apply,   &command_run,     &command_runs,     &command_attach,  &command_cancel,
+    &command_guard,   &command_rollout, &command_status,   &command_drain,   &command_pause,
+    &command_resume,  &command_history, &command_capacity, &command_reserve, &command_locks,
+    &command_recover, &command_doctor,  &command_adopt,    &command_verify,  &command_unprotect,
     &command_config,  &command_hook,    &command_action,
 };
 

@@ -6,6 +6,7 @@ commands = static_library(
   'apply.c',
   'attach.c',
   'cancel.c',
+  'capacity.c',
   'config.c',
   'deploy.c',
   'doctor.c',

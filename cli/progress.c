@@ -47,8 +47,10 @@ void progress_show(Progress *progress, const json_t *report) {
     } else {
         size_t total = json_array_size(json_at(report, "instances"));
         const char *job = json_text(report, "job_url");
+        AUTO_FREE char *count =
+            xasprintf("[%zu/%zu up to date] ", total - (size_t)json_int(report, "outdated"), total);
         AUTO_FREE char *line =
-            xasprintf("[%zu/%zu up to date] %s: %s%s%s", total - (size_t)json_int(report, "outdated"), total,
+            xasprintf("%s%s: %s%s%s", json_text(report, "platform") ? "" : count,
                       text_or(json_text(report, "state"), "?"), text_or(json_text(report, "summary"), ""),
                       job ? " " : "", text_or(job, ""));
         if (is_news(progress, text_defuse(line)))

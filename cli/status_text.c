@@ -65,7 +65,7 @@ void status_print(const json_t *report, FILE *out) {
                                     duration_rough(json_time(report, "now") - since).text);
     AUTO_FREE char *asked = xasprintf("%s (%s)", text_or(json_text(report, "request.reason"), "?"),
                                       text_or(json_text(report, "request.by"), "?"));
-    print_field(out, "Fleet", path_name(fleet));
+    print_field(out, json_text(report, "platform") ? "Runners" : "Fleet", path_name(fleet));
     print_field(out, "Now", now);
     print_field(out, "Since", since ? age : NULL);
     print_field(out, "Job", json_text(report, "job_url"));

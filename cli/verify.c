@@ -120,6 +120,10 @@ static int verify(const Options *options) {
     if ((options->timeout && !duration_parse(options->timeout, &timeout, &error)) ||
         (options->interval && !duration_parse(options->interval, &interval, &error)))
         return say_error(&error);
+    if (link_is_contained(&watch.link)) {
+        say("verify is for a fleet of machines. Name one with --fleet, or here use: launchpadctl status");
+        return EXIT_USAGE;
+    }
     interval = MAX(interval, SECOND / 10);
     for (bool first = true;; first = false) {
         int code = look(&watch, interval, first);

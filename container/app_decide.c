@@ -35,7 +35,7 @@ static bool is_old(const AppView *view, const json_t *instance) {
 static bool is_drained(const AppView *view, const json_t *instance, const AppSettings *settings) {
     const json_t *presence = json_at(instance, "presence");
     Millis lasts = MIN(settings->quiet_period, json_int(presence, "quiet_period_ms")) / 2;
-    if (text_equal(json_text(instance, "state"), "CRASHED"))
+    if (foundry_instance_is_dead(instance))
         return true;
     /* A new one publishes before it reads the record, and takes no job until it has done both. */
     if (view->record.phase == APP_WITHDRAWING &&
@@ -48,10 +48,16 @@ static bool is_drained(const AppView *view, const json_t *instance, const AppSet
 static AppDecision await_drain(const AppView *view, const AppSettings *settings) {
     AppDecision waiting = {.drained = true};
     JSON_EACH (each, view->instances) {
-        const char *id = text_or(json_text(each, "id"), "that is down");
+        const char *id = text_or(json_text(each, "id"), "");
         bool exempt = view->record.phase == APP_HELD && !app_closes(&view->record, id, NULL);
         if (exempt || is_drained(view, each, settings))
             continue;
+        if (!json_text(each, "id")) {
+            waiting = decision(STEP_WAIT, "waiting for an instance that is down, and may still have a job");
+            SET_TEXT(waiting.reason.remedy,
+                     "see 'cf app'. If this lasts during a deployment, run: cf cancel-deployment");
+            continue;
+        }
         size_t jobs = (size_t)json_int(each, "presence.jobs");
         if (jobs) {
             waiting =
@@ -81,7 +87,7 @@ static AppDecision decide_held(const AppView *view, const AppSettings *settings)
     AppDecision next = await_drain(view, settings);
     if (next.drained) {
         SET_TEXT(next.reason.text, "no job is left, and none is taken");
-        SET_TEXT(next.reason.remedy, "make the change, or reopen with: launchpadctl resume");
+        SET_TEXT(next.reason.remedy, "make the change, or reopen with: launchpadctl drain --undo --app GUID");
     }
     next.reason.needs_person = age(view) > settings->drain_timeout;
     return next;
@@ -90,8 +96,10 @@ static AppDecision decide_held(const AppView *view, const AppSettings *settings)
 static AppDecision decide_draining(const AppView *view, const AppSettings *settings) {
     if (json_at(view->record.document, "pause"))
         return decision(STEP_WAIT, "rollouts are paused");
-    AppDecision next = view->contested ? decision(STEP_WAIT, "waiting for someone else's deployment to end")
-                                       : await_drain(view, settings);
+    /* Its instances would stay closed for our sake, and so never become ready. */
+    if (view->contested)
+        return decision(STEP_FAIL, "nothing was deployed, since someone else has begun a deployment");
+    AppDecision next = await_drain(view, settings);
     if (next.drained)
         return decision(STEP_DEPLOY, "every instance is drained");
     if (age(view) > settings->drain_timeout)
@@ -119,15 +127,13 @@ static AppDecision decide_deployed(const AppView *view, const AppSettings *setti
     const json_t *document = view->record.document;
     const char *outcome = text_or(json_text(view->deployment, "status.reason"), "for no stated reason");
     if (!view->deployment)
-        return age(view) > settings->quiet_period && !view->contested
+        return age(view) > settings->quiet_period
                    ? decision(STEP_FAIL, "Cloud Foundry shows no deployment for the request")
                    : decision(STEP_WAIT, "waiting for Cloud Foundry to show the deployment");
     if (text_equal(json_text(view->deployment, "status.value"), "FINALIZED")) {
         if (text_equal(outcome, "DEPLOYED"))
             return decision(STEP_FINISH, "droplet %s is deployed",
                             text_or(json_text(document, "request.droplet"), "?"));
-        if (view->contested) /* that one stops our instances in its place */
-            return decision(STEP_WAIT, "waiting for someone else's deployment to end");
         return json_text(document, "cause") && text_equal(outcome, "CANCELED")
                    ? decision(STEP_FAIL, "%s, so the old one serves again", json_text(document, "cause"))
                    : decision(STEP_FAIL, "the deployment ended as %s", outcome);

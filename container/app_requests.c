@@ -9,6 +9,7 @@ typedef struct {
     const json_t *request;
     const char *by;
     AppView view;
+    char current[64];
     char droplet[64]; /* what a rollout deploys, if anything */
 } Errand;
 
@@ -68,6 +69,7 @@ static bool choose_droplet(Errand *errand, Error *error) {
             error, ERROR_REFUSED,
             "the newest droplet is the one that failed. Stage another, or try it again with: --droplet %s",
             chosen);
+    READ_TEXT(errand->current, current, "guid");
     /* One that is named is deployed even so, since that is how new variables and bindings take effect. */
     SET_TEXT(errand->droplet, "%s", named || !text_equal(chosen, json_text(current, "guid")) ? chosen : "");
     return true;
@@ -85,6 +87,7 @@ static bool rollout(Errand *errand, Error *error) {
         return true;
     json_t *request = note(errand);
     json_put_text(request, "droplet", errand->droplet);
+    json_put_text(request, "replaces", errand->current);
     json_object_set_new(record->document, "request", request);
     json_object_del(record->document, "failure");
     app_record_enter(record, APP_DRAINING, "requested", errand->droplet);
@@ -104,8 +107,7 @@ static bool drain(Errand *errand, Error *error) {
         return false;
     json_t *held = json_array();
     JSON_EACH (each, errand->view.instances)
-        if (json_array_append(held, json_at(each, "id")) < 0 &&
-            !text_equal(json_text(each, "state"), "CRASHED")) {
+        if (json_array_append(held, json_at(each, "id")) < 0 && !foundry_instance_is_dead(each)) {
             json_decref(held);
             return FAIL(error, ERROR_REFUSED,
                         "an instance is starting or down, and would take jobs later. Try again when the app "
@@ -114,6 +116,12 @@ static bool drain(Errand *errand, Error *error) {
     json_object_set_new(record->document, "held", held);
     json_object_set_new(record->document, "request", note(errand));
     app_record_enter(record, APP_HELD, "held", errand->by);
+    return true;
+}
+
+static bool undrain(Errand *errand, Error *error) {
+    if (errand->view.record.phase == APP_HELD)
+        app_record_enter(&errand->view.record, APP_IDLE, "released", errand->by);
     return true;
 }
 
@@ -129,11 +137,8 @@ static bool resume_rollouts(Errand *errand, Error *error) {
         app_record_new_round(record);
     json_object_del(record->document, "pause");
     json_object_del(record->document, "failure");
-    if (record->phase == APP_HELD)
-        app_record_enter(record, APP_IDLE, "resumed", errand->by);
-    else
-        app_record_log(record, "resumed", errand->by);
-    return true;
+    app_record_log(record, "resumed", errand->by);
+    return undrain(errand, error);
 }
 
 /* A pause must work while Cloud Foundry's API is down. */
@@ -142,9 +147,9 @@ static const struct {
     bool (*edit)(Errand *errand, Error *error);
     bool looks;
 } errands[] = {
-    {"status", NULL, true},     {"history"},
-    {"rollout", rollout, true}, {"drain", drain, true},
-    {"pause", pause_rollouts},  {"resume", resume_rollouts},
+    {"status", NULL, true},      {"history"},          {"rollout", rollout, true},
+    {"drain", drain, true},      {"undrain", undrain}, {"pause", pause_rollouts},
+    {"resume", resume_rollouts},
 };
 
 static bool carry_out(Errand *errand, size_t kind, Error *error) {

@@ -8,7 +8,7 @@ typedef struct {
     Household *household;
     json_t *published;
     bool reads;
-    Millis skew, heard_at, looked_at;
+    Millis skew, heard_at, looked_at, closed_at;
     Error trouble, said;
 } Steward;
 
@@ -63,10 +63,28 @@ static void fail(AppRecord *record, const char *reason) {
     app_record_enter(record, APP_IDLE, "halted", reason);
 }
 
+/* An API that stays down must not keep intake closed for ever. Nothing has been sent yet. */
+static bool give_up_if_late(Household *household, AppRecord *record, Error *error) {
+    if (record->phase != APP_DRAINING || json_at(record->document, "pause") ||
+        record->now - json_time(record->document, "since") <= household->settings.drain_timeout)
+        return false;
+    error_prefix(error, "nothing was deployed");
+    fail(record, error->text);
+    return app_record_save(household->store, record, error);
+}
+
 /* The record goes first, and only its writer sends the request, once. */
 static bool deploy(Steward *steward, AppView *view, Error *error) {
     Household *household = steward->household;
     AppRecord *record = &view->record;
+    AUTO_JSON json_t *current =
+        foundry_get(household->foundry, error, "/v3/apps/%s/droplets/current", household->foundry->app);
+    if (!current)
+        return give_up_if_late(household, record, error);
+    if (!text_equal(json_text(current, "guid"), json_text(record->document, "request.replaces"))) {
+        fail(record, "nothing was deployed, since someone else has changed the app's droplet meanwhile");
+        return app_record_save(household->store, record, error);
+    }
     json_t *old = json_array();
     JSON_EACH (each, view->instances)
         if (!json_lists(old, json_text(each, "process")))
@@ -133,14 +151,29 @@ static bool take_step(Steward *steward, AppView *view, const AppDecision *next, 
     return app_record_save(steward->household->store, record, error);
 }
 
-/* An API that stays down must not keep intake closed for ever. Nothing has been sent yet. */
-static bool give_up_if_late(Household *household, AppRecord *record, Error *error) {
-    if (record->phase != APP_DRAINING || json_at(record->document, "pause") ||
-        record->now - json_time(record->document, "since") <= household->settings.drain_timeout)
-        return false;
-    error_prefix(error, "nothing was deployed");
-    fail(record, error->text);
-    return app_record_save(household->store, record, error);
+/* The platform ends a deployment before its signal reaches the instances that it has given up. */
+static bool may_be_doomed(Steward *steward) {
+    Foundry *foundry = steward->household->foundry;
+    bool lately = monotonic_now() - steward->closed_at < steward->household->settings.quiet_period;
+    Error ignored;
+    AUTO_JSON json_t *active = app_active_deployments(foundry, &ignored);
+    AUTO_JSON json_t *instances = active ? foundry_instances(foundry, foundry->app, &ignored) : NULL;
+    JSON_EACH (each, instances)
+        if (text_equal(json_text(each, "id"), foundry->platform.instance))
+            return lately && json_array_size(active);
+    return instances || lately;
+}
+
+static void follow(Steward *steward, const AppRecord *record) {
+    Household *household = steward->household;
+    Foundry *foundry = household->foundry;
+    bool closes = app_closes(record, foundry->platform.instance, json_text(foundry->own, "process_id"));
+    if (closes)
+        steward->closed_at = monotonic_now();
+    else if (read_board(household).intake == INTAKE_CLOSED && may_be_doomed(steward))
+        return;
+    order(household, closes ? INTAKE_CLOSED : INTAKE_OPEN,
+          closes ? json_text(record->document, "round") : NULL, true);
 }
 
 static bool make_round(Steward *steward, Error *error) {
@@ -156,9 +189,7 @@ static bool make_round(Steward *steward, Error *error) {
         return false;
     steward->heard_at = monotonic_now();
     steward->skew = view.record.now - wall_now();
-    bool closes = app_closes(&view.record, foundry->platform.instance, json_text(foundry->own, "process_id"));
-    order(household, closes ? INTAKE_CLOSED : INTAKE_OPEN,
-          closes ? json_text(view.record.document, "round") : NULL, true);
+    follow(steward, &view.record);
     if (view.record.phase == APP_IDLE)
         return true;
     if (!app_view_take(foundry, household->store, &view, error))

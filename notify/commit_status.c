@@ -1,6 +1,7 @@
 /* The rollout's outcome as a status on the commit whose apply asked for it. */
 #include "notify/notice.h"
 
+#include "base/typed_text.h"
 #include "providers/github/api.h"
 #include "terraform/run.h"
 
@@ -42,9 +43,9 @@ static json_t *describe(const Notice *notice, const char *job_url) {
 bool commit_status_send(Site *site, const Notice *notice, Error *error) {
     const NotifyConfig *config = &site->config->notify;
     GithubAccess access = access_from(config);
-    AUTO_FREE char *token = config->github_token_file
-                                ? secret_read(config->github_token_file, error)
-                                : github_app_token(site->http, &access, site_now(site), "statuses", error);
+    AUTO_FREE char *token = config->github_token_file ? secret_read(config->github_token_file, error)
+                                                      : github_app_token(site->http, &access, site_now(site),
+                                                                         "statuses", "write", error);
     if (!token)
         return false;
     const char *commit = NULL;

@@ -2,7 +2,6 @@
 #include "notify/notice.h"
 
 #include "base/file.h"
-#include "base/typed_text.h"
 #include "rollout/machine.h"
 
 static const struct {
@@ -35,18 +34,6 @@ Notice notice_from(const char *fleet, const json_t *entry) {
              *notice.detail ? ": " : "", notice.detail);
     text_defuse(notice.text);
     return notice;
-}
-
-char *secret_read(const char *path, Error *error) {
-    AUTO_BUF Buf bytes = {0};
-    AUTO_BUF Buf decoded = {0};
-    if (!file_read(path, 16 * KIB, &bytes, error) || !typed_text_decode(&bytes, &decoded, error))
-        return NULL;
-    AUTO_FREE char *text = text_trim(buf_take(&decoded));
-    if (*text && !strpbrk(text, "\r\n \t"))
-        return TAKE(text);
-    error_set(error, ERROR_USAGE, "%s must hold one value and nothing else", path);
-    return NULL;
 }
 
 static bool command_send(Site *site, const Notice *notice, Error *error) {

@@ -29,8 +29,6 @@ typedef struct {
 extern const Channel channels[CHANNEL_COUNT];
 
 Notice notice_from(const char *fleet, const json_t *entry);
-/* A file that holds one line, without what editors put around it. */
-char *secret_read(const char *path, Error *error);
 
 /* outbox.c. Sends what no instance has sent yet, in order. ERROR_CONFLICT while a peer is at it. */
 MUST_USE bool outbox_deliver(Site *site, const Channel *channel, Error *error);

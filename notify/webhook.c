@@ -1,6 +1,8 @@
 /* In each format the words go where the receiver reads no markup, so that a name cannot mention or link. */
 #include "notify/notice.h"
 
+#include "base/typed_text.h"
+
 #define WEBHOOK_FORMAT 1
 
 static json_t *for_slack(const Notice *notice) {

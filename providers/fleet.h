@@ -30,6 +30,7 @@ typedef struct {
 
 typedef struct {
     size_t capacity;
+    size_t least, most;  /* the cloud's own bounds on that, or 0 */
     bool manual;         /* the cloud leaves outdated instances alone, and would carry out our requests */
     bool replaces_disks; /* by itself, when a newer image comes out */
     char model[160];     /* changes when the model does */
@@ -91,6 +92,7 @@ void remarks_add(Remarks *remarks, const char *check, const char *fix, bool grav
 /* What the caller needs beyond a plain rollout. */
 enum {
     FEATURE_SPARE = 1 << 0,
+    FEATURE_CAPACITY = 1 << 1,
 };
 
 /* The cloud's notice that it will take this instance away, for a while or for good. */
@@ -133,6 +135,8 @@ typedef struct Fleet {
     void (*destroy)(struct Fleet *fleet);
     /* The checks that only this kind of fleet has. May be NULL. */
     bool (*examine)(struct Fleet *fleet, unsigned features, Remarks *remarks, Error *error);
+    /* Adds the names of the cloud's own autoscalers that set the size. */
+    bool (*autoscalers)(struct Fleet *fleet, List *names, Error *error);
     const char *size_attribute; /* as Terraform names it */
     bool reimage_to_newest;     /* a reimage asks for the newest image by its version */
     /* A reimage ends the instance, and the cloud adds a successor with a new id. There is no upgrade. */

@@ -56,6 +56,8 @@ void recovery_clear(Recovery *recovery);
 MUST_USE bool rescues_weigh(Recovery *recovery, Error *error);
 /* Gets them off this disk, and drops those that are settled. */
 MUST_USE bool rescues_save(Recovery *recovery, Error *error);
+/* The same for one that is spooled, without weighing it, and so without the state's own storage. */
+MUST_USE bool rescue_save(Recovery *recovery, json_t *rescue, Error *error);
 const json_t *rescue_to_push(const Recovery *recovery);
 MUST_USE bool rescue_body(Recovery *recovery, const json_t *rescue, Buf *body, Error *error);
 MUST_USE bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *error);

@@ -189,7 +189,7 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
     return true;
 }
 
-static bool save(Recovery *recovery, json_t *rescue, Error *error) {
+bool rescue_save(Recovery *recovery, json_t *rescue, Error *error) {
     static const char *const kept[] = {"at", "who", "base", "lock_id"};
     State *state = &recovery->state;
     AUTO_FREE char *key = vault_key(rescue);
@@ -221,7 +221,7 @@ bool rescues_save(Recovery *recovery, Error *error) {
         bool only_here = rescue == recovery->errored;
         if (settled ? !only_here && !rescue_settle(recovery, rescue, false, error)
                     : json_flag(rescue, "vouched") && !(only_here && rescue != rescue_to_push(recovery)) &&
-                          !save(recovery, rescue, error))
+                          !rescue_save(recovery, rescue, error))
             return false;
     }
     return true;

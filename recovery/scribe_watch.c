@@ -1,6 +1,7 @@
 /* Journals a running apply, claims its lock, and looks after what it leaves behind. */
 #include "recovery/scribe.h"
 
+#include "base/container.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "recovery/commits.h"
@@ -229,6 +230,12 @@ static void rescue(Scribe *scribe, Millis since, const char *lock_id, bool unloc
     supervisor_nudge();
     AUTO_FREE char *base = unlocked ? rescue_base(&scribe->recovery.state, found) : NULL;
     json_put_text(found, "base", base);
+    /* A container's disk goes with its job, and the platform's store may work though the state's does not. */
+    if (scribe->opened && platform_name()) {
+        if (!rescue_save(&scribe->recovery, found, &error))
+            say("that copy goes with this container, so keep it as an artifact: %s", error.text);
+        return;
+    }
     if (!base)
         return;
     bool spooled = rescue_is_spooled(found) && rescue_spool(found, &error);

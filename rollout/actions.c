@@ -173,6 +173,12 @@ static bool pass_on_turn(const Act *act, Error *error) {
     return save(act, "verifying", heir, error);
 }
 
+static bool lower_size(const Act *act, Error *error) {
+    const FleetView *view = &act->seen->census.view;
+    AUTO_FREE char *handle = NULL;
+    return act->site->fleet->resize(act->site->fleet, view->capacity - 1, view->version, &handle, error);
+}
+
 static bool finish(const Act *act, Error *error) {
     Record *record = act->record;
     record->request = (Note){0};
@@ -215,6 +221,8 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return send_call(&act, CALL_REIMAGE, error);
     case ACTION_REMOVE:
         return send_call(&act, CALL_REMOVE, error);
+    case ACTION_LOWER_SIZE:
+        return lower_size(&act, error);
     case ACTION_ADVANCE:
         return settle(&act, phase_name(act.row->to), error);
     case ACTION_RETRY:

@@ -96,7 +96,7 @@ bool not_latched(const Observation *seen, Reason *why) {
 }
 
 bool nothing_requested(const Observation *seen, Reason *why) {
-    return !seen->record.request.at && !seen->record.spare.phase;
+    return !seen->record.request.at && !seen->record.spare.phase && !is_surplus(seen);
 }
 
 bool up_to_date_and_not_due(const Observation *seen, Reason *why) {
@@ -128,7 +128,7 @@ bool setback_is_recent(const Observation *seen, Reason *why) {
 
 bool over_daily_cap(const Observation *seen, Reason *why) {
     size_t count = record_marks_since(&seen->record, "reimages", seen->self_id, seen->now - DAY);
-    return (int64_t)count >= seen->config->fleet.max_reimages_per_day &&
+    return (int64_t)count >= seen->config->fleet.max_reimages_per_day && !is_surplus(seen) &&
            because(why, "reimaged %zu time%s in 24 hours, which is max_reimages_per_day", count,
                    plural(count)) &&
            remedy(why, true, "find what keeps changing the model, then run: sudo launchpadctl resume");

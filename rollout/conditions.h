@@ -29,7 +29,13 @@ Condition is_proving, spare_due_a_look, spare_not_serving, is_idle_spare, retire
     spare_appeared, spare_unsent, spare_request_stale, spare_never_came, spare_failed, spare_lost,
     own_proof_overdue, own_proof_failed, spare_not_needed, spare_cannot_leave;
 
-/* This instance is the spare, and is to remove itself. */
+/* Capacity: conditions_size.c */
+Condition surplus_has_work, may_be_surplus, surplus_is_stale, fleet_grows, drain_holds_up_growth,
+    surplus_turn_due_a_look, size_to_lower;
+bool is_surplus(const Observation *seen);
+bool surplus_stands(const Observation *seen);
+
+/* This instance is the spare or a surplus, and is to remove itself. */
 bool is_retiring(const Observation *seen);
 /* An instance that was not there when the spare was asked for. */
 const Instance *newcomer(const Observation *seen);

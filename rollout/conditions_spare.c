@@ -26,7 +26,7 @@ static bool removal_may_land(const Observation *seen) {
 
 /* A peer's request to remove it may have been lost, or may be about to land. */
 bool is_retiring(const Observation *seen) {
-    return is_spare(seen, SPARE_LEAVING) || is_spare(seen, SPARE_REMOVING);
+    return is_spare(seen, SPARE_LEAVING) || is_spare(seen, SPARE_REMOVING) || is_surplus(seen);
 }
 
 const Instance *newcomer(const Observation *seen) {
@@ -70,8 +70,8 @@ bool spares_spent(const Observation *seen, Reason *why) {
 
 bool spare_may_start(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
-    return view->settled && view->count == view->capacity && !lock_in_the_way(seen, why) &&
-           !not_manual(seen, why) && !peer_down(seen, why) &&
+    return view->settled && view->count == view->capacity && !fleet_grows(seen, why) &&
+           !lock_in_the_way(seen, why) && !not_manual(seen, why) && !peer_down(seen, why) &&
            because(why, "adding a spare, to prove the model");
 }
 
@@ -134,7 +134,7 @@ bool retires_and_is_idle(const Observation *seen, Reason *why) {
 }
 
 bool no_longer_retiring(const Observation *seen, Reason *why) {
-    return (!is_retiring(seen) || !size_is_ours(seen)) &&
+    return (!is_retiring(seen) || !(is_surplus(seen) ? surplus_stands(seen) : size_is_ours(seen))) &&
            because(why, "the fleet needs this instance after all");
 }
 

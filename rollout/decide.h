@@ -73,6 +73,7 @@ typedef enum {
     ACTION_FINISH,
     ACTION_RENEW_QUEUE,
     ACTION_REMOVE,
+    ACTION_LOWER_SIZE,
     /* spare_actions.c */
     ACTION_PLAN_SPARE,
     ACTION_ADD_SPARE,

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "capacity/sizer.h"
 #include "rollout/coordinator.h"
 #include "rollout/force.h"
 #include "rollout/intake.h"
@@ -77,6 +78,14 @@ static bool recover(char **operands, Error *error) {
     return true;
 }
 
+static bool size(char **operands, Error *error) {
+    AUTO(here_clear) Here here = {0};
+    if (!open_site(&here, error))
+        return false;
+    sizer_run(here.site);
+    return true;
+}
+
 static bool force(char **operands, Error *error) {
     AUTO(here_clear) Here here = {0};
     return open_site(&here, error) && force_reimage(here.site, operands[0], operands[1], error);
@@ -109,6 +118,7 @@ static const struct {
 } modes[] = {
     {"--release", 0, release, "after the coordinator has ended: reopen intake, unless a request is out"},
     {"--recover", 0, recover, "claim and free locks, and push rescued state"},
+    {"--size", 0, size, "keep the fleet at the size that [capacity] asks for"},
     {"--force", 2, force, "INSTANCE BY: reimage another instance"},
     {"--leave", 0, leave, "before Launchpad is removed: give the turn back, and unprotect once idle"},
 };

@@ -31,6 +31,8 @@ json_t *presence_to_json(const Presence *presence) {
     json_put_text(object, "version", presence->version);
     json_put_int(object, "runners", presence->runners);
     json_put_int(object, "listening", presence->listening);
+    if (presence->jobs)
+        json_put_int(object, "jobs", presence->jobs);
     json_put_time(object, "answers", presence->answers);
     json_put_flag(object, "outdated", presence->outdated);
     json_put_flag(object, "waiter", presence->waiter);
@@ -75,6 +77,7 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     READ_TEXT(presence->ended_boots, object, "ended_boots");
     READ_TEXT(presence->version, object, "version");
     presence->listening = json_int(object, "listening");
+    presence->jobs = MIN(MAX(json_int(object, "jobs"), 0), 1000);
     presence->answers = json_time(object, "answers");
     presence->waiter = json_flag(object, "waiter");
     presence->waiting = reason_from_json(json_at(object, "waiting"), &presence->waiting_since);

@@ -1,5 +1,7 @@
 #include "rollout/queue.h"
 
+#include "rollout/sizing.h"
+
 /* In poll intervals. By default, that is two listings a minute by those who want the turn, and one in two
  * minutes by those who only watch. */
 #define CANDIDATE_SLOT 2
@@ -38,7 +40,8 @@ bool queue_is_stale(const Queue *queue, const FleetConfig *config, Millis now) {
 
 bool queue_features(const Record *record, const char *instance) {
     return !record->queue.size || text_equal(record->queue.next, instance) ||
-           text_equal(record->turn.instance, instance) || text_equal(record->spare.instance, instance);
+           text_equal(record->turn.instance, instance) || text_equal(record->spare.instance, instance) ||
+           text_equal(json_text(sizing_of(record), "leaver"), instance);
 }
 
 /* FNV-1a. Ids are often consecutive, so the high bits are folded in. */

@@ -15,7 +15,7 @@ void queue_begin(Queue *queue, int64_t size, const char *next, Millis now);
  * left. */
 void queue_plan(Queue *queue, const Census *census, const char *done, Millis now);
 bool queue_is_stale(const Queue *queue, const FleetConfig *config, Millis now);
-/* Whether this instance has a part to play just now: the turn, the next turn, or that of the spare. */
+/* Whether this instance has a part to play just now: the turn, the next turn, or that of one that leaves. */
 bool queue_features(const Record *record, const char *instance);
 bool queue_may_list(const Record *record, const FleetConfig *config, const char *instance, bool outdated,
                     Millis now);

@@ -17,7 +17,7 @@ typedef enum {
     PHASE_REIMAGING, /* the request may have been sent */
     PHASE_VERIFYING,
     PHASE_FORCED,   /* an operator offers it the turn, or (with an attempt) reimages it from elsewhere */
-    PHASE_REMOVING, /* the spare; the request may have been sent */
+    PHASE_REMOVING, /* the request may have been sent */
     PHASE_COUNT,
 } Phase;
 
@@ -40,7 +40,7 @@ typedef struct {
     bool insist; /* a job that arrives late does not end the turn */
     bool forced; /* by an operator, so the state of the other instances does not count */
     bool retry;  /* of an instance that is out of service already */
-    bool retire; /* the spare's, which ends with its removal */
+    bool retire; /* a spare's or a surplus instance's, which ends with its removal */
 } Turn;
 
 typedef struct {

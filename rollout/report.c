@@ -16,7 +16,8 @@ typedef struct {
 
 /* An instance is not done until it has given the turn back. */
 static bool is_outdated(const Record *record, const Census *census, const Instance *instance) {
-    if (text_equal(record->spare.instance, instance->id))
+    if (text_equal(record->spare.instance, instance->id) ||
+        (record->turn.retire && text_equal(record->turn.instance, instance->id)))
         return false;
     return census_outdated(census, instance) || text_equal(record->turn.instance, instance->id) ||
            record_owes_reimage(record, instance->id);
@@ -133,7 +134,9 @@ static void describe_rollout(const Record *record, const Census *census, const T
                 record->spare.phase == SPARE_ADDING ? "being added" : spare_phase_name(record->spare.phase));
     else if (turn->phase)
         because(&line->what, "instance %s %s", turn->instance,
-                record->elders.count ? "has no successor yet" : "was deleted during its turn");
+                record->elders.count ? "has no successor yet"
+                : turn->retire       ? "has left"
+                                     : "was deleted during its turn");
     else if (subject)
         because(&line->what, "the turn is free, for an outdated instance to take");
     else

@@ -62,6 +62,7 @@ const Row rollout_table[] = {
     {"stand-down", IN_CLOSING, told_to_stop, 0, ACTION_YIELD},
     {"window-closed", IN_CLOSING, outside_window, 0, ACTION_YIELD},
     {"yield-to-waiter", IN_CLOSING, hosts_waiter, 0, ACTION_YIELD},
+    {"yield-to-growth", IN_DRAINING, drain_holds_up_growth, 0, ACTION_YIELD},
     {"late-job", IN_DRAINING, job_came_late, 0, ACTION_YIELD},
     {"drain-timeout", IN_CLOSING, drain_timed_out, 0, ACTION_YIELD, .mark = "drain_timeouts"},
     /* These need the cloud only so that intake is not closed, or kept closed, during an outage. */
@@ -79,7 +80,7 @@ const Row rollout_table[] = {
     {"await-install", IN_UPGRADED, install_under_way, 0, ACTION_WAIT,
         "the upgrade replaced the disk, and its runners are still being installed", .pace = PACE_CLOUD},
     {"unprotect", IN_CLOSING, self_protected, FACT_SELF, ACTION_UNPROTECT, "lifting protection"},
-    {"remove", IN_CLOSING, retires, FACT_SELF | FACT_CENSUS, ACTION_REMOVE, "drained, so removing the spare",
+    {"remove", IN_CLOSING, retires, FACT_SELF | FACT_CENSUS, ACTION_REMOVE, "drained, so removing it",
         .to = PHASE_REMOVING},
     {"upgrade", IN_CLOSING, lacks_model, FACT_SELF | FACT_CENSUS, ACTION_UPGRADE, "drained, so upgrading",
         .to = PHASE_UPGRADING},
@@ -101,6 +102,7 @@ const Row rollout_table[] = {
 
     {"pass-on-turn", IN_PEERS_TURN, holder_replaced, FACT_CENSUS, ACTION_PASS_ON_TURN,
         .only = successor_due_a_look, .to = PHASE_VERIFYING},
+    {"lower-size", IN_PEERS_TURN, size_to_lower, FACT_CENSUS, ACTION_LOWER_SIZE, .only = surplus_turn_due_a_look},
     {"renew-queue", IN_ASIDE, NULL, FACT_CENSUS, ACTION_RENEW_QUEUE, .only = queue_due_renewal},
 
     /* The spare, as any instance sees it. */
@@ -148,6 +150,9 @@ const Row rollout_table[] = {
     {"stopped", IN_FREE, told_to_stop, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"halted-await-slot", IN_FREE, lacks_slot, 0, ACTION_WAIT, .only = is_halted, .mute = true},
     {"halted", IN_FREE, halt_stands, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS, .only = is_halted},
+    {"await-growth", IN_FREE, fleet_grows, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"surplus-busy", IN_FREE, surplus_has_work, 0, ACTION_WAIT, .pace = PACE_RECORD},
+    {"surplus-stale", IN_FREE, surplus_is_stale, FACT_CENSUS, ACTION_WAIT, .pace = PACE_CENSUS, .only = may_be_surplus},
     {"daily-cap", IN_FREE, over_daily_cap, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"back-off", IN_FREE, setback_is_recent, 0, ACTION_WAIT, .pace = PACE_RECORD},
     {"await-window", IN_FREE, outside_window, 0, ACTION_WAIT, .pace = PACE_JOBS},

@@ -5,10 +5,13 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/paths.h"
+#include "capacity/requests.h"
+#include "capacity/sizer.h"
 #include "recovery/shelf_relay.h"
 #include "rollout/control.h"
 #include "rollout/locks.h"
 #include "rollout/queue.h"
+#include "rollout/sizing.h"
 #include "rollout/warden.h"
 
 #define RETRY_GAP (5 * SECOND)
@@ -135,6 +138,15 @@ static Millis poll_gap(const Record *record, Millis interval) {
     return record_is_rolling(record) ? interval : MAX(interval / IDLE_HASTE, MIN(interval, IDLE_GAP));
 }
 
+static bool start_units(Agent *agent, const Record *record, Error *error) {
+    const Site *site = agent->worker.site;
+    const char *self = site->identity.instance;
+    bool coordinates = record_is_rolling(record) || sizing_dismisses(record, self, site_now(site));
+    bool sizes = site->config->capacity.on && sizing_falls_to(record, self, site_now(site));
+    return (!coordinates || systemd_start(&agent->systemd, COORDINATOR_UNIT, error)) &&
+           (!sizes || systemd_start(&agent->systemd, SIZER_UNIT, error));
+}
+
 static bool poll_record(Agent *agent, const Local *local, Error *error) {
     Site *site = agent->worker.site;
     AUTO(record_clear) Record record = {0};
@@ -144,7 +156,7 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     pulse_take(agent->worker.supervisor, &record);
     agent->next_poll = monotonic_now() + poll_gap(&record, site->config->fleet.poll_interval);
     agent->answers = record.request.at ? record.request.at : agent->answers;
-    if (record_is_rolling(&record) && !systemd_start(&agent->systemd, COORDINATOR_UNIT, error))
+    if (!start_units(agent, &record, error))
         return false;
     if (monotonic_now() >= agent->next_sweep) {
         agent->next_sweep = monotonic_now() + 4 * site->config->fleet.poll_interval;
@@ -214,6 +226,8 @@ static json_t *serve(Worker *worker, const Errand *errand, Error *error) {
         return examine(agent, json_flag(errand->request, "fix"));
     if (text_equal(op, "locks"))
         return list_locks(worker->site, error);
+    if (capacity_serves(op))
+        return capacity_serve(worker->site, errand->request, errand->by, error);
     if (text_equal(op, "shelf"))
         return shelf_relay_serve(worker->site, errand->request, error);
     /* The step after an apply must see what that apply did. */

@@ -62,6 +62,8 @@ static bool look(Supervisor *supervisor, Error *error) {
     Presence presence = supervisor->constant;
     presence.runners = (int64_t)local.units;
     presence.listening = (int64_t)local.listening;
+    const CapacityConfig *capacity = &supervisor->config.capacity;
+    presence.jobs = capacity->on && text_after(capacity->metric, "busy") ? (int64_t)local.jobs : 0;
     presence.outdated = local.outdated;
     presence.waiter = local.waiter;
     Error ignored;

@@ -4,13 +4,29 @@
 #include "terraform/plan.h"
 
 const char *const guard_rules[] = {
-    "replace-fleet",     "delete-fleet",       "scale-in",
-    "upgrade-mode",      "provider-rolls",     "spare-size",
-    "refresh-no-hook",   "refresh-skips-busy", "remove-hook",
-    "fleeting-settings", "own-cluster",        "own-node-pool",
-    "own-namespace",     "own-release",        "drain-deadlock",
-    "own-app",           "own-proxy",          "stands-on",
-    RULE_NO_SHIELD,      RULE_OLDER_COMMIT,    NULL,
+    "replace-fleet",
+    "delete-fleet",
+    "scale-in",
+    "upgrade-mode",
+    "provider-rolls",
+    "spare-size",
+    "refresh-no-hook",
+    "refresh-skips-busy",
+    "remove-hook",
+    "fleeting-settings",
+    "capacity-size",
+    "capacity-rival",
+    "own-cluster",
+    "own-node-pool",
+    "own-namespace",
+    "own-release",
+    "drain-deadlock",
+    "own-app",
+    "own-proxy",
+    "stands-on",
+    RULE_NO_SHIELD,
+    RULE_OLDER_COMMIT,
+    NULL,
 };
 static const CloudRules *const clouds[] = {&azure_rules, &aws_rules};
 
@@ -115,6 +131,28 @@ void guard_check_spare(const json_t *plan, const char *fleet, const List *allowe
                         xasprintf("Wait for the rollout to end, or add to the %s:\n  lifecycle {\n    "
                                   "ignore_changes = [%s]\n  }",
                                   sizes.resource, sizes.attribute));
+    }
+}
+
+void guard_check_capacity(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict) {
+    Check check = {plan, fleet, BUSY_UNKNOWN, allowed, verdict};
+    const json_t *changes = json_at(plan, "resource_changes");
+    for (size_t i = 0; i < json_array_size(changes) * COUNT(clouds); i++) {
+        const json_t *change = json_array_get(changes, i / COUNT(clouds));
+        const CloudRules *cloud = clouds[i % COUNT(clouds)];
+        Sizes sizes;
+        if (cloud->sizes(&check, change, &sizes) && change_has_action(change, "update") &&
+            change_touches(change, sizes.attribute))
+            add_finding(&check, change, "capacity-size",
+                        xstrdup("the plan sets the fleet's size, which follows the jobs under [capacity]"),
+                        xasprintf("Add to the %s:\n  lifecycle {\n    ignore_changes = [%s]\n  }",
+                                  sizes.resource, sizes.attribute));
+        if ((change_has_action(change, "create") || change_has_action(change, "update")) &&
+            cloud->autoscales(&check, change))
+            add_finding(
+                &check, change, "capacity-rival",
+                xstrdup("the plan gives the fleet an autoscaler, which would fight [capacity] over its size"),
+                xstrdup("Remove that resource. For a schedule, use an [override] section."));
     }
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     bool manages_fleet; /* the plan's state holds the fleet */
     bool changes_model;
     bool scales_in;
+    bool contained;       /* it was judged for a pod or an app */
     bool refreshes;       /* the cloud is told to replace the instances itself */
     int64_t instances;    /* after the apply */
     int64_t will_reimage; /* new instances start on the new model */
@@ -40,6 +41,8 @@ MUST_USE bool guard_check(const json_t *plan, const char *fleet, int64_t busy, c
                           Verdict *verdict, Error *error);
 /* Adds to the verdict what holds only while the fleet has a spare. */
 void guard_check_spare(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict);
+/* Likewise, while [capacity] sets the size. */
+void guard_check_capacity(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict);
 /* Adds what the plan does to a container's `ground`, which may be NULL, and to the resources that are
  * `named`. */
 MUST_USE bool guard_check_ground(const json_t *plan, const json_t *ground, const List *named,

@@ -183,4 +183,14 @@ static void check_plan(const Check *check) {
             check_group(check, json_array_get(changes, i), &sizes);
 }
 
-const CloudRules aws_rules = {check_plan, read_sizes};
+static bool autoscales(const Check *check, const json_t *change) {
+    const char *name = json_text(change, "change.after.autoscaling_group_name");
+    GroupId ours;
+    Error ignored;
+    return (is_managed(change, "aws_autoscaling_policy") || is_managed(change, "aws_autoscaling_schedule")) &&
+           !json_is_false(json_at(change, "change.after.enabled")) &&
+           (text_equal(check->fleet, ANY_FLEET) ||
+            (group_id_parse(check->fleet, &ours, &ignored) && text_equal(ours.name, name)));
+}
+
+const CloudRules aws_rules = {check_plan, read_sizes, autoscales};

@@ -196,4 +196,10 @@ static void check_plan(const Check *check) {
     }
 }
 
-const CloudRules azure_rules = {check_plan, read_sizes};
+static bool autoscales(const Check *check, const json_t *change) {
+    return text_equal(json_text(change, "type"), "azurerm_monitor_autoscale_setting") &&
+           !json_is_false(json_at(change, "change.after.enabled")) &&
+           is_fleet(check, json_text(change, "change.after.target_resource_id"));
+}
+
+const CloudRules azure_rules = {check_plan, read_sizes, autoscales};

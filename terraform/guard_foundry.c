@@ -47,6 +47,15 @@ static bool drops_our_policy(const Check *check, const json_t *change) {
     return false;
 }
 
+static bool unbinds_our_space(const Check *check, const json_t *change) {
+    JSON_EACH (space, json_at(change, "change.before.running_spaces"))
+        if (is_ours(check, "places", json_string_value(space)) &&
+            (removal_verb(change) ||
+             !json_lists(json_at(change, "change.after.running_spaces"), json_string_value(space))))
+            return true;
+    return false;
+}
+
 void check_foundry(const Check *check, const json_t *change) {
     const char *type = text_after(json_text(change, "type"), "cloudfoundry_"), *verb = removal_verb(change);
     const json_t *before = json_at(change, "change.before");
@@ -66,6 +75,8 @@ void check_foundry(const Check *check, const json_t *change) {
     else if (verb && text_equal(type, "service_credential_binding") &&
              is_ours(check, "apps", json_text(before, "app")))
         app = "a binding of the app that runs this job";
+    else if (text_equal(type, "security_group_space_bindings") && unbinds_our_space(check, change))
+        proxy = "the binding of a security group to this app's space";
     else if (text_equal(type, "route") && is_proxy_address(check, json_text(before, "url")) &&
              (verb || change_touches(change, "destinations")))
         proxy = "the route to the egress proxy";

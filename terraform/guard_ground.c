@@ -54,6 +54,7 @@ bool guard_check_ground(const json_t *plan, const json_t *ground, const List *na
         return false;
     Check check = {plan, NULL, BUSY_UNKNOWN, allowed, verdict, ground};
     AUTO_LIST List matched = {0};
+    verdict->contained = ground != NULL;
     JSON_EACH (change, json_at(plan, "resource_changes")) {
         const char *name = find_name(named, change, &matched);
         if (!text_equal(json_text(change, "mode"), "managed") || !json_at(change, "change.before"))

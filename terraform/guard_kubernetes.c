@@ -2,10 +2,13 @@
  * provider speaks to, so an object with our names counts as ours. */
 #include "terraform/guard_rules.h"
 
+#include "base/yaml_read.h"
 #include "terraform/plan.h"
 
 #define ELSEWHERE                                                                                            \
     "Apply that change from a runner of another scale set and namespace, or from outside the cluster."
+
+#define SET_NAME "runnerScaleSetName"
 
 typedef struct {
     const char *kind, *name, *space;
@@ -44,7 +47,30 @@ static bool is_own_name(const Check *check, const char *name) {
     return !json_at(check->ground, "namespaces");
 }
 
-/* With runnerScaleSetName, or a chart of one's own, only the values name the runners. */
+/* Later values win, and `set` wins over them all. */
+static char *scale_set_name(const json_t *release) {
+    char *name = xstrdup(json_text(release, "name"));
+    JSON_EACH (text, json_at(release, "values")) {
+        Error ignored;
+        AUTO_JSON json_t *values =
+            json_string_length(text)
+                ? yaml_read(&(Buf){(char *)json_string_value(text), json_string_length(text)}, "values",
+                            &ignored)
+                : NULL;
+        if (!text_empty(json_text(values, SET_NAME))) {
+            free(name);
+            name = xstrdup(json_text(values, SET_NAME));
+        }
+    }
+    JSON_EACH (setting, json_at(release, "set"))
+        if (text_equal(json_text(setting, "name"), SET_NAME) && json_text(setting, "value")) {
+            free(name);
+            name = xstrdup(json_text(setting, "value"));
+        }
+    return name;
+}
+
+/* With a chart of one's own, only the values may name the runners. */
 static bool values_name_us(const Check *check, const json_t *release) {
     AUTO_JSON json_t *settings = json_pack("[O?O?]", json_at(release, "values"), json_at(release, "set"));
     AUTO_FREE char *text = json_line(settings);
@@ -70,18 +96,24 @@ static void check_release(const Check *check, const json_t *change, const char *
     const char *chart = path_name(text_or(json_text(release, "chart"), ""));
     bool newer = text_after(chart, "gha-runner-scale-set-controller") != NULL;
     bool controller = newer || text_after(chart, "actions-runner-controller");
+    bool scale_set = !newer && text_after(chart, "gha-runner-scale-set");
+    AUTO_FREE char *name = scale_set_name(release), *later = scale_set_name(json_at(change, "change.after"));
     bool ours = is_own_space(check, json_text(release, "namespace")) &&
-                (is_own_name(check, json_text(release, "name")) || values_name_us(check, release));
+                (is_own_name(check, name) || (!scale_set && values_name_us(check, release)));
+    bool updated = change_has_action(change, "update");
+    if (!verb && ours && updated && !text_equal(name, later) && !change_is_unknown(change, "values") &&
+        !change_is_unknown(change, "set"))
+        verb = "renames the scale set in";
     if (verb && (controller || ours))
         add_finding(
             check, change, "own-release",
             xasprintf("the plan %s the release of %s", verb,
                       controller ? "the runners' controller" : "this pod's runners"),
-            xstrdup(ELSEWHERE "\nA change of values alone is safe: the controller lets each job end."));
-    else if (newer && change_has_action(change, "update") && changes_minor_version(change))
+            xstrdup(ELSEWHERE "\nOther changes of its values are safe: the controller lets each job end."));
+    else if ((newer || (scale_set && ours)) && updated && changes_minor_version(change))
         add_finding(check, change, "own-release",
-                    xstrdup("the plan changes the controller's minor version, and it then deletes each scale "
-                            "set of another version"),
+                    xstrdup("the plan changes the chart's minor version, and the controller deletes each "
+                            "scale set whose version is not its own"),
                     xstrdup("Apply that change from outside the cluster."));
 }
 
@@ -109,9 +141,25 @@ static void check_object(const Check *check, const json_t *change, const char *v
                     xasprintf("the plan %s the %s of this pod", verb, object.kind), xstrdup(ELSEWHERE));
 }
 
+static bool binds_us(const Check *check, const json_t *binding) {
+    const json_t *subjects =
+        json_at(binding, "subject") ? json_at(binding, "subject") : json_at(binding, "manifest.subjects");
+    JSON_EACH (subject, subjects)
+        if (text_equal(json_text(subject, "kind"), "ServiceAccount") &&
+            is_own_space(check, json_text(subject, "namespace")) &&
+            text_equal(json_text(subject, "name"), json_text(check->ground, "account")))
+            return true;
+    return false;
+}
+
 void check_kubernetes(const Check *check, const json_t *change) {
     if (text_equal(json_text(change, "type"), "helm_release"))
         check_release(check, change, removal_verb(change));
+    else if (binds_us(check, json_at(change, "change.before")) &&
+             (removal_verb(change) ||
+              (change_has_action(change, "update") && !binds_us(check, json_at(change, "change.after")))))
+        add_finding(check, change, "own-namespace",
+                    xstrdup("the plan takes a role from this pod's service account"), xstrdup(ELSEWHERE));
     else
         check_object(check, change, removal_verb(change));
 }

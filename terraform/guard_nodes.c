@@ -37,7 +37,9 @@ static const Service services[] = {
      WORDS("version", "node_locations", "node_config.0.machine_type", "node_config.0.image_type",
            "node_config.0.disk_size_gb", "node_config.0.disk_type", "node_config.0.kubelet_config",
            "node_config.0.linux_node_config", "node_config.0.workload_metadata_config",
-           "node_config.0.gcfs_config", "node_config.0.logging_variant"),
+           "node_config.0.gcfs_config", "node_config.0.logging_variant", "node_config.0.containerd_config",
+           "node_config.0.resource_labels", "node_config.0.storage_pools", "node_config.0.boot_disk",
+           "node_config.0.gvnic", "node_config.0.confidential_nodes"),
      WORDS("node_count", "autoscaling.0.max_node_count", "autoscaling.0.total_max_node_count")},
     {"nodepool.ngpc.rxt.io/name", "spot_cloudspace", NULL, "kubernetes_version", NULL,
      WORDS("spot_spotnodepool", "spot_ondemandnodepool"), "name", "cloudspace_name", WORDS("server_class"),
@@ -128,6 +130,19 @@ static bool falls(const json_t *change, const char *path) {
            json_number_value(after) < json_number_value(before);
 }
 
+/* No budget holds against one. */
+static bool adds_evicting_taint(const json_t *change, const char *path) {
+    JSON_EACH (taint, json_at(json_at(change, "change.after"), path)) {
+        const char *effect = json_is_string(taint) ? json_string_value(taint) : json_text(taint, "effect");
+        bool known = false;
+        JSON_EACH (old, json_at(json_at(change, "change.before"), path))
+            known |= json_equal(old, taint);
+        if (!known && (text_ends(effect, "NoExecute") || text_equal(effect, "NO_EXECUTE")))
+            return true;
+    }
+    return false;
+}
+
 static const char *first_of(const json_t *change, const char *within, const char *const *attributes,
                             bool (*test)(const json_t *, const char *)) {
     for (; attributes && *attributes; attributes++) {
@@ -153,6 +168,11 @@ static void check_pool_update(const Check *check, const Service *service, const 
         add_finding(check, change, "own-node-pool",
                     xasprintf("the plan rebuilds this pod's node pool, to change %s", attribute),
                     xstrdup(ELSEWHERE "\n" TWO_STEPS));
+    else if (first_of(change, within, WORDS("node_taints", "taint", "taints", "node_config.0.taint"),
+                      adds_evicting_taint))
+        add_finding(check, change, "own-node-pool",
+                    xstrdup("the plan gives this pod's node pool a taint that evicts its pods"),
+                    xstrdup(ELSEWHERE));
     else if ((attribute = first_of(change, within, service->drains, change_touches)))
         refuse_drain(check, change, attribute);
     else if ((attribute = first_of(change, within, service->sizes, falls)))

@@ -26,6 +26,8 @@ typedef struct {
     void (*check)(const Check *check);
     /* False unless `change` is the fleet's own resource. */
     bool (*sizes)(const Check *check, const json_t *change, Sizes *sizes);
+    /* Whether `change` leaves an autoscaler of the cloud's on the fleet. */
+    bool (*autoscales)(const Check *check, const json_t *change);
 } CloudRules;
 
 extern const CloudRules azure_rules, aws_rules;

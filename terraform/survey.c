@@ -1,5 +1,6 @@
 #include "terraform/survey.h"
 
+#include "base/config.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
@@ -17,8 +18,8 @@ static int64_t count_busy(const char *fleet, bool protect, bool *spare) {
     return reply && same ? json_int(reply, "busy") : BUSY_UNKNOWN;
 }
 
-bool guard_with_survey(const json_t *plan, const char *fleet, const List *allowed, bool protect,
-                       Verdict *verdict, Error *error) {
+static bool check_with_busy(const json_t *plan, const char *fleet, const List *allowed, bool protect,
+                            Verdict *verdict, Error *error) {
     if (!guard_check(plan, fleet, BUSY_UNKNOWN, allowed, verdict, error))
         return false;
     /* With a rule allowed, protection may be all that stands between the apply and this instance. */
@@ -30,6 +31,22 @@ bool guard_with_survey(const json_t *plan, const char *fleet, const List *allowe
         return false;
     if (spare)
         guard_check_spare(plan, fleet, allowed, verdict);
+    return true;
+}
+
+static bool size_follows_jobs(const char *fleet) {
+    AUTO(config_clear) Config config = {0};
+    AUTO_FREE char *own = own_fleet();
+    Error ignored;
+    return text_equal_nocase(own, fleet) && config_load(&config, CONFIG_PATH, &ignored) && config.capacity.on;
+}
+
+bool guard_with_survey(const json_t *plan, const char *fleet, const List *allowed, bool protect,
+                       Verdict *verdict, Error *error) {
+    if (!check_with_busy(plan, fleet, allowed, protect, verdict, error))
+        return false;
+    if (size_follows_jobs(fleet))
+        guard_check_capacity(plan, fleet, allowed, verdict);
     return true;
 }
 

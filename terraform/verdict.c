@@ -39,7 +39,8 @@ void verdict_print(const Verdict *verdict, FILE *out) {
                 "one at a time, as their jobs end.\n",
                 (long long)verdict->will_reimage, (long long)verdict->instances);
     else if (!verdict->count)
-        fputs("launchpad: the guard passes this plan, which reimages no instance.\n", out);
+        fprintf(out, "launchpad: the guard passes this plan%s.\n",
+                verdict->contained ? "" : ", which reimages no instance");
 }
 
 json_t *verdict_to_json(const Verdict *verdict) {

@@ -27,7 +27,7 @@ read_only = [
 ]
 paths = {'libexec': libexec, 'confined': '\n'.join(confined), 'read_only': '\n'.join(read_only)}
 # Not libdir: systemd looks in lib on every architecture.
-foreach name : ['launchpad', 'launchpad-rollout', 'launchpad-recover', 'launchpad-isolate']
+foreach name : ['launchpad', 'launchpad-rollout', 'launchpad-recover', 'launchpad-capacity', 'launchpad-isolate']
   unit = name + '.service'
   configure_file(input: unit + '.in', output: unit, configuration: paths, install_dir: 'lib/systemd/system')
 endforeach

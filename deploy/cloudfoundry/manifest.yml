@@ -20,5 +20,6 @@ applications:
     services:
       - launchpad # an S3 bucket
     env:
+      LAUNCHPAD_APP: self # for launchpadctl under cf ssh
       CF_USERNAME: ((user))
       CF_PASSWORD: ((password))

@@ -6,5 +6,6 @@ COPY launchpad_*.deb /tmp/
 RUN apt-get update \
     && apt-get install -y --no-install-recommends /tmp/launchpad_*"$(dpkg --print-architecture)".deb \
     && systemd-tmpfiles --create --prefix /etc/launchpad \
+    && if [ -d /etc/arc/hooks ]; then install -D -t /etc/arc/hooks/job-completed.d /etc/launchpad/hooks/job-completed.sh; fi \
     && rm -rf /tmp/launchpad_*.deb /var/lib/apt/lists/*
 USER runner

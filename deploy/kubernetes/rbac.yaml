@@ -1,5 +1,10 @@
 # What the runners that apply need, for runners in the namespace arc-runners. Kubernetes 1.32 or later.
 apiVersion: v1
+kind: Namespace
+metadata:
+  name: arc-runners
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: launchpad-runner

@@ -4,7 +4,6 @@ githubConfigSecret: github-app
 runnerScaleSetName: launchpad
 maxRunners: 5
 
-# The older RunnerDeployment takes the same settings, each directly under template.spec.
 template:
   spec:
     serviceAccountName: launchpad-runner

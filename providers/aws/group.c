@@ -126,6 +126,7 @@ Fleet *aws_fleet_open(const Config *config, const char *id, const List *environm
                            group_operation,
                            .permissions = group_permissions,
                            .resize = group_resize,
+                           .autoscalers = group_autoscalers,
                            .eviction = group_eviction,
                            .approve = group_approve,
                            .destroy = group_destroy,

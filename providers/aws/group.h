@@ -52,4 +52,5 @@ bool group_approve(Fleet *fleet, const Eviction *eviction, Error *error);
 
 /* group_checks.c */
 bool group_permissions(Fleet *fleet, unsigned features, Permissions *permissions, Error *error);
+bool group_autoscalers(Fleet *fleet, List *names, Error *error);
 bool group_examine(Fleet *fleet, unsigned features, Remarks *remarks, Error *error);

@@ -46,8 +46,25 @@ static bool check_refresh(Group *group, Remarks *remarks, Error *error) {
         remarks_add(
             remarks, "refresh",
             "remove instance_refresh from the group, or set scale_in_protected_instances = \"Refresh\"",
-            false, "the last instance refresh was set to skip protected instances, so busy ones");
+            false,
+            "the last instance refresh was set to skip protected instances, so busy ones stay outdated");
     return reply != NULL;
+}
+
+/* A group has at most 50 policies and 125 scheduled actions, so the first page shows whether there are any.
+ */
+bool group_autoscalers(Fleet *fleet, List *names, Error *error) {
+    Group *group = (Group *)fleet;
+    const char *const *fields = FIELDS("AutoScalingGroupName", group->id.name, "MaxRecords", "50");
+    AUTO_JSON json_t *policies = aws_query(&group->aws, "autoscaling", "DescribePolicies", fields, error);
+    AUTO_JSON json_t *actions =
+        policies ? aws_query(&group->aws, "autoscaling", "DescribeScheduledActions", fields, error) : NULL;
+    JSON_EACH (policy, json_at(policies, "ScalingPolicies"))
+        if (!text_equal(json_text(policy, "Enabled"), "false"))
+            list_addf(names, "the scaling policy %s", text_or(json_text(policy, "PolicyName"), "?"));
+    JSON_EACH (action, json_at(actions, "ScheduledUpdateGroupActions"))
+        list_addf(names, "the scheduled action %s", text_or(json_text(action, "ScheduledActionName"), "?"));
+    return actions != NULL;
 }
 
 bool group_examine(Fleet *fleet, unsigned features, Remarks *remarks, Error *error) {

@@ -156,6 +156,8 @@ bool group_view(Fleet *fleet, FleetView *view, Error *error) {
     if (!machines)
         return FAIL_WITHIN(error, "cannot list the instances");
     view->capacity = (size_t)MAX(json_int(described, "DesiredCapacity"), 0);
+    view->least = (size_t)MAX(json_int(described, "MinSize"), 0);
+    view->most = (size_t)MAX(json_int(described, "MaxSize"), 0);
     view->settled = text_empty(json_text(described, "Status"));
     target_name(&target, view->model, sizeof(view->model));
     group_version(described, view->version, sizeof(view->version));

@@ -32,6 +32,7 @@ MUST_USE bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *
 bool scale_set_newer_image(Fleet *fleet, const char *id, char **version, Error *error);
 bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *error);
 bool scale_set_approve(Fleet *fleet, const Eviction *eviction, Error *error);
+bool scale_set_autoscalers(Fleet *fleet, List *names, Error *error);
 bool scale_set_permissions(Fleet *fleet, unsigned features, Permissions *permissions, Error *error);
 bool scale_set_run_script(Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                           Error *error);

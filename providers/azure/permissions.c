@@ -17,8 +17,8 @@ static const struct {
     {SCALE_SETS "manualUpgrade/action", "give an instance the latest model"},
     {SCALE_SETS "virtualMachines/reimage/action", "reimage an instance"},
     {"Microsoft.Compute/locations/operations/read", "follow a request, at the resource group's scope", true},
-    {SCALE_SETS "write", "add a spare", false, FEATURE_SPARE},
-    {SCALE_SETS "delete/action", "remove a spare", false, FEATURE_SPARE},
+    {SCALE_SETS "write", "add an instance", false, FEATURE_SPARE | FEATURE_CAPACITY},
+    {SCALE_SETS "delete/action", "remove an instance", false, FEATURE_SPARE | FEATURE_CAPACITY},
 };
 
 static bool any_matches(const json_t *patterns, const char *action) {

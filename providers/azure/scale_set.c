@@ -190,7 +190,8 @@ Fleet *azure_fleet_new(Azure *azure, const char *scale_set) {
     ScaleSet *set = xcalloc(1, sizeof(*set));
     *set = (ScaleSet){{set_view, set_instance, set_protect, set_call, set_operation, set_make_manual,
                        scale_set_permissions, scale_set_run_script, set_resize, scale_set_newer_image,
-                       scale_set_eviction, scale_set_approve, set_destroy, .size_attribute = "instances"},
+                       scale_set_eviction, scale_set_approve, set_destroy,
+                       .autoscalers = scale_set_autoscalers, .size_attribute = "instances"},
                       azure,
                       xasprintf("%s%s", azure->management_url, path)};
     return &set->fleet;

@@ -3,6 +3,25 @@
 /* The platform stops listing an instance before its ten seconds are over. */
 #define LINGER (15 * SECOND)
 
+static bool add_instance(json_t *instances, const char *process, const json_t *row, Error *error) {
+    const char *id = json_text(row, "instance_guid"), *state = text_or(json_text(row, "state"), "DOWN");
+    if (text_equal(state, "RUNNING") && !foundry_is_guid(id))
+        return FAIL(error, ERROR_REFUSED,
+                    "this Cloud Foundry does not name an app's instances. It needs a Cloud Controller of "
+                    "mid-2025 or later");
+    /* Only a failure to place it has details. Any other that is down may run on a cell that is out of touch.
+     */
+    if (text_equal(state, "DOWN") && !text_empty(json_text(row, "details")))
+        state = "UNPLACED";
+    json_array_append_new(instances, json_pack("{ss? ss ss}", "id", foundry_is_guid(id) ? id : NULL,
+                                               "process", process, "state", state));
+    return true;
+}
+
+bool foundry_instance_is_dead(const json_t *instance) {
+    return text_in(json_text(instance, "state"), (const char *const[]){"CRASHED", "UNPLACED", NULL});
+}
+
 json_t *foundry_instances(Foundry *foundry, const char *app, Error *error) {
     AUTO_JSON json_t *processes = foundry_list(foundry, error, "/v3/apps/%s/processes?per_page=100", app);
     AUTO_JSON json_t *instances = processes ? json_array() : NULL;
@@ -16,12 +35,9 @@ json_t *foundry_instances(Foundry *foundry, const char *app, Error *error) {
                 error->kind == ERROR_NOT_FOUND ? ERROR_UNAVAILABLE : error->kind; /* a deployment went on */
             return NULL;
         }
-        JSON_EACH (each, json_at(stats, "resources")) {
-            const char *id = json_text(each, "instance_guid");
-            json_array_append_new(instances,
-                                  json_pack("{ss? ss ss}", "id", foundry_is_guid(id) ? id : NULL, "process",
-                                            guid, "state", text_or(json_text(each, "state"), "DOWN")));
-        }
+        JSON_EACH (each, json_at(stats, "resources"))
+            if (!add_instance(instances, guid, each, error))
+                return NULL;
     }
     return TAKE(instances);
 }
@@ -31,12 +47,18 @@ Store *foundry_app_store(Foundry *foundry, Error *error) {
     return foundry_store(&foundry->platform, folder, error);
 }
 
+/* Only those who share a store see each other's pulses. */
 static json_t *container(Platform *platform) {
-    const Foundry *foundry = (Foundry *)platform;
-    bool listed = *platform->instance && text_equal(json_text(foundry->own, "process_type"), "web");
-    return json_pack("{ss* ss* ss* ss*}", "id", text_or(platform->instance, NULL), "scope",
-                     listed ? foundry->api : NULL, "app", json_text(foundry->own, "application_id"), "space",
-                     json_text(foundry->own, "space_id"));
+    Foundry *foundry = (Foundry *)platform;
+    Error ignored;
+    Store *store = foundry_store(platform, "", &ignored);
+    bool listed = store && foundry->api && *platform->instance &&
+                  text_equal(json_text(foundry->own, "process_type"), "web");
+    AUTO_FREE char *scope = listed ? xasprintf("%s %s", foundry->api, foundry->bucket) : NULL;
+    if (store)
+        store->destroy(store);
+    return json_pack("{ss* ss* ss* ss*}", "id", text_or(platform->instance, NULL), "scope", scope, "app",
+                     json_text(foundry->own, "application_id"), "space", json_text(foundry->own, "space_id"));
 }
 
 /* An app that may not be seen gets the same 404 as one that is deleted. */
@@ -79,8 +101,7 @@ static void fate(Platform *platform, const json_t *other, Fate *fate) {
     JSON_EACH (each, instances) {
         bool running = text_equal(json_text(each, "state"), "RUNNING");
         bool listed = text_equal(json_text(each, "id"), id);
-        if (listed ||
-            (!running && !text_equal(json_text(each, "state"), "CRASHED") && !is_stopped(foundry, app))) {
+        if (listed || (!running && !foundry_instance_is_dead(each) && !is_stopped(foundry, app))) {
             SET_TEXT(fate->evidence, "instance %s %s", id,
                      listed ? "is still there" : "may run until its app has settled");
             return;

@@ -34,6 +34,7 @@ json_t *foundry_list(Foundry *foundry, Error *error, const char *format, ...) PR
 Platform *foundry_open(const char *app, Error *error);
 /* Those of the app's web processes: [{"id", "process", "state"}]. One that is down has no id. */
 json_t *foundry_instances(Foundry *foundry, const char *app, Error *error);
+bool foundry_instance_is_dead(const json_t *instance);
 /* The app's folder in the store. */
 Store *foundry_app_store(Foundry *foundry, Error *error);
 

@@ -74,7 +74,7 @@ char *github_app_jwt(const GithubAccess *access, Millis now, Error *error) {
 }
 
 char *github_app_token(Http *http, const GithubAccess *access, Millis now, const char *permission,
-                       Error *error) {
+                       const char *level, Error *error) {
     AUTO_FREE char *jwt = github_app_jwt(access, now, error);
     AUTO_FREE char *lookup = xasprintf("/repos/%s/installation", access->repository);
     AUTO_JSON json_t *installation = jwt ? github_ask(http, access, jwt, lookup, NULL, error) : NULL;
@@ -83,7 +83,7 @@ char *github_app_token(Http *http, const GithubAccess *access, Millis now, const
     AUTO_FREE char *path =
         xasprintf("/app/installations/%lld/access_tokens", (long long)json_int(installation, "id"));
     AUTO_JSON json_t *request = json_pack("{s[s] s{ss}}", "repositories", strchr(access->repository, '/') + 1,
-                                          "permissions", permission, "write");
+                                          "permissions", permission, level);
     AUTO_JSON json_t *grant = github_ask(http, access, jwt, path, request, error);
     if (grant && !json_text(grant, "token"))
         error_set(error, ERROR_UNAVAILABLE, "GitHub's reply holds no token");

@@ -13,6 +13,6 @@ typedef struct {
 json_t *github_ask(Http *http, const GithubAccess *access, const char *token, const char *path,
                    const json_t *body, Error *error);
 char *github_app_jwt(const GithubAccess *access, Millis now, Error *error);
-/* An installation token that may write one kind of thing, in this repository alone. */
+/* An installation token for one kind of thing, in this repository alone. */
 char *github_app_token(Http *http, const GithubAccess *access, Millis now, const char *permission,
-                       Error *error);
+                       const char *level, Error *error);

@@ -91,7 +91,9 @@ static void fate(Platform *platform, const json_t *other, Fate *fate) {
         fate->gone = true;
         SET_TEXT(fate->evidence, "pod %s is gone with its node %s", name, node_name);
     } else if (listed) {
-        SET_TEXT(fate->evidence, "pod %s is still there", name);
+        SET_TEXT(fate->evidence, "pod %s is still there%s", name,
+                 !node && error.kind == ERROR_NOT_FOUND ? ", but its node is not. Try again in a minute"
+                                                        : "");
     } else if (is_ready(node)) {
         fate->gone = true;
         fate->linger = MIN(MAX(json_int(other, "grace"), 0), DAY / SECOND) * SECOND + KILL_MARGIN;

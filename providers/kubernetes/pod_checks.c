@@ -1,6 +1,11 @@
 /* What `doctor` says of a runner's pod. */
 #include "providers/kubernetes/pod.h"
 
+#include "base/file.h"
+#include "base/paths.h"
+
+/* The older controller's image sets the variable itself, and runs what is in that folder. */
+#define OLDER_HOOK "/etc/arc/hooks/job-completed.d/job-completed.sh"
 #define FIX_ROLES "apply deploy/kubernetes/rbac.yaml, and give the pod its service account"
 #define FIX_VALUES "set it as deploy/kubernetes/values.yaml does"
 #define SHORT_GRACE 60
@@ -57,10 +62,12 @@ static void check_ending(const json_t *object, Remarks *remarks) {
     remarks_add(remarks, "pre-stop", holds ? NULL : FIX_VALUES, false, "%s",
                 holds ? "the container waits for its runs before it stops"
                       : "no preStop hook, so the runner may exit before Terraform has saved");
-    bool hooked = !text_empty(getenv("ACTIONS_RUNNER_HOOK_JOB_COMPLETED"));
+    bool hooked = text_equal(getenv("ACTIONS_RUNNER_HOOK_JOB_COMPLETED"), HOOKS_FOLDER "/job-completed.sh") ||
+                  file_exists(OLDER_HOOK);
     remarks_add(remarks, "hooks", hooked ? NULL : FIX_VALUES, false, "%s",
-                hooked ? "the runner has a job-completed hook"
-                       : "no job-completed hook, so a cancelled job ends the pod before Terraform has saved");
+                hooked ? "the runner calls Launchpad's job-completed hook"
+                       : "the runner does not call Launchpad's job-completed hook, so a cancelled job ends "
+                         "the pod before Terraform has saved");
 }
 
 static bool meets(const json_t *expression, const json_t *labels) {

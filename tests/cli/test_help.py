@@ -15,7 +15,7 @@ STORE = ["--store", "https://a.example/c"]
 @pytest.mark.parametrize(
     "line, offered",
     [
-        ("re", "resume recover"),
+        ("re", "resume reserve recover"),
         ("doctor --f", "--fleet --fix"),
         ("apply --allow u", "upgrade-mode"),
         ("guard ", ""),

@@ -42,7 +42,7 @@ void fuzz_app(const Buf *input) {
     AppDecision next = app_decide(&view, &settings);
     REQUIRE(is_defused(next.reason.text));
     JSON_EACH (each, next.step == STEP_DEPLOY ? view.instances : NULL)
-        REQUIRE(text_equal(json_text(each, "state"), "CRASHED") ||
+        REQUIRE(foundry_instance_is_dead(each) ||
                 text_equal(json_text(each, "presence.closed_for"), json_text(view.record.document, "round")));
     AUTO_JSON json_t *report = app_report(&view, &settings);
     REQUIRE(report);

@@ -76,8 +76,10 @@ def test_the_job_ends_before_any_instance_stops(cloud, ctl, instances):
     gate.open()
     assert job.wait() == late.wait() == "succeeded" and "this one too" in job.output
     await_status(ctl, app, "idle: ")
-    assert len(app.stopped) == instances and all(job.ended < each.stopped_at for each in app.stopped)
+    assert len(app.stopped) == instances and all(job.ended < each.dropped_at for each in app.stopped)
     assert cloud.posts == ["/v3/deployments"]
+    wait_until(lambda: not any(each.box.alive for each in app.stopped), 30, "the old instances to stop")
+    assert all(each.box.log.count("intake is open") == 1 for each in app.stopped)
     assert_serves(cloud, app, new)
     assert [each["event"] for each in json.loads(ctl(app, "history --json"))["history"]] == [
         "requested",
@@ -101,6 +103,7 @@ def test_without_launchpad_a_deployment_ends_the_job(cloud):
         ("crashes", "crashed"),
         long("bad-token", "not healthy within 8s"),
         long("unhealthy", "not healthy within 8s"),
+        long("too-large", "not healthy within 8s"),
     ],
 )
 def test_a_bad_droplet_is_cancelled_and_the_old_one_serves_again(cloud, ctl, fault, cause):
@@ -221,8 +224,46 @@ def test_two_managers_apply_each_other(cloud, ctl):
     await_status(ctl, green, "idle: ")
     assert_serves(cloud, green, new)
     ctl(blue, "drain")
-    ctl(blue, "resume")
+    ctl(blue, "pause")
+    ctl(blue, "drain --undo")
+    assert "paused" in ctl(blue, "status")
     assert_serves(cloud, blue, blue.current)
+
+
+@pytest.mark.long
+def test_two_that_drain_each_other_do_not_wait_for_ever(cloud, ctl):
+    blue, green = cloud.push("blue"), cloud.push("green")
+    gate = cloud.gate()
+    second = cloud.queue.submit("green", gate.step, f"launchpadctl drain --app {blue.guid}")
+    gate.wait_reached()
+    first = cloud.queue.submit("blue", f"launchpadctl drain --app {green.guid}")
+    await_status(ctl, green, "draining")
+    gate.open()
+    assert (second.wait(), first.wait()) == ("failed", "succeeded") and "wait for the other" in second.output
+    assert_serves(cloud, blue, blue.current)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("when", ["draining", "paused", "withdrawing"])
+def test_someone_elses_deployment_ends_the_rollout(cloud, ctl, when):
+    app = cloud.push(LAUNCHPAD_HEALTH_TIMEOUT="8s")
+    app.stage("unhealthy")
+    if when == "draining":
+        hold(cloud, app)
+    if when == "paused":
+        ctl(app, "pause")
+    ctl(app, "rollout", None)
+    if when == "withdrawing":
+        wait_until(lambda: app.deployments, 30, "the deployment")
+        hold(cloud, app)
+        await_status(ctl, app, "waiting for 1 job to end")
+    with cloud.lock:
+        theirs = app.deploy(app.stage(), {})
+    wait_until(lambda: theirs.reason == "DEPLOYED", 60, "their deployment")
+    if when == "paused":
+        ctl(app, "resume")
+    await_status(ctl, app, "halted")
+    assert_serves(cloud, app, theirs.new.droplet)
 
 
 def begin_apply(cloud, app, pause):
@@ -320,3 +361,5 @@ def test_what_is_lacking_is_named(cloud, ctl):
     assert "no S3 service is bound" in box.run(start, {"VCAP_SERVICES": "{}"}, 1)
     assert "LAUNCHPAD_DRAIN_TIMEOUT must be" in box.run(start, {"LAUNCHPAD_DRAIN_TIMEOUT": "soon"}, 64)
     assert not cloud.posts
+    cloud.names_instances = False
+    assert "mid-2025 or later" in ctl(app, "status", 3)

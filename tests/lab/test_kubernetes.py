@@ -279,6 +279,24 @@ def test_a_state_of_several_secrets_is_backed_up_and_recovered(cluster, backend)
 
 
 @pytest.mark.long
+def test_a_state_that_could_not_be_stored_outlives_its_pod(cluster):
+    files, gate = checkout(
+        cluster, main=RANDOM + 'resource "random_password" "p" { length = 20 }\n', provisioner=True
+    )
+    first = cluster.pod(files=files, env={"TF_HTTP_RETRY_MAX": "0"})
+    client = begin(cluster, first, gate)
+    cluster.down.add(names.STATE_HOST)
+    gate.open()
+    assert "errored.tfstate" in client.communicate(timeout=120)[0] and client.returncode == 1
+    rescued = json.loads((first.box.home / "errored.tfstate").read_text())
+    preempt(first)
+    cluster.down.clear()
+    said = cluster.pod(files=files).run(APPLY)
+    assert "pushed the rescued state" in said and "No changes" in said
+    assert json.loads(cluster.states.states["/plain/app"])["resources"] == rescued["resources"]
+
+
+@pytest.mark.long
 def test_the_roles_allow_nothing_but_a_pods_own_shield(cluster):
     pod, other = cluster.pod(metadata={"labels": {"team": "a"}}), cluster.pod()
     budgets = f"/apis/policy/v1/namespaces/{cluster.space}/poddisruptionbudgets"
@@ -310,6 +328,7 @@ def test_the_roles_allow_nothing_but_a_pods_own_shield(cluster):
 def test_doctor_names_what_is_lacking_and_a_run_waits_for_it(cluster):
     good = cluster.pod(terminationGracePeriodSeconds=120)
     assert "0 problems, 0 warnings" in good.run("launchpadctl doctor")
+    assert "fleet of machines" in good.run("launchpadctl verify", code=64)
     assert "controller rolls the pods" in good.run("launchpadctl rollout", code=64)
     assert "values.yaml" in good.run("launchpadctl run -- true", {"LAUNCHPAD_POD_UID": ""})
 

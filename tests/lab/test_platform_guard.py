@@ -108,6 +108,9 @@ def test_clusters_and_node_pools(cluster):
             (None, change(pool, aks_pool, {"node_count": 4, "tags": {"a": "b"}})),
             (None, change(pool, aks_pool | {"name": "apps"}, DELETE)),
             (None, change(pool, aks_pool, DELETE), change("azurerm_kubernetes_cluster", other_aks)),
+            ("own-node-pool", change(pool, aks_pool, {"node_taints": ["a=b:NoExecute"]})),
+            (None, change(pool, aks_pool, {"node_taints": ["a=b:NoSchedule"]})),
+            ("own-node-pool", change("aws_eks_node_group", eks_pool, {"taint": [{"effect": "NO_EXECUTE"}]})),
             ("own-cluster", change("aws_eks_cluster", eks, DELETE)),
             (None, change("aws_eks_cluster", eks, {"version": "1.34"})),
             (
@@ -163,6 +166,8 @@ def test_namespaces_and_releases(cluster):
     renamed = release | {"name": "x", "values": ["runnerScaleSetName: ci\n"]}
     runner_set = {"manifest": {"kind": "RunnerSet", "metadata": {"name": "old", "namespace": cluster.space}}}
 
+    account = {"kind": "ServiceAccount", "name": "launchpad-runner", "namespace": cluster.space}
+
     def named(name):
         return {"metadata": [{"name": name, "namespace": cluster.space}]}
 
@@ -177,6 +182,18 @@ def test_namespaces_and_releases(cluster):
             (None, change("kubernetes_namespace", named("apps"), DELETE)),
             ("own-namespace", change("kubernetes_service_account_v1", named("launchpad-runner"), REPLACE)),
             ("own-release", change("helm_release", release, DELETE)),
+            ("own-release", change("helm_release", release, {"version": "0.14.0"})),
+            ("own-release", change("helm_release", renamed, {"values": ["runnerScaleSetName: next"]})),
+            (
+                None,
+                change(
+                    "helm_release",
+                    renamed | {"set": [{"name": "runnerScaleSetName", "value": "big"}]},
+                    DELETE,
+                ),
+            ),
+            ("own-namespace", change("kubernetes_role_binding_v1", {"subject": [account]}, DELETE)),
+            (None, change("kubernetes_role_binding_v1", {"subject": [account | {"name": "other"}]}, DELETE)),
             ("own-release", change("helm_release", renamed, REPLACE)),
             (None, change("helm_release", renamed | {"values": ["runnerScaleSetName: ci-large\n"]}, DELETE)),
             (None, change("helm_release", release, {"values": ["maxRunners: 9"]})),
@@ -241,6 +258,14 @@ def test_an_app_and_its_proxy():
                     "own-proxy",
                     change(
                         "cloudfoundry_app", {"id": "unseen", "routes": [{"route": "127.0.0.1:61443"}]}, DELETE
+                    ),
+                ),
+                (
+                    "own-proxy",
+                    change(
+                        "cloudfoundry_security_group_space_bindings",
+                        {"running_spaces": [cloud.space]},
+                        DELETE,
                     ),
                 ),
                 ("own-proxy", change("cloudfoundry_route", {"url": "127.0.0.1"}, REPLACE)),

@@ -63,6 +63,23 @@ void check_closing(const Machine *machine) {
     check_alone(machine, "it closes its intake");
 }
 
+/* A fleet never removes its last instance, nor one while another is out for a rollout. */
+static void check_shrinking(const Machine *machine) {
+    if (world.capacity <= 1)
+        broken(machine, "the last instance is removed");
+    if (!world.scenario.meddling)
+        check_alone(machine, "it is removed");
+}
+
+/* Only an operator's --force, or a sizer that was frozen with its request ready, may cross it. */
+void check_growth(void) {
+    const Task *caller = world.current;
+    EACH_MACHINE (each)
+        if (caller == here()->sizer && each->in_doubt && !each->force_asked &&
+            caller->paused_until < world.now - 30 * SECOND)
+            broken(each, "the fleet grows while a request for this instance is out");
+}
+
 void check_request(const Request *request) {
     const Machine *machine = request->machine;
     const Task *caller = world.current;
@@ -75,7 +92,9 @@ void check_request(const Request *request) {
     if (world.now < world.down_until[SERVICE_STORE] && world.down_since[SERVICE_STORE] < caller->step_began)
         broken(machine, "its %s is asked for while the store is down", name);
     if (request->call == CALL_REMOVE) {
-        if (strtoul(machine->cloud.id, NULL, 10) < world.scenario.size)
+        if (world.config.capacity.on && caller->machine == machine)
+            check_shrinking(machine);
+        if (!world.config.capacity.on && strtoul(machine->cloud.id, NULL, 10) < world.scenario.size)
             broken(machine, "one of the fleet's own instances is removed");
         return;
     }
@@ -87,7 +106,7 @@ void check_request(const Request *request) {
         return;
     check_alone(machine, "it goes out of service");
     /* Of two newcomers, nothing tells which is the successor, so either may prove the model. */
-    bool twins = world.scenario.replaces && world.resized;
+    bool twins = world.scenario.replaces && (world.resized || world.config.capacity.on);
     EACH_MACHINE (peer)
         if (peer != machine && peer->unproven && !world.resuming && !twins)
             broken(machine, "it goes out of service though instance %s is not healthy", peer->cloud.id);
@@ -178,7 +197,7 @@ void check_end(void) {
         if (each->disk.model != world.model)
             broken(each, "its disk is of model %d, not %d", each->disk.model, world.model);
     }
-    if (count != world.capacity || (count != world.size && !world.resized))
+    if (count != world.capacity || (count != world.size && !world.resized && !world.config.capacity.on))
         broken(NULL, "the fleet should have %zu instances, and ends with %zu of %zu", world.size, count,
                world.capacity);
 }

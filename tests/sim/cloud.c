@@ -204,7 +204,7 @@ static bool operation(Fleet *fleet, const char *handle, Operation *out, Error *e
 }
 
 static size_t machine_limit(void) {
-    return (world.scenario.replaces ? 8 : 2) * world.scenario.size + 100;
+    return (world.scenario.replaces ? 8 : 2) * world.scenario.size + (world.config.capacity.on ? 400 : 100);
 }
 
 Machine *cloud_add(void) {
@@ -250,6 +250,7 @@ static bool resize(Fleet *fleet, size_t capacity, const char *version, char **ha
         return one_in(2) ? FAIL(error, ERROR_FAILED, "no quota") : FAIL(error, ERROR_UNKNOWN, "no reply");
     if (capacity < count_machines())
         broken(NULL, "the size is lowered to %zu, so the cloud picks an instance to remove", capacity);
+    check_growth();
     tell(NULL, "CLOUD: size %zu", capacity);
     world.capacity = capacity;
     world.etag++;

@@ -9,14 +9,18 @@
 #include <sys/syscall.h>
 
 #define SAMPLE 3000
+/* From this seed on, the size follows the jobs. */
+#define WITH_CAPACITY 10000001
+#define CAPACITY_SAMPLE 500
 #define ROW_LIMIT 256
 #define USAGE                                                                                                \
     "Usage: tools/test sim SEED                 print that seed's timeline\n"                                \
     "       tools/test sim FIRST COUNT          try that many seeds\n"                                       \
-    "       tools/test sim --sample SEED...     try the first 3,000 and these. They must reach every row\n"  \
+    "       tools/test sim --sample SEED...     try a sample and these. They must reach every row\n"         \
     "       tools/test sim --points [STRIDE]    fail each call, and each STRIDE-th allocation, in turn\n"    \
     "       tools/test sim --point PLOT FAULT N print the timeline of one such failure\n"                    \
-    "       tools/test sim --calls SIZE         count the cloud calls of a rollout, as JSON\n"
+    "       tools/test sim --calls SIZE         count the cloud calls of a rollout, as JSON\n"               \
+    "       tools/test sim --day METRIC SIZE    replay a day of jobs, on a fleet of or up to that size\n"
 
 static const char *const fault_names[] = {"none",         "refused", "reply-lost",  "killed",
                                           "killed-after", "wiped",   "wiped-after", "no-memory"};
@@ -94,6 +98,8 @@ static void try_seed(Tally *tally, int64_t seed, bool verbose) {
     begin((uint64_t)seed, verbose);
     SET_TEXT(world.name, "seed %lld", (long long)seed);
     scenario_draw();
+    if (seed >= WITH_CAPACITY)
+        scenario_add_capacity();
     tally->failures += !play();
     tally->digest = tally->digest * 31 + world.digest;
     tally->largest = MAX(tally->largest, world.scenario.size);
@@ -130,6 +136,8 @@ static bool try_seeds(int64_t first, int64_t count, bool verbose) {
 static bool try_sample(char **seeds) {
     Tally tally = {0};
     for (int64_t seed = 1; seed <= SAMPLE; seed++)
+        try_seed(&tally, seed, false);
+    for (int64_t seed = WITH_CAPACITY; seed < WITH_CAPACITY + CAPACITY_SAMPLE; seed++)
         try_seed(&tally, seed, false);
     for (; *seeds; seeds++)
         try_seed(&tally, strtoll(*seeds, NULL, 10), false);
@@ -174,6 +182,18 @@ static bool count_calls(size_t size) {
     return kept && within;
 }
 
+static bool replay_day(const char *metric, size_t size) {
+    begin(1, false);
+    SET_TEXT(world.name, "--day %s %zu", metric, size);
+    scenario_day(size, metric);
+    bool kept = play();
+    AUTO_JSON json_t *report = json_object();
+    day_report(report);
+    json_dumpf(report, stdout, JSON_COMPACT | JSON_REAL_PRECISION(5));
+    putchar('\n');
+    return kept;
+}
+
 static int run(int argc, char **argv) {
     int64_t first = 0, last = 1;
     bool numbered = text_to_number(argv[argc - 1], &last);
@@ -187,6 +207,9 @@ static int run(int argc, char **argv) {
         return !try_points((size_t)last);
     if (text_equal(argv[1], "--calls") && argc == 3 && numbered && last > 0 && last <= 1000)
         return !count_calls((size_t)last);
+    if (text_equal(argv[1], "--day") && argc == 4 && numbered && last > 0 && last <= 50 &&
+        text_in(argv[2], (const char *const[]){"fixed", "busy", "jobs", NULL}))
+        return !replay_day(argv[2], (size_t)last);
     for (size_t plot = 0; text_equal(argv[1], "--point") && argc == 5 && numbered && plot < COUNT(plots);
          plot++)
         for (Fault fault = 0; fault < COUNT(fault_names); fault++)

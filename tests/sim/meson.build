@@ -2,6 +2,7 @@ simulation_sources = files(
   'budget.c',
   'checker.c',
   'cloud.c',
+  'day.c',
   'disk.c',
   'documents.c',
   'faults.c',

@@ -138,12 +138,20 @@ static void revive(bool forces) {
         force(victim);
 }
 
+/* Once the queue is empty and every runner has been idle, the fleet must have come down to its minimum. */
+static bool has_shrunk(void) {
+    const CapacityConfig *capacity = &world.config.capacity;
+    return !capacity->on ||
+           (int64_t)world.capacity == MAX((capacity->min_runners + RUNNERS - 1) / RUNNERS, 1);
+}
+
 static bool is_at_rest(void) {
     EACH_MACHINE (each)
         if (!serves(each) || is_alive(each->coordinator) || is_alive(each->releaser) || each->disk.runs ||
             is_alive(each->leaver) || runners_listening(each) < RUNNERS)
             return false;
-    return !world.requests_out && !state_lock()->held && world.models[world.model] == MODEL_GOOD;
+    return has_shrunk() && !world.requests_out && !state_lock()->held &&
+           world.models[world.model] == MODEL_GOOD;
 }
 
 static void attend(unsigned round) {

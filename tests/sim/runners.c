@@ -2,6 +2,7 @@
 #include "tests/sim/sim.h"
 
 #include "base/paths.h"
+#include "providers/github/demand.h"
 
 size_t runners_installed(const Machine *machine) {
     ModelKind kind = world.models[machine->disk.model];
@@ -47,7 +48,8 @@ static Millis job_length(void) {
 }
 
 static void run_job(Task *task) {
-    task_sleep(job_length());
+    const Slot *slot = task->data;
+    task_sleep(slot->length ? slot->length : job_length());
 }
 
 /* `rollout --wait` asks again and again. */
@@ -79,7 +81,8 @@ static void offer_job(void *subject) {
     Machine *machine = subject;
     Slot *slot = &machine->runners[below(RUNNERS)];
     after(below(world.scenario.job_gap * (is_stormy() ? 2 : 10)), machine, offer_job, machine);
-    if (!listens(slot) || slot->busy || slot->parked)
+    if (!listens(slot) || slot->busy || slot->parked ||
+        (world.config.capacity.on && world.now > world.calm_at + 2 * MINUTE))
         return;
     bool applies = world.scenario.applies && is_stormy() && world.now >= world.began_at && one_in(2);
     job_start(machine, slot, applies ? apply_new(machine, one_in(4)) : NULL);
@@ -114,6 +117,19 @@ void runners_start(Machine *machine) {
     for (size_t i = 0; i < RUNNERS; i++)
         runner_start(machine, i);
     machine_stir(machine);
+}
+
+bool github_demand(DemandCache *cache, Http *http, const CapacityConfig *config, Millis now, Demand *demand,
+                   Error *error) {
+    task_sleep(below(SECOND));
+    *demand = (Demand){world.queued};
+    EACH_MACHINE (each)
+        demand->running += (int64_t)runners_busy(each);
+    return !(world.scenario.github_fails && is_stormy() && one_in(2)) ||
+           FAIL(error, ERROR_UNAVAILABLE, "GitHub is down");
+}
+
+void demand_cache_clear(DemandCache *cache) {
 }
 
 static bool look(RunnerService *service, Runners *runners, Error *error) {

@@ -51,6 +51,25 @@ void scenario_draw(void) {
     fleet->max_reimages_per_day = one_in(20) ? 1 : fleet->max_reimages_per_day;
 }
 
+static void change_demand(void *unused) {
+    world.queued = is_stormy() && one_in(2) ? below(world.config.capacity.max_runners + 2) : 0;
+    if (is_stormy())
+        after(below(20 * SECOND), NULL, change_demand, NULL);
+}
+
+void scenario_add_capacity(void) {
+    CapacityConfig *capacity = &world.config.capacity;
+    capacity->on = true;
+    capacity->metric = (char *[]){"jobs", "jobs", "busy", "busy-then-jobs"}[below(4)];
+    capacity->min_runners = below(4);
+    capacity->max_runners = RUNNERS * ((int64_t)world.scenario.size + 1 + below(2));
+    capacity->interval = 4 * SECOND;
+    capacity->scale_down_delay = below(30 * SECOND);
+    world.scenario.github_fails = one_in(4);
+    world.scenario.storm += below(60 * SECOND);
+    after(3 * world.scenario.boot + below(10 * SECOND), NULL, change_demand, NULL);
+}
+
 static void settle_down(size_t size) {
     hurry(&world.config.fleet);
     world.scenario = (Scenario){size,

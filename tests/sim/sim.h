@@ -82,6 +82,7 @@ typedef struct {
 typedef struct {
     bool up, parked, busy;
     Millis listens_at;
+    Millis length; /* of its next job, or 0 for any */
 } Slot;
 
 struct Machine {
@@ -92,7 +93,7 @@ struct Machine {
     Millis skew;
     bool takes_jobs;
     Slot runners[RUNNERS];
-    Task *tasks, *supervisor, *coordinator, *releaser, *warden, *leaver;
+    Task *tasks, *supervisor, *coordinator, *releaser, *warden, *leaver, *sizer;
     bool coordinator_wanted, release_failed, look_failed;
     unsigned stirs;
     Supervisor *daemon;
@@ -171,6 +172,7 @@ typedef struct {
     bool replaces; /* as Fleet has it */
     bool upgrade_wipes, delete_lowers_capacity, no_quota, leases;
     void (*script)(Task *task); /* in the place of the operator's whims */
+    bool github_fails;
     bool counts_points;
     Fault fault; /* strikes once, at that point */
     size_t point;
@@ -203,6 +205,7 @@ typedef struct {
     Millis automatic_until;
     Request **requests;
     size_t request_count, requests_out;
+    int64_t queued;     /* jobs, as GitHub tells */
     bool state_excused; /* a known gap has let two write at once */
     bool resized;       /* by someone else, so a spare may have come to count */
 } World;
@@ -342,15 +345,21 @@ void ask(const char *op, const char *flag);
 
 /* scenario.c */
 void scenario_draw(void);
+void scenario_add_capacity(void);
 void scenario_rollout(void);
 void scenario_recovery(void);
 void scenario_budget(size_t size);
+
+/* day.c */
+void scenario_day(size_t size, const char *metric);
+void day_report(json_t *report);
 
 /* checker.c */
 void broken(const Machine *machine, const char *format, ...) PRINTF(2, 3);
 void check_marker(Machine *machine, const char *text);
 void check_closing(const Machine *machine);
 void check_request(const Request *request);
+void check_growth(void);
 void check_landing(const Request *request);
 void check_takeover(const Task *holder, const StateLock *lock);
 void check_state_write(const char *before, const char *text, bool locked);

@@ -3,6 +3,7 @@
 
 #include "base/message.h"
 #include "base/paths.h"
+#include "capacity/sizer.h"
 #include "rollout/coordinator.h"
 #include "rollout/intake.h"
 #include "rollout/leave.h"
@@ -140,6 +141,16 @@ static void start_warden(void *subject) {
         machine->warden = launch_unit(machine, "recovery", recover, warden_ended);
 }
 
+static void size(Task *task) {
+    load(task);
+    sizer_run(site_here());
+}
+
+static void start_sizer(Machine *machine) {
+    if (has_launchpad(machine) && !is_alive(machine->sizer))
+        machine->sizer = launch_unit(machine, "sizer", size, NULL);
+}
+
 bool systemd_reload(Systemd *systemd, Error *error) {
     return call_local(error) &&
            (world.now >= here()->blind_until || FAIL(error, ERROR_UNAVAILABLE, "systemd does not answer"));
@@ -150,6 +161,8 @@ bool systemd_start(Systemd *systemd, const char *unit, Error *error) {
         return false;
     if (text_equal(unit, COORDINATOR_UNIT))
         start_coordinator(here());
+    else if (text_equal(unit, SIZER_UNIT))
+        start_sizer(here());
     else if (text_after(unit, "runner-"))
         runner_start(here(), (size_t)(unit[strlen("runner-")] - '0'));
     else

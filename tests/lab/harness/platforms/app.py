@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .foundation import Foundation
 
 GRACE = 10
+SIGNAL_DELAY = 3  # the API has forgotten an instance before its cell stops it
 INSTANT_RESTARTS = 3
 
 
@@ -30,7 +31,7 @@ def guid() -> str:
 
 @dataclass
 class Droplet:
-    fault: str = ""  # crashes, bad-token or unhealthy
+    fault: str = ""  # crashes, bad-token, unhealthy or too-large
     state: str = "STAGED"
     guid: str = field(default_factory=guid)
 
@@ -38,7 +39,7 @@ class Droplet:
 class Instance:
     def __init__(self, app: "App", process: "Process", crashes: int = 0) -> None:
         self.guid, self.port, self.crashes, self.droplet = guid(), free_port(), crashes, process.droplet
-        self.routable, self.stopped_at = False, 0.0
+        self.routable, self.dropped_at, self.stopped_at = False, 0.0, 0.0
         cloud = app.foundation
         own = {
             "application_id": app.guid,
@@ -187,11 +188,11 @@ class App:
     def _converge(self, process: Process) -> None:
         while len(process.instances) > process.wanted:
             self.stopped.append(process.instances.pop())
-            self.stopped[-1].stop()
+            self.stopped[-1].dropped_at = time.monotonic()
         for index, each in enumerate(process.instances):
             if not each.box.alive and each.crashes < INSTANT_RESTARTS:
                 process.instances[index] = Instance(self, process, each.crashes + 1)
-        while len(process.instances) < process.wanted:
+        while len(process.instances) < process.wanted and process.droplet.fault != "too-large":
             process.instances.append(Instance(self, process))
 
     def tick(self) -> None:
@@ -203,5 +204,7 @@ class App:
         for each in self.instances:
             each.check_readiness(self.readiness)
         for each in self.stopped:
-            if time.monotonic() > each.stopped_at + GRACE:
+            if not each.stopped_at and time.monotonic() > each.dropped_at + SIGNAL_DELAY:
+                each.stop()
+            if each.stopped_at and time.monotonic() > each.stopped_at + GRACE:
                 each.box.kill()

@@ -84,7 +84,6 @@ class Cluster(Ground):
         super().__init__()
         self.api, self.space, self.store = control_plane(), f"runners-{self.name}", f"store-{self.name}"
         self._closing, self._kubelets = threading.Event(), list[threading.Thread]()
-        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.space}})
         for item in self._shipped("rbac.yaml"):
             self.api.create(item)
         self.node = self.add_node()
@@ -168,24 +167,10 @@ class Cluster(Ground):
         return {name: claim for ledger in ledgers for name, claim in ledger.get("claims", {}).items()}
 
     def kubernetes_backend(self) -> str:
-        """In the store's namespace, with the rights that Terraform needs there."""
-        rbac, metadata = "rbac.authorization.k8s.io", {"name": "terraform", "namespace": self.store}
-        rules = [
-            {"apiGroups": ["", "coordination.k8s.io"], "resources": ["secrets", "leases"], "verbs": ["*"]}
-        ]
-        subjects = [{"kind": "ServiceAccount", "name": "launchpad-runner", "namespace": self.space}]
-        role = {"apiGroup": rbac, "kind": "Role", "name": "terraform"}
-        self.api.create({"apiVersion": f"{rbac}/v1", "kind": "Role", "metadata": metadata, "rules": rules})
-        self.api.create(
-            {
-                "apiVersion": f"{rbac}/v1",
-                "kind": "RoleBinding",
-                "metadata": metadata,
-                "roleRef": role,
-                "subjects": subjects,
-            }
-        )
-        return f'terraform {{\nbackend "kubernetes" {{\nsecret_suffix = "app"\nnamespace = "{self.store}"\nin_cluster_config = true\n}}\n}}\n'
+        for item in self._shipped("state-rbac.yaml"):
+            self.api.create(item)
+        settings = f'secret_suffix = "app"\nnamespace = "{self.store}"\nin_cluster_config = true'
+        return f'terraform {{\nbackend "kubernetes" {{\n{settings}\n}}\n}}\n'
 
     def holder(self) -> str | None:
         """The id of the state's lock, in either backend."""

@@ -78,6 +78,7 @@ class Foundation(Ground):
         self.routes: list[Json] = []
         self.tokens: set[str] = set()
         self.posts: list[str] = []
+        self.names_instances = True  # as it has since 2025
         self.next_deployment = ""  # "reply lost", "request lost" or "refused"
         self.lock, self._closing = threading.RLock(), threading.Event()
         self.hosts |= {API_HOST: self._api, UAA_HOST: self._uaa, "": self.queue.serve}
@@ -164,7 +165,10 @@ class Foundation(Ground):
                         }
                         for index, each in enumerate(process.instances)
                     ]
-                    return {"resources": rows}
+                    unplaced = {"type": "web", "state": "DOWN", "details": "insufficient resources: memory"}
+                    rows += [unplaced | {"index": index} for index in range(len(rows), process.wanted)]
+                    hidden = {} if self.names_instances else {"instance_guid": None}
+                    return {"resources": [row | hidden for row in rows]}
         return None
 
     def _read_app(self, request: Request, app: App, rest: list[str]) -> Json | None:

@@ -1,0 +1,61 @@
+#include "capacity/requests.h"
+
+#include "capacity/policy.h"
+#include "rollout/sizing.h"
+
+#define CHECK "capacity"
+
+static void check_rivals(Site *site, Remarks *remarks) {
+    AUTO_LIST List names = {0};
+    Error error;
+    if (!site->fleet->autoscalers(site->fleet, &names, &error))
+        remarks_add(remarks, CHECK,
+                    "apply the Terraform module with capacity set, or check by hand that there are none",
+                    false, "cannot see the cloud's own autoscalers: %s", error.text);
+    for (size_t i = 0; i < names.count; i++)
+        remarks_add(remarks, CHECK, "remove it, or else [capacity]", true,
+                    "%s sets the size too, and does not see jobs", text_defuse(names.items[i]));
+}
+
+static void check_bounds(const Site *site, const FleetView *view, const json_t *sizing, Remarks *remarks) {
+    const CapacityConfig *config = &site->config->capacity;
+    int64_t each = json_int(sizing, "terms.runners_per_instance");
+    if (each <= 0 || each > 1000)
+        return;
+    if (view->most && (int64_t)view->most < policy_instances(config->max_runners, each))
+        remarks_add(remarks, CHECK, "raise max_size", false,
+                    "the group's max_size of %zu is too low for max_runners", view->most);
+    if ((int64_t)view->least > policy_instances(config->min_runners, each))
+        remarks_add(remarks, CHECK, "lower min_size to 1", false,
+                    "the group's min_size of %zu keeps it above min_runners", view->least);
+}
+
+void capacity_examine(Site *site, const FleetView *view, Remarks *remarks) {
+    AUTO(record_clear) Record record = {0};
+    Error ignored;
+    size_t before = remarks->count;
+    if (!site->config->capacity.on || !record_load(site, &record, &ignored))
+        return;
+    const json_t *sizing = sizing_of(&record);
+    Millis now = site_now(site);
+    check_rivals(site, remarks);
+    check_bounds(site, view, sizing, remarks);
+    if (now - json_time(sizing, "meddled.at") < DAY)
+        remarks_add(remarks, CHECK,
+                    "if that was Terraform, put the size in ignore_changes. For more runners, use: "
+                    "launchpadctl reserve",
+                    false, "someone else set the size from %d to %d at %.19sZ",
+                    (int)json_int(sizing, "meddled.from"), (int)json_int(sizing, "meddled.to"),
+                    time_text(json_time(sizing, "meddled.at")).text);
+    if (now >= json_time(sizing, "until"))
+        remarks_add(remarks, CHECK, "see: journalctl -u launchpad-capacity", false,
+                    "no instance is sizing the fleet");
+    else if (json_text(sizing, "terms.trouble"))
+        remarks_add(remarks, CHECK, "the size holds until that is mended", false, "%s",
+                    json_text(sizing, "terms.trouble"));
+    else if (json_int(sizing, "asked") && json_text(sizing, "waiting"))
+        remarks_add(remarks, CHECK, "check the quota, and the identity's right to set the size", false,
+                    "the fleet does not grow: %s", json_text(sizing, "waiting"));
+    if (remarks->count == before)
+        remarks_add(remarks, CHECK, NULL, false, "Launchpad alone sets the size");
+}

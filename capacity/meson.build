@@ -1,0 +1,1 @@
+sources += files('checks.c', 'policy.c', 'requests.c', 'sizer.c', 'steering.c')

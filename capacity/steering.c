@@ -1,0 +1,105 @@
+/* From the wanted size to the next step. */
+#include "capacity/sizer.h"
+
+#include "rollout/sizing.h"
+
+int64_t reserved_runners(const Record *record, Millis now) {
+    const char *id = NULL;
+    json_t *reservation = NULL, *reservations = json_at(sizing_of(record), "reservations");
+    int64_t sum = 0;
+    json_object_foreach (reservations, id, reservation)
+        if (json_time(reservation, "until") > now)
+            sum += MIN(MAX(json_int(reservation, "runners"), 0), 1000);
+    return sum;
+}
+
+/* A new instance would get a model that may be bad, and a stopped fleet should stay as it is. */
+static const char *obstacle(const Record *record, const FleetView *view) {
+    if (record->halt.note.at)
+        return "the rollout is halted";
+    if (record->pause.at)
+        return "rollouts are paused";
+    if (record->applying.at || record->hold.at)
+        return record->applying.at ? "an apply is changing the fleet"
+                                   : "an apply that changes the fleet has failed";
+    if (record->spare.phase)
+        return "a spare is out";
+    return view->manual ? NULL : text_or(view->obstacle, "the cloud rolls the fleet by itself");
+}
+
+static void note_size(json_t *sizing, const Record *record, const FleetView *view, Millis now) {
+    int64_t size = (int64_t)view->capacity, before = json_int(sizing, "size");
+    if (record->spare.phase || size == before)
+        return;
+    bool ours = size == json_int(sizing, "asked") || (json_text(sizing, "leaver") && size == before - 1);
+    if (before && !ours) {
+        json_t *meddled = json_pack("{sI sI}", "from", (json_int_t)before, "to", (json_int_t)size);
+        json_put_time(meddled, "at", now);
+        json_object_set_new(sizing, "meddled", meddled);
+    }
+    json_put_int(sizing, "size", size);
+    json_put_int(sizing, "asked", 0);
+    json_put_time(sizing, "retry_at", 0);
+    json_put_text(sizing, "leaver", NULL);
+}
+
+/* Outdated ones first. Then the one that is chosen already, any but this, and the newest. */
+static const Instance *choose_leaver(const Census *census, const char *self, const char *chosen) {
+    const Instance *best = NULL;
+    int best_rank = -1;
+    for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
+         each++) {
+        const Presence *presence = census_presence(census, each);
+        if (each->protected || each->leaving || !each->running || !presence->present || presence->jobs ||
+            presence->waiter)
+            continue;
+        int rank = 4 * census_outdated(census, each) + 2 * text_equal(each->id, chosen) +
+                   !text_equal(each->id, self);
+        if (rank > best_rank || (rank == best_rank && each->created >= best->created)) {
+            best = each;
+            best_rank = rank;
+        }
+    }
+    return best;
+}
+
+static const char *shrink(json_t *sizing, const Census *census, const char *self, const char *chosen) {
+    const Instance *leaver = choose_leaver(census, self, chosen);
+    json_put_text(sizing, "leaver", leaver ? leaver->id : NULL);
+    return leaver ? NULL : "no instance is idle";
+}
+
+size_t steer(Record *record, const Census *census, const char *self, Millis now, Millis retry_gap) {
+    json_t *sizing = json_child(record->document, "capacity");
+    const FleetView *view = &census->view;
+    const Turn *turn = &record->turn;
+    note_size(sizing, record, view, now);
+    size_t wanted = (size_t)MAX(json_int(sizing, "instances"), 1);
+    AUTO_FREE char *chosen = xstrdup(json_text(sizing, "leaver"));
+    bool leaves = turn->retire && text_equal(turn->instance, chosen);
+    const char *waiting = wanted == view->capacity ? NULL : obstacle(record, view);
+    bool grows = !waiting && wanted > view->capacity && now >= json_time(sizing, "retry_at");
+    bool asks = grows && !turn->phase && view->settled;
+    if (!waiting && wanted < view->capacity && !turn->retire)
+        waiting = shrink(sizing, census, self, chosen);
+    else if (!leaves || (turn->phase == PHASE_DRAINING && (waiting || wanted >= view->capacity)))
+        json_put_text(sizing, "leaver", NULL);
+    if (!waiting && wanted > view->capacity && !asks)
+        waiting = !grows        ? "the last request has had no effect yet"
+                  : turn->phase ? "an instance has the turn"
+                                : "the cloud is changing the fleet";
+    json_put_text(sizing, "waiting", waiting);
+    json_put_flag(sizing, "growing", grows && view->settled);
+    if (!text_equal(text_or(chosen, ""), text_or(json_text(sizing, "leaver"), "")) &&
+        json_text(sizing, "leaver"))
+        record_log(record, now, "surplus", json_text(sizing, "leaver"),
+                   "it is idle, and the fleet needs fewer");
+    if (!asks)
+        return 0;
+    AUTO_FREE char *detail = xasprintf("from %zu to %zu instances", view->capacity, wanted);
+    if (json_int(sizing, "asked") != (int64_t)wanted)
+        record_log(record, now, "growing", NULL, detail);
+    json_put_int(sizing, "asked", (int64_t)wanted);
+    json_put_time(sizing, "retry_at", now + retry_gap);
+    return wanted;
+}
