@@ -3,7 +3,7 @@
 #include "rollout/sizing.h"
 
 bool is_surplus(const Observation *seen) {
-    return sizing_dismisses(&seen->record, seen->self_id, seen->now);
+    return seen->config->capacity.on && sizing_dismisses(&seen->record, seen->self_id, seen->now);
 }
 
 /* The choice was made for a fleet of one size, and one instance always stays. */

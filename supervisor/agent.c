@@ -141,7 +141,8 @@ static Millis poll_gap(const Record *record, Millis interval) {
 static bool start_units(Agent *agent, const Record *record, Error *error) {
     const Site *site = agent->worker.site;
     const char *self = site->identity.instance;
-    bool coordinates = record_is_rolling(record) || sizing_dismisses(record, self, site_now(site));
+    bool coordinates = record_is_rolling(record) ||
+                       (site->config->capacity.on && sizing_dismisses(record, self, site_now(site)));
     bool sizes = site->config->capacity.on && sizing_falls_to(record, self, site_now(site));
     return (!coordinates || systemd_start(&agent->systemd, COORDINATOR_UNIT, error)) &&
            (!sizes || systemd_start(&agent->systemd, SIZER_UNIT, error));

@@ -6,6 +6,7 @@ locals {
       { provider = "aws", runner = var.runner, store = local.store, isolate_identity = tostring(var.isolate_identity) },
       var.spare ? { spare = "true" } : {},
     ) },
+    var.capacity == null ? {} : { capacity = var.capacity },
     { for bucket, state in var.state_buckets : "state ${bucket}" => merge(
       { backend = "s3", url = "s3://${bucket}", region = state.region },
       state.dynamodb_table == null ? {} : { dynamodb_table = state.dynamodb_table },

@@ -47,6 +47,12 @@ variable "spare" {
   default     = false
 }
 
+variable "capacity" {
+  description = "The keys of [capacity], such as { max_runners = 20 }, to have the size follow the jobs. The group needs min_size = 1, room below max_size, and ignore_changes = [desired_capacity]."
+  type        = map(string)
+  default     = null
+}
+
 variable "release_url" {
   description = "The folder that holds a release's packages."
   type        = string

@@ -8,6 +8,7 @@ locals {
       var.spare ? { spare = "true" } : {},
       var.roll_on_new_image ? { roll_on_new_image = "true" } : {},
     ) },
+    var.capacity == null ? {} : { capacity = var.capacity },
     var.client_id == null ? {} : { azure = { client_id = var.client_id } },
     { for name in var.state_containers : "state ${name}" => { url = "${local.endpoint}/${name}" } },
   )

@@ -72,6 +72,12 @@ variable "spare" {
   default     = false
 }
 
+variable "capacity" {
+  description = "The keys of [capacity], such as { max_runners = 20 }, to have the size follow the jobs. The scale set needs ignore_changes = [instances]. The identity gets write access to it, so set isolate_identity too."
+  type        = map(string)
+  default     = null
+}
+
 variable "roll_on_new_image" {
   description = "Reimage when a newer Marketplace image stands behind \"latest\". It adds a role on the subscription that lists image versions."
   type        = bool

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
 from calls import calls
+from capacity import capacity
 from footprint import idle, memory, status
 from harness import Lab
 from harness.host import this_host
@@ -80,13 +81,14 @@ PARTS: dict[str, Callable[[], Iterable[Result]]] = {
     "status": status,
     "output": output,
     "calls": calls,
+    "capacity": capacity,
     "apply": apply_overhead,
     "reaction": lambda: map(reaction, (False, True)),
     "memory": memory,
     "kills": kills,
     "scale": scale,
 }
-GROUPS = {"costs": ["rollout", "idle", "status", "output", "calls"], "all": list(PARTS)}
+GROUPS = {"costs": ["rollout", "idle", "status", "output", "calls", "capacity"], "all": list(PARTS)}
 # These do little but wait, so they run side by side.
 PATIENT = ("rollout", "idle")
 

@@ -12,12 +12,12 @@ from result import Result
 SIZES = sorted(map(int, os.environ.get("LAUNCHPAD_BENCH_FLEETS", "10 100 1000").split()))
 
 
-def simulate(size: int) -> Json:
+def simulate(*arguments: object) -> Json:
     """It exits with 1 for a budget that is overspent, which the rows show, or for a broken promise."""
-    command = [str(REPOSITORY / "tools/test"), "sim", "--calls", str(size)]
+    command = [str(REPOSITORY / "tools/test"), "sim", *map(str, arguments)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=3 * 3600)
     if len(lines := done.stdout.splitlines()) != 1:
-        raise RuntimeError(f"the simulation of {size} instances failed:\n{done.stdout}")
+        raise RuntimeError(f"the simulation {arguments} failed:\n{done.stdout}")
     return dict(json.loads(lines[0]))
 
 
@@ -39,4 +39,4 @@ def judge(reports: Sequence[Json]) -> Iterator[Result]:
 
 
 def calls() -> Iterator[Result]:
-    return judge([simulate(size) for size in SIZES])
+    return judge([simulate("--calls", size) for size in SIZES])

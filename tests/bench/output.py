@@ -46,7 +46,6 @@ def apply(project: Project, command: str, size: int) -> tuple[float, float]:
     seconds, said = time.monotonic() - began, process.communicate()[0]
     if process.returncode != 0 or int(said.split()[-1]) < size:
         raise RuntimeError(f"{command} failed or lost output: {said}")
-    print(peaks)
     return seconds, sum(peaks.values()) / 1024
 
 

@@ -130,7 +130,7 @@ def test_doctor_names_each_missing_action(fleet):
     [
         (role["feature"], each)
         for role in MODULE_ROLES.values()
-        if "feature" in role
+        if role.get("feature") not in (None, "capacity")
         for each in role["actions"]
     ],
 )

@@ -66,23 +66,26 @@ void scenario_day(size_t size, const char *metric) {
                                 .script = replay};
 }
 
-static int by_wait(const void *a, const void *b) {
-    Millis first = *(const Millis *)a, second = *(const Millis *)b;
-    return (first > second) - (first < second);
+static Millis wait_of_95_in_100(void) {
+    for (Millis limit = 0;; limit += SECOND) {
+        size_t within = 0;
+        for (size_t i = 0; i < job_count; i++)
+            within += jobs[i].waited <= limit;
+        if (within * 100 >= job_count * 95)
+            return limit;
+    }
 }
 
 void day_report(json_t *report) {
-    static Millis waits[JOB_LIMIT];
     Millis sum = 0, work = 0;
     for (size_t i = 0; i < job_count; i++) {
-        sum += waits[i] = jobs[i].waited;
+        sum += jobs[i].waited;
         work += jobs[i].length;
     }
-    qsort(waits, job_count, sizeof(Millis), by_wait);
     json_put_int(report, "jobs", (int64_t)job_count);
     json_put_int(report, "largest", (int64_t)largest);
     json_put_int(report, "mean_wait", sum / (Millis)MAX(job_count, 1) / SECOND);
-    json_put_int(report, "wait_95", waits[job_count * 95 / 100] / SECOND);
+    json_put_int(report, "wait_95", wait_of_95_in_100() / SECOND);
     json_object_set_new(report, "job_hours", json_real((double)work / HOUR));
     json_object_set_new(report, "instance_hours", json_real((double)instance_time / HOUR));
 }

@@ -36,6 +36,7 @@ from .terraform import Auth, Config, Features, Variables
 from .throttle import Throttle
 from .waiting import Gate, wait_until
 from .web import Json, Request, Response, Server
+from .workflow_runs import WorkflowRuns
 
 STATE_KEY = "launchpad.tfstate"
 
@@ -117,6 +118,7 @@ class Lab:
         self.states = Blobs(host.azurite, f"tfstate-{suffix}")
 
         features = [key for key, value in (self.image.conf.get("fleet") or {}).items() if value == "true"]
+        features += ["spare", "capacity"] * ("capacity" in self.image.conf)
         self.rbac.grant_module_roles([self.store.container, self.states.container], features)
 
         server, metadata = (
@@ -128,14 +130,16 @@ class Lab:
         self.proxy_url, self.ca_file = server.url, host.certificates.ca
         urls = (server.url, metadata.url, self.store.url, self.states.url)
         site = Site(host, self.folder, gates, cgroup, self.events, *urls, self.image, self.overrides)
-        self.notices, self.receivers = ScheduledEvents(self.events), Receivers()
+        self.notices, self.receivers = ScheduledEvents(self.events), Receivers(
+            WorkflowRuns(lambda: self.github.jobs)
+        )
         self._cleanup.callback(self.notices.close)
         self._site, self.fleet = site, ScaleSet(site)
         self.imds = Imds(self.fleet, self.identity, self.throttle, self.notices)
         self._assemble_cloud(site)
         self._cleanup.callback(self.fleet.close)
         self.switches = self.fleet.switches
-        self.github = GitHub(
+        self.github: GitHub = GitHub(
             self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(site, auth, id)
         )
         self._cleanup.callback(self.github.close)

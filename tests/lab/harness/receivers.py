@@ -11,6 +11,9 @@ from typing import Any
 
 from . import names
 from .web import Json, Request, Response, json_response
+from .workflow_runs import WorkflowRuns
+
+_GRANTED = {("statuses", "write"), ("actions", "read")}
 
 
 def _unpadded(text: str) -> bytes:
@@ -35,7 +38,8 @@ def _is_teams(body: Json) -> bool:
 
 
 class Receivers:
-    def __init__(self) -> None:
+    def __init__(self, runs: WorkflowRuns) -> None:
+        self.runs = runs
         self.messages: list[Json] = []
         self.statuses: list[Json] = []  # each with its "commit"
         self.app_key: Path | None = None
@@ -69,9 +73,16 @@ class Receivers:
             return json_response(status, {"message": message})
 
         body: Any = json.loads(request.body or "{}")
-        route = f"{request.method} {request.path}"
+        path = request.path.removeprefix("/api/v3")  # as on Enterprise Server
+        route = f"{request.method} {path}"
         if "user-agent" not in request.headers:
             return refuse(403, "Request forbidden by administrative rules.")
+        if request.method == "GET" and "/actions/runs" in path:
+            return (
+                self.runs.serve(request, path)
+                if request.bearer in self._tokens
+                else refuse(401, "Bad credentials")
+            )
         if found := re.fullmatch(rf"POST /repos/{names.REPOSITORY}/statuses/([0-9a-f]+)", route):
             words = body.get("description", "")
             if request.bearer not in self._tokens:
@@ -89,7 +100,7 @@ class Receivers:
         if route != "POST /app/installations/77/access_tokens":
             return refuse(404, "Not Found")
         name = names.REPOSITORY.partition("/")[2]
-        if body.get("repositories", [name]) != [name] or body.get("permissions", {}).keys() - {"statuses"}:
+        if body.get("repositories", [name]) != [name] or body.get("permissions", {}).items() - _GRANTED:
             return refuse(422, "The permissions requested are not granted to this installation.")
         self._tokens.add("ghs_installation")
         return json_response(201, {"token": "ghs_installation"})

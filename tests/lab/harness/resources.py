@@ -11,7 +11,7 @@ _AUTHORIZATION = r"(?i)(.*)/providers/Microsoft\.Authorization/(roleDefinitions|
 _STORAGE = rf"(?i){names.ACCOUNT_ID}/(blobServices/default/containers|managementPolicies)/([^/]+)"
 # Of Microsoft's list, those near to what the module may ask for.
 _KNOWN_ACTIONS = (
-    r"(?i)Microsoft\.Compute/(locations/operations/read|virtualMachineScaleSets/"
+    r"(?i)Microsoft\.Insights/autoscalesettings/read|Microsoft\.Compute/(locations/operations/read|virtualMachineScaleSets/"
     r"(read|write|delete|delete/action|manualUpgrade/action|virtualMachines/"
     r"(read|write|delete|instanceView/read|reimage/action|runCommand/action)))"
 )
@@ -24,9 +24,15 @@ class Resources:
     def __init__(self, rbac: Rbac, create_container: Callable[[str], None]) -> None:
         self._rbac, self._create_container = rbac, create_container
         self.stored: dict[str, Json] = {}  # by kind and name, in lower case
+        self.autoscalers: list[Json] = []
 
     def serve(self, request: Request, body: Json) -> Response | None:
         path = "/" + request.path.strip("/")
+        if (request.method, path.lower()) == (
+            "GET",
+            f"{names.GROUP_ID}/providers/Microsoft.Insights/autoscalesettings".lower(),
+        ):
+            return json_response(200, {"value": self.autoscalers})
         if found := re.fullmatch(_AUTHORIZATION, path):
             scope, kind, name = found.groups()
         elif found := re.fullmatch(_STORAGE, path):

@@ -95,6 +95,12 @@ class Api:
             ]
         }
 
+    def describe_policies(self, fields: Json) -> Json:
+        return {"ScalingPolicies": self._group.policies}
+
+    def describe_scheduled_actions(self, fields: Json) -> Json:
+        return {"ScheduledUpdateGroupActions": self._group.schedules}
+
     def set_desired_capacity(self, fields: Json) -> None:
         self._group.set_capacity(fields["DesiredCapacity"])
 

@@ -41,6 +41,8 @@ class Group:
         self.lock = threading.RLock()
         self.definition: Json = {}  # as the API describes it; empty while the group does not exist
         self.hooks: dict[str, Json] = {}
+        self.policies: list[Json] = []
+        self.schedules: list[Json] = []
         self.refreshes: list[Json] = []  # the newest first
         self.instances: dict[str, Instance] = {}
         self.every_instance: list[Instance] = []

@@ -52,10 +52,13 @@ class AwsLab(Lab):
         )
         self.vars |= {"name": name}
         store, states = (f"arn:aws:s3:::{bucket}" for bucket in (name, self.states.container))
+        sized = "capacity" in self.image.conf
         resources = {
             "anything": ["*"],
             "group": [self.fleet.arn],
-            "spare": [self.fleet.arn] if (self.image.conf.get("fleet") or {}).get("spare") == "true" else [],
+            "spare": [self.fleet.arn]
+            * (sized or (self.image.conf.get("fleet") or {}).get("spare") == "true"),
+            "capacity": ["*"] * sized,
             "buckets": [store, states],
             "store": [f"{store}/{self.store_folder}/*"],
             "states": [f"{states}/*"],
