@@ -110,14 +110,14 @@ static void reckon(Sizer *sizer, Record *record, const Census *census, bool meas
     json_put_int(sizing, "instances", view->most ? MIN(instances, (int64_t)view->most) : instances);
 }
 
-static void grow(Sizer *sizer, const FleetView *view, size_t size) {
+static void resize(Sizer *sizer, const FleetView *view, size_t size) {
     Fleet *fleet = sizer->site->fleet;
     AUTO_FREE char *handle = NULL;
-    log_event(LOG_NOTICE, "growing", NULL, "asking for %zu instances, from %zu", size, view->capacity);
+    log_event(LOG_NOTICE, "resizing", NULL, "asking for %zu instances, from %zu", size, view->capacity);
     if (fleet->resize(fleet, size, view->version, &handle, &sizer->refusal))
         sizer->refusal = (Error){0};
     else
-        log_event(LOG_WARNING, "growth-failed", NULL, "%s", sizer->refusal.text);
+        log_event(LOG_WARNING, "resize-failed", NULL, "%s", sizer->refusal.text);
 }
 
 /* The record is written only over the version that the listing followed, and that keeps the turn free. */
@@ -136,7 +136,7 @@ static bool act(Sizer *sizer, Record *record, bool measures, const Demand *deman
     reckon(sizer, record, &census, measures, demand);
     if (measures)
         json_put_text(json_child(sizing, "terms"), "trouble", silence);
-    size_t size = steer(record, &census, site->identity.instance, now, intervals(sizer, RETRY_GAP));
+    size_t size = steer(record, &census, site, now, intervals(sizer, RETRY_GAP));
     if (*sizer->refusal.text && !size && json_text(sizing, "waiting") && json_time(sizing, "retry_at") > now)
         json_put_text(sizing, "waiting", sizer->refusal.text);
     sizer->hurries = size > 0;
@@ -146,7 +146,7 @@ static bool act(Sizer *sizer, Record *record, bool measures, const Demand *deman
     if (!record_save(site, record, error))
         return false;
     if (size && site_now(site) < now + intervals(sizer, 1))
-        grow(sizer, &census.view, size);
+        resize(sizer, &census.view, size);
     return true;
 }
 

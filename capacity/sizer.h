@@ -23,4 +23,4 @@ void sizer_run(Site *site);
 int64_t reserved_runners(const Record *record, Millis now);
 /* Notes what is to be done about `instances`. Returns the size to ask the cloud for once that is saved, or 0.
  */
-size_t steer(Record *record, const Census *census, const char *self, Millis now, Millis retry_gap);
+size_t steer(Record *record, const Census *census, const Site *site, Millis now, Millis retry_gap);

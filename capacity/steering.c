@@ -69,7 +69,26 @@ static const char *shrink(json_t *sizing, const Census *census, const char *self
     return leaver ? NULL : "no instance is idle";
 }
 
-size_t steer(Record *record, const Census *census, const char *self, Millis now, Millis retry_gap) {
+/* A size above the count can be lowered without the loss of any instance. A fleet that replaces fills the
+ * gap. */
+static size_t size_to_ask(const Site *site, const FleetView *view, size_t wanted) {
+    if (wanted > view->capacity)
+        return wanted;
+    return wanted < view->capacity && view->count < view->capacity && !site->fleet->replaces
+               ? MAX(wanted, view->count)
+               : 0;
+}
+
+static void note_request(Record *record, const FleetView *view, size_t size, Millis now, Millis retry_gap) {
+    json_t *sizing = json_child(record->document, "capacity");
+    AUTO_FREE char *detail = xasprintf("from %zu to %zu instances", view->capacity, size);
+    if (json_int(sizing, "asked") != (int64_t)size)
+        record_log(record, now, "resizing", NULL, detail);
+    json_put_int(sizing, "asked", (int64_t)size);
+    json_put_time(sizing, "retry_at", now + retry_gap);
+}
+
+size_t steer(Record *record, const Census *census, const Site *site, Millis now, Millis retry_gap) {
     json_t *sizing = json_child(record->document, "capacity");
     const FleetView *view = &census->view;
     const Turn *turn = &record->turn;
@@ -78,28 +97,23 @@ size_t steer(Record *record, const Census *census, const char *self, Millis now,
     AUTO_FREE char *chosen = xstrdup(json_text(sizing, "leaver"));
     bool leaves = turn->retire && text_equal(turn->instance, chosen);
     const char *waiting = wanted == view->capacity ? NULL : obstacle(record, view);
-    bool grows = !waiting && wanted > view->capacity && now >= json_time(sizing, "retry_at");
-    bool asks = grows && !turn->phase && view->settled;
-    if (!waiting && wanted < view->capacity && !turn->retire)
-        waiting = shrink(sizing, census, self, chosen);
+    size_t size = waiting ? 0 : size_to_ask(site, view, wanted);
+    bool due = size && now >= json_time(sizing, "retry_at") && view->settled;
+    if (!waiting && !size && wanted < view->capacity && !turn->retire)
+        waiting = shrink(sizing, census, site->identity.instance, chosen);
     else if (!leaves || (turn->phase == PHASE_DRAINING && (waiting || wanted >= view->capacity)))
         json_put_text(sizing, "leaver", NULL);
-    if (!waiting && wanted > view->capacity && !asks)
-        waiting = !grows        ? "the last request has had no effect yet"
-                  : turn->phase ? "an instance has the turn"
-                                : "the cloud is changing the fleet";
+    if (size && (!due || turn->phase))
+        waiting = !view->settled ? "the cloud is changing the fleet"
+                  : due          ? "an instance has the turn"
+                                 : "the last request has had no effect yet";
     json_put_text(sizing, "waiting", waiting);
-    json_put_flag(sizing, "growing", grows && view->settled);
-    if (!text_equal(text_or(chosen, ""), text_or(json_text(sizing, "leaver"), "")) &&
-        json_text(sizing, "leaver"))
+    json_put_flag(sizing, "growing", due);
+    if (json_text(sizing, "leaver") && !text_equal(chosen, json_text(sizing, "leaver")))
         record_log(record, now, "surplus", json_text(sizing, "leaver"),
                    "it is idle, and the fleet needs fewer");
-    if (!asks)
+    if (!due || turn->phase)
         return 0;
-    AUTO_FREE char *detail = xasprintf("from %zu to %zu instances", view->capacity, wanted);
-    if (json_int(sizing, "asked") != (int64_t)wanted)
-        record_log(record, now, "growing", NULL, detail);
-    json_put_int(sizing, "asked", (int64_t)wanted);
-    json_put_time(sizing, "retry_at", now + retry_gap);
-    return wanted;
+    note_request(record, view, size, now, retry_gap);
+    return size;
 }

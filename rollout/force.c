@@ -47,6 +47,13 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
                     time_text(over).text);
     if (!is_without_job(force, error))
         return false;
+    /* A forced turn can be given back, and the next instance must not take that for a passed health gate. */
+    if (holder && turn->phase == PHASE_VERIFYING && !record->halt.note.at) {
+        record->halt = (Halt){
+            .note = note_make(turn->since, force->by, "an instance was forced before it had proved healthy")};
+        SET_TEXT(record->halt.instance, "%s", id);
+        SET_TEXT(record->halt.model, "%s", turn->model);
+    }
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
     SET_TEXT(turn->instance, "%s", id);
     SET_TEXT(turn->model, "%s", force->census->view.model);

@@ -166,9 +166,9 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
                          .fails = troubled && one_in(8),
                          .forced = !caller->machine,
                          .state = OPERATION_RUNNING};
-    request->blind =
-        caller->machine != machine && ((!machine->cloud.running && !machine->cloud.protected) ||
-                                       !machine->reported_at || machine->reported_at > caller->step_began);
+    request->blind = caller->machine != machine &&
+                     ((!machine->cloud.running && !machine->cloud.protected) || !machine->reported_at ||
+                      MAX(machine->reported_at, machine->booted_at) > caller->step_began);
     check_request(request);
     machine->elders = world.machine_count;
     if (machine->cloud.leaving)

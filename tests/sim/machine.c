@@ -52,6 +52,7 @@ static void install(void *subject) {
 void machine_boot(void *subject) {
     Machine *machine = subject;
     machine->booting = false;
+    machine->booted_at = world.now;
     machine->cloud.running = true;
     machine->disk.removed = false;
     tell(machine, "boots disk %d, of model %d", machine->disk.number, machine->disk.model);

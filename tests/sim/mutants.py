@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 ROOT = Path(__file__).resolve().parents[2]
-SEARCH = 200_000
+SEARCH, WITH_CAPACITY = 200_000, 10_000_001
 # For the rows of the table that the first seeds miss. A long run of the simulation names such seeds.
 RARE_ROWS = [3053, 4442, 5809, 28114, 53444]
 # These found faults that two checks now guard against, so that taking out one shows nothing.
@@ -84,6 +84,29 @@ MUTANTS = [
         "whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
     ),
     row("retry-capped", 1371),
+    Mutant(
+        "forced-unproved",
+        10013109,
+        "rollout/force.c",
+        "turn->phase == PHASE_VERIFYING && !record",
+        "false && !record",
+    ),
+    Mutant(
+        "short-fleet-lowered",
+        10014855,
+        "capacity/steering.c",
+        "view->count < view->capacity && ",
+        "false && ",
+    ),
+    Mutant("surplus-over-cap", 10000058, "rollout/conditions.c", "!is_surplus(seen) && because", "because"),
+    Mutant(
+        "growth-under-turn",
+        10000001,
+        "capacity/steering.c",
+        "if (!due || turn->phase) return 0;",
+        "if (!due) return 0;",
+    ),
+    row("lower-size", 10000001),
     Mutant("no-runner-yet", 38220, "supervisor/sentry.c", "!local->units || ", ""),
     Mutant("fresh-drain", 941818, "supervisor/sentry.c", "!local->evicted || ", ""),
     Mutant(
@@ -158,7 +181,7 @@ def is_caught(tree: Path, mutant: Mutant) -> bool:
     finally:
         path.write_text(source)
     known = first_complaint(tree, mutant.seed, 1)
-    found = known or first_complaint(tree, 1, SEARCH)
+    found = known or first_complaint(tree, WITH_CAPACITY if mutant.seed >= WITH_CAPACITY else 1, SEARCH)
     print(
         f"{mutant.name}: {found or 'NOT CAUGHT'}{' (a new seed)' if found and not known else ''}", flush=True
     )

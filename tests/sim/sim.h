@@ -113,7 +113,7 @@ struct Machine {
     bool in_doubt; /* its marker says that a request may be out */
     bool settled;  /* its marker says that one has ended */
     bool asked;    /* a request may have been prepared, and the coordinator has not reopened since */
-    Millis closed_since, reported_at, stumbled_at;
+    Millis closed_since, reported_at, stumbled_at, booted_at;
 };
 
 /* One Terraform, with what surrounds it. */
