@@ -3,9 +3,8 @@
 #include "adoption/remote.h"
 
 #include "base/encoding.h"
+#include "base/gzip.h"
 #include "base/words.h"
-
-#include <zlib.h>
 
 #define FOLDER "/run/launchpad-remote"
 #define SHEBANG "#!/bin/sh\n"
@@ -59,24 +58,10 @@ static bool fetch_piece(Site *site, const char *instance, const char *name, cons
     return true;
 }
 
-static bool gunzip(const Buf *packed, Buf *plain) {
-    z_stream stream = {.next_in = (Bytef *)packed->data, .avail_in = (uInt)packed->length};
-    int status = inflateInit2(&stream, MAX_WBITS + 16);
-    while (status == Z_OK && plain->length < OUTPUT_LIMIT) {
-        Bytef chunk[16 * KIB];
-        stream.next_out = chunk;
-        stream.avail_out = sizeof(chunk);
-        status = inflate(&stream, Z_NO_FLUSH);
-        buf_add(plain, chunk, sizeof(chunk) - stream.avail_out);
-    }
-    inflateEnd(&stream);
-    return status == Z_STREAM_END;
-}
-
 static bool unpack(const Buf *encoded, Remote *result) {
     AUTO_BUF Buf packed = {0};
     AUTO_BUF Buf plain = {0};
-    if (!base64_decode(encoded->data, &packed) || !gunzip(&packed, &plain))
+    if (!base64_decode(encoded->data, &packed) || !gzip_unpack(&packed, OUTPUT_LIMIT, &plain, &(Error){0}))
         return false;
     char *rest = NULL;
     result->code = (int)strtol(buf_text(&plain), &rest, 10);

@@ -52,6 +52,8 @@ bool socket_address_parse(const char *text, struct sockaddr_in *address);
 extern const ConfigKey config_keys[];
 extern const size_t config_key_count;
 
+/* Any other is kept as text. */
+bool config_key_is_number(const ConfigKey *key);
 MUST_USE bool config_key_set(const ConfigKey *key, void *base, const char *value, Error *error);
 /* The rules that span several keys. */
 MUST_USE bool config_check_whole(const Config *config, Error *error);

@@ -34,6 +34,12 @@ char *url_encode(const char *text, const char *keep) {
     return buf_take(&out);
 }
 
+void form_add(Buf *form, const char *name, const char *value) {
+    AUTO_FREE char *encoded = value ? url_encode(value, "") : NULL;
+    if (encoded)
+        buf_printf(form, "%s%s=%s", form->length ? "&" : "", name, encoded);
+}
+
 char *url_decode(const char *text) {
     Buf out = {0};
     for (; *text; text++) {

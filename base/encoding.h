@@ -6,6 +6,8 @@ char *base64_encode(const void *data, size_t length);
 MUST_USE bool base64_decode(const char *text, Buf *out);
 /* Percent-encodes all but unreserved characters and those in `keep`. */
 char *url_encode(const char *text, const char *keep);
+/* Adds a field to a form, unless `value` is NULL. */
+void form_add(Buf *form, const char *name, const char *value);
 char *url_decode(const char *text);
 /* `bytes` random bytes in hexadecimal, at most 32. */
 char *random_hex(size_t bytes);

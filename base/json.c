@@ -78,6 +78,12 @@ void json_put_time(json_t *object, const char *key, Millis instant) {
     json_put_text(object, key, instant ? text.text : NULL);
 }
 
+json_t *json_list_child(json_t *object, const char *key) {
+    if (!json_is_array(json_object_get(object, key)))
+        json_object_set_new(object, key, json_array());
+    return json_object_get(object, key);
+}
+
 json_t *json_child(json_t *object, const char *key) {
     if (!json_is_object(json_object_get(object, key)))
         json_object_set_new(object, key, json_object());

@@ -31,8 +31,9 @@ void json_put_text(json_t *object, const char *key, const char *text);
 void json_put_int(json_t *object, const char *key, int64_t number);
 void json_put_flag(json_t *object, const char *key, bool flag);
 void json_put_time(json_t *object, const char *key, Millis instant);
-/* The object under `key`, which is added if need be. */
+/* The object or the array under `key`, which is added if need be. */
 json_t *json_child(json_t *object, const char *key);
+json_t *json_list_child(json_t *object, const char *key);
 /* For a key that holds dots, as labels do. */
 const char *json_member_text(const json_t *root, const char *path, const char *key);
 bool json_lists(const json_t *array, const char *text);

@@ -2,6 +2,7 @@ sources += files(
   'clock.c',
   'config.c',
   'config_keys.c',
+  'config_value.c',
   'config_whole.c',
   'container.c',
   'encoding.c',

@@ -55,9 +55,7 @@ bool app_record_save(Store *store, const AppRecord *record, Error *error) {
 }
 
 void app_record_log(AppRecord *record, const char *event, const char *detail) {
-    if (!json_is_array(json_at(record->document, "history")))
-        json_object_set_new(record->document, "history", json_array());
-    json_t *history = json_at(record->document, "history"),
+    json_t *history = json_list_child(record->document, "history"),
            *entry = json_pack("{ss sn}", "event", event, "instance");
     json_put_int(
         entry, "number",

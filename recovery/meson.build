@@ -17,6 +17,8 @@ sources += files(
   'rescued.c',
   'scribe.c',
   'scribe_check.c',
+  'scribe_end.c',
+  'scribe_plan.c',
   'scribe_watch.c',
   'shelf_relay.c',
   'state.c',

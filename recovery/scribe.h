@@ -30,7 +30,7 @@ int scribe_main(void);
 int scribe_check(Scribe *scribe, json_t *plan);
 /* scribe_watch.c. From "started" to the end. */
 void scribe_watch(Scribe *scribe, const json_t *started);
-/* On "killed". The plan may have taken its lock too lately for anyone to have claimed it. */
+/* scribe_plan.c. On "killed". The plan may have taken its lock too lately for anyone to have claimed it. */
 void scribe_bury_plan(Scribe *scribe, const json_t *killed);
 /* From "planning" to "ended". */
 void scribe_watch_plan(Scribe *scribe, const json_t *planning);

@@ -17,6 +17,7 @@ sources += files(
   'presence.c',
   'queue.c',
   'record.c',
+  'record_format.c',
   'record_marks.c',
   'report.c',
   'sizing.c',

@@ -15,6 +15,9 @@ bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error 
     file->serial = (int64_t)MIN(MAX(json_number_value(json_at(document, "serial")), 0), 1e15);
     READ_TEXT(file->lineage, document, "lineage");
     bool known = file->encrypted || json_number_value(json_at(document, "version")) == 4;
+    if (known && text_equal(json_text(document, "lineage"), ""))
+        return FAIL(error, ERROR_REFUSED, "%s has no lineage, as when a first apply never stored its state",
+                    name);
     return (known && *file->lineage && json_is_number(json_at(document, "serial"))) ||
            FAIL(error, ERROR_REFUSED, "%s is not a Terraform state of version 4", name);
 }

@@ -33,7 +33,6 @@ typedef struct {
 /* `endpoints.SERVICE` and its older spellings, else AWS's own. Without a trailing slash. */
 char *aws_endpoint(const Aws *aws, const char *service);
 MUST_USE bool aws_sign_in(Aws *aws, Error *error);
-void aws_keys_clear(AwsKeys *keys);
 /* Frees what the session holds, but for `http`. */
 void aws_clear(Aws *aws);
 /* [aws], as Aws has its `config`. */
@@ -55,7 +54,6 @@ char *aws_xml_text(const Buf *document, const char *name);
 json_t *aws_query(Aws *aws, const char *service, const char *action, const char *const *fields, Error *error);
 /* The first item that one of Auto Scaling's Describe actions lists, or an empty object. */
 json_t *aws_first(Aws *aws, const char *action, const char *field, const char *value, Error *error);
-json_t *aws_xml_to_json(const Buf *document, Error *error);
 /* How its errors begin when the policy forbids a request, and when AWS finds fault with a field. */
 #define AWS_DENIED "the policy does not allow"
 #define AWS_INVALID "AWS rejected"

@@ -10,7 +10,7 @@
 #define EXPORT_HINT                                                                                          \
     "Put keys in the environment, as with: eval \"$(aws configure export-credentials --format env)\""
 
-void aws_keys_clear(AwsKeys *keys) {
+static void aws_keys_clear(AwsKeys *keys) {
     free(keys->id);
     free(keys->secret);
     free(keys->token);
@@ -88,20 +88,14 @@ static bool from_profile(Aws *aws, const char *profile) {
                profile_value(settings, profile, "aws_session_token"), NULL);
 }
 
-static void add_field(Buf *form, const char *name, const char *value) {
-    AUTO_FREE char *encoded = value ? url_encode(value, "") : NULL;
-    if (encoded)
-        buf_printf(form, "&%s=%s", name, encoded);
-}
-
 /* With `token` it needs no keys. */
 static bool assume_role(Aws *aws, const json_t *role, const char *arn, const char *token, Error *error) {
     AUTO_BUF Buf form = {0};
     buf_printf(&form, "Action=AssumeRole%s&Version=2011-06-15", token ? "WithWebIdentity" : "");
-    add_field(&form, "RoleArn", arn);
-    add_field(&form, "RoleSessionName", text_or(json_text(role, "session_name"), "launchpad"));
-    add_field(&form, "ExternalId", json_text(role, "external_id"));
-    add_field(&form, "WebIdentityToken", token);
+    form_add(&form, "RoleArn", arn);
+    form_add(&form, "RoleSessionName", text_or(json_text(role, "session_name"), "launchpad"));
+    form_add(&form, "ExternalId", json_text(role, "external_id"));
+    form_add(&form, "WebIdentityToken", token);
     AUTO_FREE char *endpoint = aws_endpoint(aws, "sts");
     AUTO_FREE char *url = xasprintf("%s/", endpoint);
     AwsCall call = {"sts", "POST", url, .body = form.data};

@@ -29,7 +29,6 @@ Store *aws_store_new(Fleet *fleet, const char *url);
 /* group_read.c. ERROR_REFUSED for a group that Launchpad must leave alone. */
 json_t *group_describe(Group *group, Error *error);
 const json_t *group_find(const json_t *described, const char *id);
-bool group_suspends(const json_t *described, const char *process);
 void group_version(const json_t *described, char *version, size_t size);
 bool group_view(Fleet *fleet, FleetView *view, Error *error);
 bool group_instance(Fleet *fleet, const char *id, Instance *instance, Error *error);

@@ -1,7 +1,7 @@
 /* Reads the group from Auto Scaling, and its machines from EC2. */
 #include "providers/aws/group.h"
 
-bool group_suspends(const json_t *described, const char *process) {
+static bool group_suspends(const json_t *described, const char *process) {
     const json_t *suspended = json_at(described, "SuspendedProcesses");
     for (size_t i = 0; i < json_array_size(suspended); i++)
         if (text_equal(json_text(json_array_get(suspended, i), "ProcessName"), process))

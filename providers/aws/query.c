@@ -32,7 +32,7 @@ static void gather(void *context, const char *path, const char *text) {
         json_object_set_new(tree->open[depth], name, value);
 }
 
-json_t *aws_xml_to_json(const Buf *document, Error *error) {
+static json_t *aws_xml_to_json(const Buf *document, Error *error) {
     Tree tree = {0};
     bool ok = xml_walk(document, gather, &tree, error) &&
               (tree.values <= VALUE_LIMIT ||

@@ -17,7 +17,8 @@ static void add_sorted(Buf *text, List *lines) {
         buf_printf(text, "\n%s", lines->items[i]);
 }
 
-char *shared_key_sign(const char *account, const Buf *key, const HttpRequest *request) {
+/* The value of the Authorization header under an account's key. */
+static char *shared_key_sign(const char *account, const Buf *key, const HttpRequest *request) {
     static const char *const standard[] = {"Content-MD5",         "Content-Type", "Date",
                                            "If-Modified-Since",   "If-Match",     "If-None-Match",
                                            "If-Unmodified-Since", "Range"};

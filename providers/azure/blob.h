@@ -20,8 +20,6 @@ void blob_put_headers(const char *version, List *headers);
 /* Takes `folder`. */
 Store *blob_store_new(Azure *azure, const char *container_url, char *folder);
 
-/* The value of the Authorization header under an account's key. */
-char *shared_key_sign(const char *account, const Buf *key, const HttpRequest *request);
 /* Adds the leased blobs of a container. */
 MUST_USE bool blob_list_locks(Azure *azure, const char *container, const StateBackend *backend,
                               StateLocks *locks, Error *error);

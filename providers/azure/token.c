@@ -23,19 +23,14 @@ static const char *method_in_use(const Azure *azure) {
     return secret ? "client-secret" : "managed-identity";
 }
 
-static void add_field(Buf *form, const char *name, const char *value) {
-    AUTO_FREE char *encoded = url_encode(value, "");
-    buf_printf(form, "%s%s=%s", form->length ? "&" : "", name, encoded);
-}
-
 static json_t *ask_managed_identity(Azure *azure, const char *resource, Error *error) {
     AUTO_BUF Buf path = {0};
     AUTO_FREE char *usual = xasprintf("%s/metadata/identity/oauth2/token", azure->config->metadata_url);
     buf_printf(&path, "%s?api-version=2018-02-01", text_or(setting(azure, NULL, "ARM_MSI_ENDPOINT"), usual));
-    add_field(&path, "resource", resource);
+    form_add(&path, "resource", resource);
     const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
     if (client)
-        add_field(&path, "client_id", client);
+        form_add(&path, "client_id", client);
     json_t *reply = azure_ask_metadata(azure, path.data, NULL, error);
     if (!reply && error->kind == ERROR_FAILED)
         error_set(error, ERROR_FAILED,
@@ -111,12 +106,12 @@ static json_t *ask_entra(Azure *azure, const char *resource, bool oidc, Error *e
         return NULL;
     AUTO_FREE char *scope = xasprintf("%s.default", resource);
     AUTO_BUF Buf form = {0};
-    add_field(&form, "grant_type", "client_credentials");
-    add_field(&form, "client_id", client);
-    add_field(&form, "scope", scope);
+    form_add(&form, "grant_type", "client_credentials");
+    form_add(&form, "client_id", client);
+    form_add(&form, "scope", scope);
     if (oidc)
-        add_field(&form, "client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
-    add_field(&form, oidc ? "client_assertion" : "client_secret", proof);
+        form_add(&form, "client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
+    form_add(&form, oidc ? "client_assertion" : "client_secret", proof);
     AUTO_FREE char *url = xasprintf("%s/%s/oauth2/v2.0/token", azure->login_url, tenant);
     return exchange(azure, &(HttpRequest){.method = "POST", .url = url, .body = form.data}, "Entra ID",
                     error);

@@ -45,8 +45,9 @@ static const json_t *named(const json_t *file, const char *kind, const char *nam
     return NULL;
 }
 
-bool kube_from_kubeconfig(Kube *kube, const json_t *file, const char *folder, const json_t *config,
-                          const List *environment, Error *error) {
+/* The part of that which reads a kubeconfig, already parsed. `folder` is for its relative paths. */
+static bool kube_from_kubeconfig(Kube *kube, const json_t *file, const char *folder, const json_t *config,
+                                 const List *environment, Error *error) {
     const char *chosen = text_or(state_setting(config, "config_context", environment, "KUBE_CTX"),
                                  json_text(file, "current-context"));
     const json_t *context = named(file, "context", chosen);

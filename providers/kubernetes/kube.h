@@ -19,9 +19,6 @@ typedef struct {
 MUST_USE bool kube_in_cluster(Kube *kube, const List *environment, Error *error);
 /* connect.c. As the settings of Terraform's kubernetes backend say. */
 MUST_USE bool kube_from_backend(Kube *kube, const json_t *config, const List *environment, Error *error);
-/* The part of that which reads a kubeconfig, already parsed. `folder` is for its relative paths. */
-MUST_USE bool kube_from_kubeconfig(Kube *kube, const json_t *file, const char *folder, const json_t *config,
-                                   const List *environment, Error *error);
 void kube_clear(Kube *kube);
 
 /* The reply, or NULL. A PATCH is a merge patch. ERROR_NOT_FOUND only on the API's own word. */

@@ -273,10 +273,10 @@ def begin_apply(cloud, app, pause):
     wait_until(lambda: gate.reached or job.result, 120, "the gate")
     assert gate.reached, job.output
 
+    def read(target):
+        return cloud.host.moto.call("s3", "GET", f"/store-{cloud.name}{target}").body.decode()
+
     def journalled():
-        read = lambda target: cloud.host.moto.call(
-            "s3", "GET", f"/store-{cloud.name}{target}"
-        ).body.decode()  # noqa: E731
         stored = "".join(
             read(f"/{key}") for key in re.findall(r"<Key>(launchpad/states/.*?)<", read("?list-type=2"))
         )

@@ -46,9 +46,10 @@ def begin(cluster, pod, gate, command=APPLY):
     client = pod.spawn(command)
     wait_until(lambda: gate.reached or client.poll() is not None, 120, "the gate")
     assert gate.reached, client.communicate()[0]
-    journals = lambda: [
-        text for key, text in sorted(cluster.documents().items()) if key.endswith(".jsonl")
-    ]  # noqa: E731
+
+    def journals():
+        return [text for key, text in sorted(cluster.documents().items()) if key.endswith(".jsonl")]
+
     wait_until(lambda: is_quiet("".join(journals())), 30, "a quiet journal")
     wait_until(lambda: cluster.holder() in str(cluster.claims()), 30, "a claim on the lock")
     return client
@@ -283,7 +284,9 @@ def test_a_state_that_could_not_be_stored_outlives_its_pod(cluster):
     files, gate = checkout(
         cluster, main=RANDOM + 'resource "random_password" "p" { length = 20 }\n', provisioner=True
     )
+    files["earlier.tf"] = 'resource "terraform_data" "earlier" {}'
     first = cluster.pod(files=files, env={"TF_HTTP_RETRY_MAX": "0"})
+    first.run("terraform init; terraform apply -auto-approve -target=terraform_data.earlier")
     client = begin(cluster, first, gate)
     cluster.down.add(names.STATE_HOST)
     gate.open()

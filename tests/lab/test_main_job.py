@@ -21,7 +21,7 @@ CHANGE = {"custom_data": "v2"}
 @pytest.mark.parametrize(
     "instances, engine", [(1, "terraform"), long(3, "terraform"), long(1, "tofu"), long(3, "tofu")]
 )
-def test_r1_an_apply_changes_its_own_fleet(fleet, instances, engine):
+def test_an_apply_changes_its_own_fleet(fleet, instances, engine):
     lab = fleet(instances=instances, runners=5, managed=True, engine=engine)
     later = lab.gate()
     steps = [

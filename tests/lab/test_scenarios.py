@@ -1,4 +1,4 @@
-"""Faults that people have really hit. R1 is in test_main_job.py."""
+"""Faults that people have really hit."""
 
 import threading
 import time
@@ -37,7 +37,7 @@ def order_of_reimages(lab):
         ("Rolling", "safe", "upgrade-mode", 'upgrade_mode = "Manual"'),
     ],
 )
-def test_r2_the_guard_names_the_missing_setting(fleet, mode, features, rule, setting):
+def test_the_guard_names_the_missing_setting(fleet, mode, features, rule, setting):
     lab = fleet(managed=True, vars={"upgrade_mode": mode})
     since = time.time()
     job = lab.submit(["terraform init", APPLY], features=features, vars={"custom_data": "v2"})
@@ -46,7 +46,7 @@ def test_r2_the_guard_names_the_missing_setting(fleet, mode, features, rule, set
     assert not lab.events.requests("PATCH", since=since)
 
 
-def test_r3_an_upgrade_without_a_reimage_does_not_hide_an_old_disk(fleet):
+def test_an_upgrade_without_a_reimage_does_not_hide_an_old_disk(fleet):
     lab = fleet(fleet={"check_interval": "1s"})
     lab.fleet.change_model(custom_data="v2")
     wait_until(lambda: presence(lab, lab.instance(0))["outdated"], 30, "the periodic check")
@@ -58,7 +58,7 @@ def test_r3_an_upgrade_without_a_reimage_does_not_hide_an_old_disk(fleet):
     assert_clean_rollout(lab)
 
 
-def test_r4_protection_carries_only_the_policy(fleet):
+def test_protection_carries_only_the_policy(fleet):
     lab = fleet(fleet={"protection_linger": "0", "auto": "true", "check_interval": "1s"})
     vm = lab.instance(0).vm
     for _ in range(10):
@@ -74,7 +74,7 @@ def test_r4_protection_carries_only_the_policy(fleet):
 
 
 @pytest.mark.long
-def test_r5_a_long_job_outlasts_a_resize_and_a_scale_in(fleet):
+def test_a_long_job_outlasts_a_resize_and_a_scale_in(fleet):
     lab = fleet(instances=3, managed=True, fleet={"patience": "2s", "drain_timeout": "3s"})
     long_job, gate = hold_job(lab, 2, runner=1)
     since = time.time()
@@ -105,7 +105,7 @@ def test_a_scale_in_below_the_busy_instances_is_refused(fleet):
     assert len(lab.instances) == 2
 
 
-def test_r6_a_worker_counts_though_no_hook_told_of_it(fleet):
+def test_a_worker_counts_though_no_hook_told_of_it(fleet):
     lab = fleet(hooks=False, fleet={"patience": "0"})
     job, gate = hold_job(lab, 0)
     start_rollout(lab)
@@ -116,7 +116,7 @@ def test_r6_a_worker_counts_though_no_hook_told_of_it(fleet):
     assert_clean_rollout(lab)
 
 
-def test_r6_a_job_that_starts_just_after_the_idle_reading(fleet):
+def test_a_job_that_starts_just_after_the_idle_reading(fleet):
     lab = fleet()
     lab.fleet.change_model(custom_data="v2")
     # The first write is the request, and the second takes the turn for an instance that looked idle.
@@ -137,7 +137,7 @@ def test_r6_a_job_that_starts_just_after_the_idle_reading(fleet):
     "stage, logs_acknowledgement",
     [("acknowledged", True), ("acquiring", True), ("acquired", True), ("acquired", False)],
 )
-def test_r7_a_job_on_its_way_in_runs_first(fleet, stage, logs_acknowledgement):
+def test_a_job_on_its_way_in_runs_first(fleet, stage, logs_acknowledgement):
     lab = fleet(fleet={"patience": "0"})
     lab.github.log_acknowledgement, lab.github.requeue_seconds = logs_acknowledgement, 600
     job = lab.submit(["sleep 1; echo done"], hold=stage, checkout=False)
@@ -153,7 +153,7 @@ def test_r7_a_job_on_its_way_in_runs_first(fleet, stage, logs_acknowledgement):
 
 
 @pytest.mark.long
-def test_r8_back_to_back_jobs_delay_an_instance_but_not_for_ever(fleet):
+def test_back_to_back_jobs_delay_an_instance_but_not_for_ever(fleet):
     lab = fleet(instances=2, runners=3, fleet={"patience": "2s"})
     jobs, stop = [], threading.Event()
 
@@ -178,7 +178,7 @@ def test_r8_back_to_back_jobs_delay_an_instance_but_not_for_ever(fleet):
 
 
 @pytest.mark.parametrize("fault", ["unregistered", pytest.param("silent", marks=pytest.mark.long)])
-def test_r9_no_runner_comes_back(fleet, fault):
+def test_no_runner_comes_back(fleet, fault):
     lab = fleet(instances=2, fleet={"health_timeout": "5s"})
     job, gate = hold_job(lab, 1)
     lab.image.runner_fault = fault
@@ -201,7 +201,7 @@ def test_r9_no_runner_comes_back(fleet, fault):
 
 
 @pytest.mark.parametrize("lowers_capacity", [True, False])
-def test_r10_the_holder_of_the_turn_is_deleted(fleet, lowers_capacity):
+def test_the_holder_of_the_turn_is_deleted(fleet, lowers_capacity):
     lab = fleet(instances=3, switches={"delete_lowers_capacity": lowers_capacity})
     lost = lab.faults.add("drop", "POST", UPGRADE)
     start_rollout(lab)
@@ -218,7 +218,7 @@ def test_r10_the_holder_of_the_turn_is_deleted(fleet, lowers_capacity):
     assert (holder, "turn-freed") in history(lab)
 
 
-def test_r11_status_says_who_since_when_and_what_to_do(fleet):
+def test_status_says_who_since_when_and_what_to_do(fleet):
     lab = fleet(instances=2, fleet={"patience": "0"})
     job, _ = hold_job(lab, 0)
     start_rollout(lab)

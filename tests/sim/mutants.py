@@ -101,7 +101,7 @@ MUTANTS = [
     Mutant("surplus-over-cap", 10000058, "rollout/conditions.c", "!is_surplus(seen) && because", "because"),
     Mutant(
         "growth-under-turn",
-        10000001,
+        10000007,
         "capacity/steering.c",
         "if (!due || turn->phase) return 0;",
         "if (!due) return 0;",
@@ -118,7 +118,7 @@ MUTANTS = [
     ),
     Mutant("evicted-stays-closed", 197984, "rollout/intake.c", "!file_exists(EVICTION_PATH) && ", ""),
     Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
-    Mutant("claim-removed", 744806, "recovery/scribe_watch.c", "tries == 3", "true"),
+    Mutant("claim-removed", 744806, "recovery/scribe_end.c", "tries == 3", "true"),
     Mutant("forced-halt-shows", 3342, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",

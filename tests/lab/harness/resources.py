@@ -11,7 +11,8 @@ _AUTHORIZATION = r"(?i)(.*)/providers/Microsoft\.Authorization/(roleDefinitions|
 _STORAGE = rf"(?i){names.ACCOUNT_ID}/(blobServices/default/containers|managementPolicies)/([^/]+)"
 # Of Microsoft's list, those near to what the module may ask for.
 _KNOWN_ACTIONS = (
-    r"(?i)Microsoft\.Insights/autoscalesettings/read|Microsoft\.Compute/(locations/operations/read|virtualMachineScaleSets/"
+    r"(?i)Microsoft\.Insights/autoscalesettings/read|"
+    r"Microsoft\.Compute/(locations/operations/read|virtualMachineScaleSets/"
     r"(read|write|delete|delete/action|manualUpgrade/action|virtualMachines/"
     r"(read|write|delete|instanceView/read|reimage/action|runCommand/action)))"
 )

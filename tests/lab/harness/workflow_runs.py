@@ -78,7 +78,6 @@ class WorkflowRuns:
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(304, headers=headers)
         if number * size < len(items):
-            headers[
-                "Link"
-            ] = f'<https://{request.host}{request.path}?{urlencode(request.query | {"page": number + 1})}>; rel="next"'
+            query = urlencode(request.query | {"page": number + 1})
+            headers["Link"] = f'<https://{request.host}{request.path}?{query}>; rel="next"'
         return json_response(200, page, headers)

@@ -126,10 +126,10 @@ class App:
     def __init__(self, foundation: "Foundation", name: str, instances: int, env: dict[str, str]) -> None:
         self.foundation, self.name, self.guid = foundation, name, guid()
         text = (REPOSITORY / "deploy/cloudfoundry/manifest.yml").read_text()
-        self.manifest = yaml.safe_load(
+        self.manifest: Json = yaml.safe_load(
             text.replace("((user))", foundation.user).replace("((password))", json.dumps(foundation.password))
         )["applications"][0]
-        self.env = self.manifest["env"] | env
+        self.env: dict[str, str] = self.manifest["env"] | env
         self.readiness: str | None = self.manifest["readiness-health-check-http-endpoint"]
         keys = {
             "access_key_id": names.AWS_KEY_ID,
@@ -137,7 +137,7 @@ class App:
             "region": names.AWS_REGION,
         }
         bucket = {"bucket": f"store-{foundation.name}", "endpoint": names.AWS_HOST}
-        self.services = {
+        self.services: Json = {
             "s3": [
                 {"name": self.manifest["services"][0], "instance_guid": guid(), "credentials": keys | bucket}
             ]

@@ -5,7 +5,7 @@ import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Mapping
 
 from ..cgroups import Cgroup
 from ..host import CACHE, stage
@@ -76,9 +76,7 @@ class Box:
     def log(self) -> str:
         return (self.folder / "log").read_text()
 
-    def spawn(
-        self, script: str, env: Mapping[str, str] | None = None, **options: Any
-    ) -> "subprocess.Popen[str]":
+    def spawn(self, script: str, env: Mapping[str, str] | None = None) -> "subprocess.Popen[str]":
         enter = ["nsenter", f"--target={self.pid}", "--pid", "--mount", "--uts", "--wd"]
         return subprocess.Popen(
             self._cgroup.wrap([*enter, *_DROP, "bash", "-ec", script]),
@@ -87,7 +85,7 @@ class Box:
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
-            **{"stderr": subprocess.STDOUT} | options,
+            stderr=subprocess.STDOUT,
         )
 
     def run(self, script: str, env: Mapping[str, str] | None = None, code: int | None = 0) -> str:
@@ -101,7 +99,8 @@ class Box:
         found = []
         for pid in self._cgroup.pids():
             with suppress(OSError):
-                if word in map(os.path.basename, Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2]):
+                words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2]
+                if word in [os.path.basename(each) for each in words]:
                     found.append(pid)
         return found
 

@@ -85,7 +85,7 @@ class ControlPlane:
         with (self._folder / f"{name}.log").open("w") as log:
             self._processes[name] = subprocess.Popen(
                 self._host.cgroup.child("kubernetes").wrap(command),
-                env={},
+                env={"HOME": str(self._folder)},
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

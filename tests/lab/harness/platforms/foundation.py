@@ -32,7 +32,7 @@ def refusal(status: int, title: str, detail: str) -> Refusal:
     )
 
 
-def _page(request: Request, items: list[Json], filters: dict[str, Callable[[Json], str]]) -> Json:
+def _page(request: Request, items: list[Json], filters: dict[str, Callable[[Json], object]]) -> Json:
     query = request.query
     if unknown := set(query) - _PAGING - set(filters):
         raise refusal(400, "BadQueryParameter", f"Unknown query parameter(s): {unknown}")
@@ -143,7 +143,7 @@ class Foundation(Ground):
             case ["deployments", name]:
                 return next((each for each in deployments if each["guid"] == name), None)
             case ["deployments"]:
-                filters: dict[str, Callable[[Json], str]] = {
+                filters: dict[str, Callable[[Json], object]] = {
                     "app_guids": lambda each: each["relationships"]["app"]["data"]["guid"],
                     "status_values": lambda each: each["status"]["value"],
                     "label_selector": lambda each: ",".join(
@@ -199,7 +199,8 @@ class Foundation(Ground):
     def _create(self, request: Request) -> Response | None:
         body, fault, self.next_deployment = json.loads(request.body), self.next_deployment, ""
         app = self.apps.get(body["relationships"]["app"]["data"]["guid"])
-        droplet = app and next((each for each in app.droplets if each.guid == body["droplet"]["guid"]), None)
+        staged = [each for each in (app.droplets if app else []) if each.state == "STAGED"]
+        droplet = next((each for each in staged if each.guid == body["droplet"]["guid"]), None)
         labels = body.get("metadata", {}).get("labels", {})
         if fault == "refused":
             raise refusal(422, "UnprocessableEntity", "memory space_quota_exceeded")
@@ -209,7 +210,6 @@ class Foundation(Ground):
             or not all(re.fullmatch(_LABEL, word) for pair in labels.items() for word in pair)
             or not app
             or not droplet
-            or droplet.state != "STAGED"
         ):
             raise refusal(422, "UnprocessableEntity", "The request is invalid")
         if fault == "request lost":

@@ -71,7 +71,8 @@ class Ground:
         """Holds an apply at the gate with nothing half created, and has one more resource to come."""
         address = f"https://{names.STATE_HOST}/wait/{os.path.basename(gate.path)}"
         return (
-            f'data "terraform_remote_state" "gate" {{\nbackend = "http"\nconfig = {{ address = "{address}" }}\n'
+            f'data "terraform_remote_state" "gate" {{\nbackend = "http"\n'
+            f'config = {{ address = "{address}" }}\n'
             f"depends_on = [{after}]\n}}\n"
             'resource "terraform_data" "c" {\ndepends_on = [data.terraform_remote_state.gate]\n}\n'
         )

@@ -1,0 +1,114 @@
+/* Looks after what an apply leaves behind. */
+#include "recovery/scribe_watch.h"
+
+#include "base/container.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "recovery/rescue.h"
+
+#include <unistd.h>
+
+#define LINGER (30 * MINUTE)
+
+/* Only a run that gave its lock back itself is known to have held it all along. */
+void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unlocked) {
+    AUTO_JSON json_t *found = rescue_describe(".", &scribe->environment, since);
+    Error error;
+    if (!found)
+        return;
+    json_put_flag(found, "watched", true);
+    json_put_text(found, "lock_id", lock_id);
+    if (!rescue_spool(found, &error)) {
+        say("cannot keep a copy of " ERRORED_STATE ": %s", error.text);
+        return;
+    }
+    say("kept a copy of " ERRORED_STATE " as %s", json_text(found, "path"));
+    supervisor_nudge();
+    AUTO_FREE char *base = unlocked ? rescue_base(&scribe->recovery.state, found) : NULL;
+    json_put_text(found, "base", base);
+    /* A container's disk goes with its job, and the platform's store may work though the state's does not. */
+    if (scribe->opened && platform_name()) {
+        if (!rescue_save(&scribe->recovery, found, &error))
+            say("that copy goes with this container, so keep it as an artifact: %s", error.text);
+        return;
+    }
+    if (!base)
+        return;
+    bool spooled = rescue_is_spooled(found) && rescue_spool(found, &error);
+    /* The coordinator may be moving it beside the state just now. */
+    json_t *patch = json_object();
+    json_object_set_new(
+        json_child(patch, "rescues"), json_text(found, "id"),
+        json_pack("{sO sO ss}", "at", json_at(found, "at"), "who", json_at(found, "who"), "base", base));
+    if (!ledger_merge(&scribe->recovery.state, patch, &error) && !spooled)
+        say("%s", error.text);
+}
+
+static bool clean_up(Watch *watch, bool last_try) {
+    Recovery *recovery = &watch->scribe->recovery;
+    Error error;
+    recovery->engine = NULL; /* the job's credentials and checkout may be gone by now */
+    recovery->unattended = true;
+    recovery->witness.patient = false;
+    bool ok = watch_send_all(watch) && recovery_mend(recovery, &error);
+    recovery_end(recovery);
+    if (!ok && !last_try)
+        return false;
+    recovery_print_outcome(recovery, stderr);
+    AUTO_JSON json_t *own = json_array();
+    size_t lost = 0;
+    for (size_t i = 0; ok && i < json_array_size(recovery->findings); i++) {
+        json_t *finding = json_array_get(recovery->findings, i);
+        if (finding_is(finding, "lost"))
+            lost++;
+        else if (!finding_is(finding, "unchecked") &&
+                 (finding_is(finding, "rescued-state") ||
+                  text_equal(json_text(finding, "run"), watch->scribe->run)))
+            json_array_append(own, finding);
+    }
+    findings_print(own, stderr);
+    if (lost)
+        say("the state lacks %zu resource%s that had been created. The next 'launchpadctl apply' or "
+            "'launchpadctl recover' imports what it safely can",
+            lost, plural(lost));
+    if (!ok)
+        say("the state is not recovered yet. Once its storage works, run: launchpadctl recover");
+    return ok;
+}
+
+void watch_end_badly(Watch *watch) {
+    Scribe *scribe = watch->scribe;
+    const OutputReader *out = &watch->readers[0];
+    bool saved =
+        watch_saw_ending(watch) && !out->abandoned && !watch->readers[1].abandoned && watch->code <= 1;
+    json_put_time(watch->claim, "ended_at", wall_now());
+    json_put_flag(watch->claim, "orderly", saved);
+    json_put_flag(watch->claim, "interrupted", out->interrupted || watch->readers[1].interrupted);
+    json_put_flag(watch->claim, "waits", scribe->options.waits && out->waited && !watch->events);
+    journal_mark(&scribe->journal, "end");
+    watch->claim_unsent = true;
+    watch->retry_at = 0;
+    scribe_rescue(scribe, json_time(watch->claim, "at"), json_text(watch->claim, "lock_id"),
+                  saved && scribe->options.locks && !out->unlock_failed && !watch->readers[1].unlock_failed);
+    bool done = false;
+    for (int tries = 1; !done && tries <= 5; tries++)
+        if (!(done = clean_up(watch, tries == 5)))
+            sleep_for(200L * tries);
+    /* The keeper may go now. The journal is the only record of what was created, so it must get through. */
+    close(STDIN_FILENO);
+    for (Millis end = monotonic_now() + LINGER;
+         watch->claim_unsent && !watch_send_all(watch) && monotonic_now() < end;)
+        sleep_for(RETRY_GAP);
+}
+
+/* A claim that stays behind could be taken for that of a namesake's lock. */
+void watch_end_well(Watch *watch) {
+    Scribe *scribe = watch->scribe;
+    Error ignored;
+    for (int tries = 1; !watch_send_claim(watch, true, &ignored); tries++) {
+        if (tries == 3)
+            return;
+        sleep_for(200L * tries);
+    }
+    journal_remove(&scribe->recovery.state, scribe->run, scribe->journal.written);
+}

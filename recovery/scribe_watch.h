@@ -1,0 +1,36 @@
+/* What the scribe knows of a running engine. */
+#pragma once
+
+#include "recovery/scribe.h"
+
+#define RETRY_GAP SECOND
+
+typedef struct {
+    Scribe *scribe;
+    json_t *claim;
+    OutputReader readers[2];
+    int files[2];
+    int64_t offsets[2];
+    size_t events;
+    Millis last_event, retry_at, evidence_at;
+    bool claim_unsent, commit_sent, quiet, warned;
+    char candidate[64]; /* the lock that was held when it last looked */
+    Millis candidate_at;
+    size_t candidate_events;
+    int code; /* -1 until the keeper says */
+    bool keeper_gone;
+} Watch;
+
+/* scribe_watch.c */
+json_t *watch_claim_new(const Scribe *scribe, const json_t *started);
+void watch_claim_lock(Watch *watch);
+bool watch_send_claim(Watch *watch, bool succeeded, Error *error);
+bool watch_send_all(Watch *watch);
+/* Waits a moment for the keeper's word. */
+bool watch_is_running(Watch *watch);
+bool watch_saw_ending(const Watch *watch);
+
+/* scribe_end.c */
+void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unlocked);
+void watch_end_badly(Watch *watch);
+void watch_end_well(Watch *watch);

@@ -1,0 +1,191 @@
+/* The record as JSON. */
+#include "rollout/record.h"
+
+#define SIZE_LIMIT (4 * MIB)
+
+static const char *const phase_names[PHASE_COUNT] = {
+    "none", "draining", "upgrading", "upgraded", "reimaging", "verifying", "forced", "removing",
+};
+static const char *const spare_phase_names[SPARE_PHASE_COUNT] = {
+    "none", "adding", "proving", "serving", "leaving", "removing",
+};
+
+const char *phase_name(Phase phase) {
+    return phase_names[phase];
+}
+
+const char *spare_phase_name(SparePhase phase) {
+    return spare_phase_names[phase];
+}
+
+static bool read_note(const json_t *document, const char *key, Note *note) {
+    const json_t *object = json_at(document, key);
+    if (object)
+        *note = note_make(json_time(object, "at"), json_text(object, "by"), json_text(object, "reason"));
+    return !object || note->at > 0;
+}
+
+static bool read_turn(const json_t *object, Turn *turn) {
+    for (Phase phase = PHASE_DRAINING; phase < PHASE_COUNT; phase++)
+        if (text_equal(json_text(object, "phase"), phase_names[phase]))
+            turn->phase = phase;
+    READ_TEXT(turn->instance, object, "instance");
+    READ_TEXT(turn->install_id, object, "install_id");
+    READ_TEXT(turn->model, object, "model");
+    turn->since = json_time(object, "since");
+    turn->deadline = json_time(object, "deadline");
+    turn->attempts = MIN(MAX(json_int(object, "attempts"), 0), 100000);
+    turn->runners = MIN(MAX(json_int(object, "runners"), 0), 100000);
+    turn->fleet_size = MIN(MAX(json_int(object, "fleet_size"), 0), 100000);
+    turn->insist = json_flag(object, "insist");
+    turn->forced = json_flag(object, "forced");
+    turn->retry = json_flag(object, "retry");
+    turn->retire = json_flag(object, "retire");
+    bool has_disk = turn->phase != PHASE_REIMAGING || *turn->install_id;
+    return !object ||
+           (turn->phase && text_is_word(turn->instance, "-_") && turn->since && turn->deadline && has_disk);
+}
+
+static bool read_spare(const json_t *object, Spare *spare) {
+    for (SparePhase phase = SPARE_ADDING; phase < SPARE_PHASE_COUNT; phase++)
+        if (text_equal(json_text(object, "phase"), spare_phase_names[phase]))
+            spare->phase = phase;
+    READ_TEXT(spare->instance, object, "instance");
+    READ_TEXT(spare->version, object, "version");
+    spare->capacity = MIN(json_int(object, "capacity"), 100000);
+    spare->runners = MIN(MAX(json_int(object, "runners"), 0), 100000);
+    spare->since = json_time(object, "since");
+    spare->deadline = json_time(object, "deadline");
+    json_to_list(json_at(object, "others"), &spare->others);
+    return !object || (spare->phase && spare->capacity > 0 && spare->since && spare->deadline &&
+                       spare->others.count && !list_has(&spare->others, spare->instance));
+}
+
+/* It only spaces requests out, so one that makes no sense is dropped. */
+static void read_queue(const json_t *object, Queue *queue) {
+    queue->size = MIN(MAX(json_int(object, "size"), 0), 100000);
+    queue->left = MIN(MAX(json_int(object, "left"), 0), queue->size);
+    queue->at = json_time(object, "at");
+    READ_TEXT(queue->next, object, "next");
+    if (!queue->size)
+        *queue = (Queue){0};
+}
+
+bool record_parse(const Buf *text, Record *record, Error *error) {
+    if (text->length > SIZE_LIMIT)
+        return FAIL(error, ERROR_FAILED, "the fleet record is larger than the limit of 4 MiB");
+    const json_t *document = record->document = json_parse(text, "the fleet record", error);
+    if (!document || !json_check_format(document, RECORD_FORMAT, "the fleet record", error))
+        return false;
+    READ_TEXT(record->halt.instance, document, "halt.instance");
+    READ_TEXT(record->halt.model, document, "halt.model");
+    SET_TEXT(record->fleet_state, "%s", text_or(json_text(document, "fleet_state"), ""));
+    record->halt.overdue = json_flag(document, "halt.overdue");
+    record->halt.spare = json_flag(document, "halt.spare");
+    record->wants_spare = json_flag(document, "request.spare");
+    record->waives_spare = json_flag(document, "request.no_spare");
+    record->urgent = json_flag(document, "request.urgent");
+    record->last_request = json_time(document, "last_request");
+    record->free_since = json_time(document, "free_since");
+    read_queue(json_at(document, "queue"), &record->queue);
+    json_to_list(json_at(document, "turn.elders"), &record->elders);
+    /* A part that cannot be read must not pass for one that is absent. */
+    if (read_note(document, "request", &record->request) && read_note(document, "pause", &record->pause) &&
+        read_note(document, "applying", &record->applying) && read_note(document, "hold", &record->hold) &&
+        read_note(document, "halt", &record->halt.note) &&
+        read_turn(json_at(document, "turn"), &record->turn) &&
+        read_spare(json_at(document, "spare"), &record->spare))
+        return true;
+    return FAIL(error, ERROR_FAILED, "the fleet record is damaged");
+}
+
+static json_t *write_note(json_t *document, const char *key, const Note *note) {
+    if (!note->at) {
+        json_object_del(document, key);
+        return NULL;
+    }
+    json_t *object = json_child(document, key);
+    json_put_time(object, "at", note->at);
+    json_put_text(object, "by", note->by);
+    json_put_text(object, "reason", note->reason);
+    return object;
+}
+
+/* Written only when set, so that a record from before the flag comes back unchanged. */
+static void write_rare_flag(json_t *object, const char *key, bool flag) {
+    if (flag)
+        json_put_flag(object, key, true);
+    else
+        json_object_del(object, key);
+}
+
+static void write_spare(json_t *object, const Spare *spare) {
+    json_put_text(object, "phase", spare_phase_name(spare->phase));
+    json_put_text(object, "instance", text_or(spare->instance, NULL));
+    json_put_text(object, "version", spare->version);
+    json_put_int(object, "capacity", spare->capacity);
+    json_put_int(object, "runners", spare->runners);
+    json_put_time(object, "since", spare->since);
+    json_put_time(object, "deadline", spare->deadline);
+    json_object_set_new(object, "others", json_from_list(&spare->others));
+}
+
+static void write_turn(json_t *object, const Turn *turn, const List *elders) {
+    json_put_text(object, "instance", turn->instance);
+    json_put_text(object, "phase", phase_name(turn->phase));
+    json_put_time(object, "since", turn->since);
+    json_put_time(object, "deadline", turn->deadline);
+    json_put_text(object, "install_id", turn->install_id);
+    json_put_text(object, "model", turn->model);
+    json_put_int(object, "attempts", turn->attempts);
+    json_put_int(object, "runners", turn->runners);
+    json_put_int(object, "fleet_size", turn->fleet_size);
+    json_put_flag(object, "insist", turn->insist);
+    json_put_flag(object, "forced", turn->forced);
+    write_rare_flag(object, "retry", turn->retry);
+    write_rare_flag(object, "retire", turn->retire);
+    if (elders->count)
+        json_object_set_new(object, "elders", json_from_list(elders));
+    else
+        json_object_del(object, "elders");
+}
+
+static void write_queue(json_t *object, const Queue *queue) {
+    json_put_int(object, "size", queue->size);
+    json_put_int(object, "left", queue->left);
+    json_put_text(object, "next", text_or(queue->next, NULL));
+    json_put_time(object, "at", queue->at);
+}
+
+void record_encode(Record *record) {
+    json_t *document = record->document;
+    json_t *request = write_note(document, "request", &record->request);
+    write_rare_flag(request, "spare", record->wants_spare);
+    write_rare_flag(request, "no_spare", record->waives_spare);
+    write_rare_flag(request, "urgent", record->urgent);
+    write_note(document, "pause", &record->pause);
+    write_note(document, "applying", &record->applying);
+    write_note(document, "hold", &record->hold);
+    json_t *halt = write_note(document, "halt", &record->halt.note);
+    if (halt) {
+        json_put_text(halt, "instance", record->halt.instance);
+        json_put_text(halt, "model", record->halt.model);
+        json_put_flag(halt, "overdue", record->halt.overdue);
+        write_rare_flag(halt, "spare", record->halt.spare);
+    }
+    if (record->spare.phase)
+        write_spare(json_child(document, "spare"), &record->spare);
+    else
+        json_object_del(document, "spare");
+    if (record->turn.phase)
+        write_turn(json_child(document, "turn"), &record->turn, &record->elders);
+    else
+        json_object_del(document, "turn");
+    if (record->queue.size)
+        write_queue(json_child(document, "queue"), &record->queue);
+    else
+        json_object_del(document, "queue");
+    json_put_time(document, "last_request", record->last_request);
+    json_put_time(document, "free_since", record->free_since);
+    json_put_text(document, "fleet_state", text_or(record->fleet_state, NULL));
+}
