@@ -84,6 +84,15 @@ static bool check_job_source(const Config *config, Error *error) {
         if (!is_repository(repositories.items[i]))
             return FAIL(error, ERROR_USAGE,
                         "write 'github_repositories' as OWNER/NAME, with commas between several");
+    for (size_t i = 0; i < repositories.count; i++)
+        if (list_has(&(List){repositories.items, i}, text_lower(repositories.items[i])))
+            return FAIL(error, ERROR_USAGE, "%s stands twice in 'github_repositories'. Keep one",
+                        repositories.items[i]);
+    if (strpbrk(text_or(capacity->labels, ""), "[]\"';") ||
+        (strchr(text_or(capacity->labels, ""), ' ') && !strchr(capacity->labels, ',')))
+        return FAIL(
+            error, ERROR_USAGE,
+            "write 'labels' with commas between, and no brackets or quotes, as in: labels = linux, x64");
     bool app = capacity->github_app_id && capacity->github_app_key_file;
     return (repositories.count && capacity->labels && app != (capacity->github_token_file != NULL)) ||
            FAIL(error, ERROR_USAGE,

@@ -8,9 +8,11 @@
 
 #define AUTO_JSON AUTO(json_decrefp)
 /* Goes through an array. As in jansson's own loops, `array` is evaluated each time round. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `item`
 #define JSON_EACH(item, array)                                                                               \
     for (size_t item##_at = 0, item##_on = 1; item##_on && item##_at < json_array_size(array); item##_at++)  \
         for (json_t *item = (item##_on = 0, json_array_get(array, item##_at)); !item##_on; item##_on = 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Makes jansson abort when out of memory, so that its constructors cannot fail. */
 void json_setup(void);

@@ -53,9 +53,13 @@ void capacity_examine(Site *site, const FleetView *view, Remarks *remarks) {
     else if (json_text(sizing, "terms.trouble"))
         remarks_add(remarks, CHECK, "the size holds until that is mended", false, "%s",
                     json_text(sizing, "terms.trouble"));
-    else if (json_int(sizing, "asked") && json_text(sizing, "waiting"))
-        remarks_add(remarks, CHECK, "check the quota, and the identity's right to set the size", false,
+    else if (json_int(sizing, "instances") > json_int(sizing, "size") && json_text(sizing, "waiting"))
+        remarks_add(remarks, CHECK,
+                    "if this lasts, see 'launchpadctl status', the quota and the identity's rights", false,
                     "the fleet does not grow: %s", json_text(sizing, "waiting"));
+    if (view->count < view->capacity)
+        remarks_add(remarks, CHECK, "if this lasts, see the cloud's activity log, and the quota", false,
+                    "the fleet has %zu of its %zu instances", view->count, view->capacity);
     if (remarks->count == before)
         remarks_add(remarks, CHECK, NULL, false, "Launchpad alone sets the size");
 }

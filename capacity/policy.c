@@ -36,7 +36,7 @@ int64_t policy_suggest(const CapacityConfig *config, int64_t minimum, int64_t ba
 
 Answer policy_answer(const CapacityConfig *config, const Terms *terms) {
     bool blind = terms->suggested == JOBS_UNKNOWN;
-    int64_t sum = (blind ? terms->minimum : terms->suggested) + terms->reserved;
+    int64_t sum = (blind ? MAX(terms->last_known, terms->minimum) : terms->suggested) + terms->reserved;
     /* The minimum comes first, so an override can exceed the maximum. */
     Answer answer = {sum < terms->minimum ? terms->minimum
                                           : MIN(sum, MAX(config->max_runners, terms->minimum)),

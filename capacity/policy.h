@@ -13,6 +13,7 @@ typedef struct {
     int64_t reserved;
     int64_t previous; /* the last answer, or 0 */
     Millis grew_at;
+    int64_t last_known; /* suggestion */
 } Terms;
 
 typedef struct {

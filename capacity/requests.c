@@ -56,7 +56,7 @@ static bool reserve(Site *site, const json_t *request, const char *by, Error *er
 }
 
 static json_t *describe(const Site *site, const Record *record) {
-    static const char *const copied[] = {"watcher", "runners", "instances", "size",
+    static const char *const copied[] = {"watcher", "runners", "instances", "size",   "count",
                                          "terms",   "leaver",  "waiting",   "meddled"};
     const json_t *sizing = sizing_of(record);
     Millis now = site_now(site);

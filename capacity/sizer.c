@@ -59,7 +59,7 @@ static void measure(Sizer *sizer, json_t *sizing, const Census *census, const De
     for (size_t i = 0; i < census->view.count; i++)
         busy += census->view.instances[i].running ? census->presences[i].jobs : 0;
     /* The runners that rounding adds take jobs too. A reservation must not be counted twice. */
-    int64_t base = MAX(MAX(bounded(sizing, "runners") - bounded(terms, "reserved"), busy), 1);
+    int64_t base = MAX(MAX(bounded(sizing, "runners") - bounded(terms, "reserved"), busy), MAX(minimum, 1));
     json_put_int(terms, "busy", busy);
     json_put_int(terms, "base", base);
     json_put_int(terms, "queued", demand ? demand->queued : 0);
@@ -67,6 +67,8 @@ static void measure(Sizer *sizer, json_t *sizing, const Census *census, const De
     json_put_int(terms, "suggested",
                  policy_suggest(sizer->config, minimum, base, busy,
                                 demand ? demand->queued + demand->running : JOBS_UNKNOWN));
+    if (demand)
+        json_put_int(terms, "last_known", json_int(terms, "suggested"));
 }
 
 /* `demand` is NULL if GitHub did not say. Between two measures the last suggestion stands. */
@@ -90,8 +92,12 @@ static void reckon(Sizer *sizer, Record *record, const Census *census, bool meas
                    reserved_runners(record, now),
                    bounded(sizing, "runners"),
                    json_time(sizing, "grew_at")};
+    given.last_known = bounded(terms, "last_known");
     Answer answer = policy_answer(sizer->config, &given);
     int64_t instances = MAX(policy_instances(answer.runners, each), (int64_t)view->least);
+    int64_t ceiling = MAX(instances, policy_instances(sizer->config->max_runners, each));
+    for (size_t i = 0; i < view->count; i++) /* one that is stopped takes no job */
+        instances = MIN(instances + view->instances[i].stopped, ceiling);
     if (suggested == JOBS_UNKNOWN)
         instances = MAX(policy_instances(answer.bounded, each), (int64_t)view->capacity);
     json_put_text(terms, "metric", sizer->config->metric);
@@ -137,7 +143,7 @@ static bool act(Sizer *sizer, Record *record, bool measures, const Demand *deman
     if (measures)
         json_put_text(json_child(sizing, "terms"), "trouble", silence);
     size_t size = steer(record, &census, site, now, intervals(sizer, RETRY_GAP));
-    if (*sizer->refusal.text && !size && json_text(sizing, "waiting") && json_time(sizing, "retry_at") > now)
+    if (*sizer->refusal.text && !size && json_text(sizing, "waiting") && json_int(sizing, "asked"))
         json_put_text(sizing, "waiting", sizer->refusal.text);
     sizer->hurries = size > 0;
     if (json_equal(before, record->document) && json_time(sizing, "until") > now + intervals(sizer, RENEWAL))

@@ -5,6 +5,7 @@
  *   watcher, until             who, and how long its word lasts
  *   runners, grew_at, terms    the policy's answer, and what went into it
  *   instances, size            that answer, and the fleet's size as last seen
+ *   count, short_since         the instances that it really has
  *   growing, asked, retry_at   a wish for the turn; the size that was last asked for
  *   leaver, waiting            the instance that is to go; or why nothing happens
  *   meddled                    someone else's last change of the size

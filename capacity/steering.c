@@ -29,6 +29,11 @@ static const char *obstacle(const Record *record, const FleetView *view) {
 
 static void note_size(json_t *sizing, const Record *record, const FleetView *view, Millis now) {
     int64_t size = (int64_t)view->capacity, before = json_int(sizing, "size");
+    json_put_int(sizing, "count", (int64_t)view->count);
+    if (view->count >= view->capacity || !json_time(sizing, "short_since"))
+        json_put_time(sizing, "short_since", view->count < view->capacity ? now : 0);
+    if (json_int(sizing, "instances") == size && now >= json_time(sizing, "retry_at"))
+        json_put_int(sizing, "asked", 0);
     if (record->spare.phase || size == before)
         return;
     bool ours = size == json_int(sizing, "asked") || (json_text(sizing, "leaver") && size == before - 1);
@@ -55,7 +60,7 @@ static const Instance *choose_leaver(const Census *census, const char *self, con
             continue;
         int rank = 4 * census_outdated(census, each) + 2 * text_equal(each->id, chosen) +
                    !text_equal(each->id, self);
-        if (rank > best_rank || (rank == best_rank && each->created >= best->created)) {
+        if (!best || rank > best_rank || (rank == best_rank && each->created >= best->created)) {
             best = each;
             best_rank = rank;
         }
@@ -64,17 +69,25 @@ static const Instance *choose_leaver(const Census *census, const char *self, con
 }
 
 static const char *shrink(json_t *sizing, const Census *census, const char *self, const char *chosen) {
-    const Instance *leaver = choose_leaver(census, self, chosen);
+    const FleetView *view = &census->view;
+    bool whole = view->count >= view->capacity;
+    for (size_t i = 0; i < view->count; i++)
+        whole &= !view->instances[i].stopped && view->instances[i].provisioning != PROVISIONING_FAILED;
+    const Instance *leaver = whole ? choose_leaver(census, self, chosen) : NULL;
     json_put_text(sizing, "leaver", leaver ? leaver->id : NULL);
-    return leaver ? NULL : "no instance is idle";
+    return leaver  ? NULL
+           : whole ? "no instance is idle"
+                   : "an instance is missing, stopped or failed. Start it or delete it";
 }
 
-/* A size above the count can be lowered without the loss of any instance. A fleet that replaces fills the
- * gap. */
-static size_t size_to_ask(const Site *site, const FleetView *view, size_t wanted) {
+/* After a request with no effect, as for lack of quota, the step is halved. A size above the count can be
+ * lowered without the loss of any instance, but a fleet that replaces first gets the time to fill the gap. */
+static size_t size_to_ask(const json_t *sizing, const FleetView *view, size_t wanted, Millis short_by) {
+    int64_t step = MIN(json_int(sizing, "asked"), 100000) - (int64_t)view->capacity;
     if (wanted > view->capacity)
-        return wanted;
-    return wanted < view->capacity && view->count < view->capacity && !site->fleet->replaces
+        return step > 0 ? MIN(wanted, view->capacity + (size_t)(step + 1) / 2) : wanted;
+    return wanted < view->capacity && view->count < view->capacity &&
+                   json_time(sizing, "short_since") <= short_by
                ? MAX(wanted, view->count)
                : 0;
 }
@@ -97,16 +110,19 @@ size_t steer(Record *record, const Census *census, const Site *site, Millis now,
     AUTO_FREE char *chosen = xstrdup(json_text(sizing, "leaver"));
     bool leaves = turn->retire && text_equal(turn->instance, chosen);
     const char *waiting = wanted == view->capacity ? NULL : obstacle(record, view);
-    size_t size = waiting ? 0 : size_to_ask(site, view, wanted);
-    bool due = size && now >= json_time(sizing, "retry_at") && view->settled;
+    size_t size =
+        waiting ? 0 : size_to_ask(sizing, view, wanted, now - (site->fleet->replaces ? retry_gap : 0));
+    /* Where instances are replaced, one that comes or goes does not lock the size. */
+    bool settled = view->settled || (site->fleet->replaces && size > view->capacity);
+    bool due = size && now >= json_time(sizing, "retry_at") && settled;
     if (!waiting && !size && wanted < view->capacity && !turn->retire)
         waiting = shrink(sizing, census, site->identity.instance, chosen);
     else if (!leaves || (turn->phase == PHASE_DRAINING && (waiting || wanted >= view->capacity)))
         json_put_text(sizing, "leaver", NULL);
     if (size && (!due || turn->phase))
-        waiting = !view->settled ? "the cloud is changing the fleet"
-                  : due          ? "an instance has the turn"
-                                 : "the last request has had no effect yet";
+        waiting = !settled ? "the cloud is changing the fleet"
+                  : due    ? "an instance has the turn"
+                           : "the last request has had no effect yet";
     json_put_text(sizing, "waiting", waiting);
     json_put_flag(sizing, "growing", due);
     if (json_text(sizing, "leaver") && !text_equal(chosen, json_text(sizing, "leaver")))

@@ -50,7 +50,11 @@ static void print_outcome(const json_t *report) {
     bool bent =
         instances != MAX(((int64_t)runners + each - 1) / each, 1) && !json_text(report, "terms.trouble");
     line("Wanted", "%d runner%s at %d each: %d instance%s%s", runners, plural((size_t)runners), each,
-         instances, plural((size_t)instances), bent ? ", within the group's own min_size and max_size" : "");
+         instances, plural((size_t)instances),
+         bent ? ", given those that are stopped, and the cloud's own bounds" : "");
+    if (json_int(report, "count") < size)
+        line("Short", "the cloud has only %d of the %d that it is set to", (int)json_int(report, "count"),
+             size);
     if (json_text(report, "waiting"))
         line("Now", "%d, and waiting: %s", size, json_text(report, "waiting"));
     else if (json_text(report, "leaver"))

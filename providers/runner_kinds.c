@@ -9,7 +9,7 @@ typedef struct {
 } All;
 
 #define EACH_KIND(kind, service)                                                                             \
-    for (RunnerService **at = ((All *)(service))->kinds, **end = at + COUNT(((All *)0)->kinds), *kind;       \
+    for (RunnerService **at = ((All *)(service))->kinds, **end = at + COUNT(((All *)0)->kinds), *(kind);     \
          at < end && ((kind) = *at); at++)
 
 static bool look(RunnerService *service, Runners *runners, Error *error) {

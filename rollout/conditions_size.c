@@ -30,11 +30,12 @@ bool fleet_grows(const Observation *seen, Reason *why) {
     return sizing_grows(&seen->record, seen->now) && because(why, "the fleet grows first");
 }
 
-/* Otherwise the queue would wait for one long job. */
+/* Otherwise the queue would wait for one long job. Not for a request that has failed before, or the drain
+ * would never end. */
 bool drain_holds_up_growth(const Observation *seen, Reason *why) {
     const Turn *turn = &seen->record.turn;
     return !turn->forced && !turn->retry && !turn->attempts && local_busy(&seen->local) &&
-           fleet_grows(seen, why);
+           !json_int(sizing_of(&seen->record), "asked") && fleet_grows(seen, why);
 }
 
 bool surplus_turn_due_a_look(const Observation *seen, Reason *why) {

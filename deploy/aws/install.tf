@@ -22,5 +22,6 @@ module "install" {
   own_settings = local.own_settings
   settings     = var.settings
   # Otherwise jobs would get an identity that is meant to be closed to them. A spare is there to fail.
-  required = var.isolate_identity || var.spare
+  # An added instance with no supervisor could never be removed.
+  required = var.isolate_identity || var.spare || var.capacity != null
 }

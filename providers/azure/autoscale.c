@@ -12,6 +12,11 @@ bool scale_set_autoscalers(Fleet *fleet, List *names, Error *error) {
         xasprintf("%.*s/providers/Microsoft.Insights/autoscalesettings?api-version=2022-10-01",
                   (int)(rest - set->url), set->url);
     AUTO_FREE char *own = url_decode(id);
+    AUTO_FREE char *own_url = xasprintf("%s?" API_VERSION, set->url);
+    AUTO_JSON json_t *definition = arm_get(set, own_url, error);
+    /* It boots more than were asked for, and deletes those that come last, whatever job they have taken. */
+    if (json_flag(definition, "properties.overprovision"))
+        list_add(names, "the scale set's overprovision");
     for (int pages = 0; !text_empty(url) && pages < PAGE_LIMIT; pages++) {
         AUTO_JSON json_t *page = arm_get(set, url, error);
         if (!page)

@@ -115,7 +115,7 @@ static const json_t *fetch(Count *count, const char *url, const char *list, Erro
     else
         error_set(
             error, reply.status >= 500 ? ERROR_UNAVAILABLE : ERROR_FAILED, "GitHub answers %ld for %s: %s%s",
-            reply.status, count->repository, text_or(message, "no list"),
+            reply.status, count->repository, text_or(message, "no reason given"),
             reply.status >= 500 ? ""
                                 : ". Check the name, and that the token or the App may read its Actions");
     return known;
@@ -136,17 +136,20 @@ static bool fetch_all(Count *count, const char *path, const char *list, json_t *
     return true;
 }
 
-/* Runs go from queued to in progress, so in this order one may be listed twice, but is never missed. */
+/* Runs go from queued to in progress, so in this order one may be listed twice, but is never missed. One that
+ * waits for an approval can have other jobs that do not. */
 static bool count_repository(Count *count, const List *labels, Demand *demand, Error *error) {
     AUTO_JSON json_t *runs = json_array();
     AUTO_LIST List seen = {0};
     if (!sign_in(count, error) || !fetch_all(count, "?status=queued", "workflow_runs", runs, error) ||
+        !fetch_all(count, "?status=waiting", "workflow_runs", runs, error) ||
         !fetch_all(count, "?status=in_progress", "workflow_runs", runs, error))
         return false;
     JSON_EACH (run, runs) {
         AUTO_FREE char *path = xasprintf("/%lld/jobs?filter=latest", (long long)json_int(run, "id"));
         AUTO_JSON json_t *jobs = json_array();
-        if (list_has(&seen, path))
+        /* More would change nothing, and a large burst would use up the rate limit. */
+        if (list_has(&seen, path) || demand->queued + demand->running >= count->config->max_runners)
             continue;
         list_add(&seen, path);
         if (!fetch_all(count, path, "jobs", jobs, error))

@@ -71,11 +71,10 @@ static bool is_off(const json_t *node) {
 static void fate(Platform *platform, const json_t *other, Fate *fate) {
     Pod *pod = (Pod *)platform;
     const char *name = json_text(other, "pod"), *node_name = json_text(other, "node");
-    Error error;
+    Error error = {ERROR_FAILED, "it has no name"};
     AUTO_JSON json_t *object = kube_is_name(name) ? read_named(pod, name, &error) : NULL;
-    if (!object && (!kube_is_name(name) || error.kind != ERROR_NOT_FOUND)) {
-        SET_TEXT(fate->evidence, "its pod cannot be read: %s",
-                 kube_is_name(name) ? error.text : "it has no name");
+    if (!object && error.kind != ERROR_NOT_FOUND) {
+        SET_TEXT(fate->evidence, "its pod cannot be read: %s", error.text);
         return;
     }
     bool listed = text_equal(json_text(object, "metadata.uid"), json_text(other, "id"));

@@ -86,7 +86,7 @@ static bool check_staying(const json_t *object, Error *error) {
 
 bool pod_shield(Platform *platform, const json_t *run, Error *error) {
     Pod *pod = (Pod *)platform;
-    AUTO_CLOSE int turn = take_turn();
+    AUTO_CLOSE __attribute__((unused)) int turn = take_turn();
     AUTO_JSON json_t *before = pod_read(pod, error);
     if (!check_staying(before, error))
         return false;
@@ -100,7 +100,7 @@ bool pod_shield(Platform *platform, const json_t *run, Error *error) {
 
 bool pod_unshield(Platform *platform, const char *run, Error *error) {
     Pod *pod = (Pod *)platform;
-    AUTO_CLOSE int turn = take_turn();
+    AUTO_CLOSE __attribute__((unused)) int turn = take_turn();
     AUTO_JSON json_t *object = pod_read(pod, error);
     if (!json_member_text(object, "metadata.annotations", SHIELD))
         return object || error->kind == ERROR_NOT_FOUND;

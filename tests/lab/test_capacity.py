@@ -169,7 +169,8 @@ def test_an_app_on_enterprise_server_reads_every_page_and_pays_only_for_changes(
         "github_app_id": names.APP_ID,
         "github_app_key_file": key,
         "github_api_url": f"{API}/api/v3",
-        "max_runners": "1",
+        "max_runners": "10",
+        "runners_per_instance": "10",
     }
     lab = sized(capacity=JOBS | app)
     lab.receivers.app_key = key
@@ -200,13 +201,29 @@ def test_an_override_raises_the_minimum_and_another_instance_takes_the_post(size
 
 @pytest.mark.long
 def test_a_refused_growth_holds_up_no_rollout(sized):
-    lab = sized(capacity={"metric": "none"})
+    lab = sized(capacity={"metric": "none"}, fleet={"patience": "0"})
     lab.rbac.withdraw("Microsoft.Compute/virtualMachineScaleSets/write")
     ctl(lab.instance(0), "reserve", "2", "--for", "1h")
-    await_words(lab.instance(0), "cannot set the fleet's size to 3")
+    await_words(lab.instance(0), "cannot set the fleet's size to ")
+    job, gate = hold_job(lab, 0)
     start_rollout(lab)
+    wait_until(lambda: record(lab).get("turn", {}).get("phase") == "draining", 60, "the drain")
+    time.sleep(8)
+    finish(lab, [job], [gate])
     await_rollout(lab)
-    assert size(lab) == 1
+    assert size(lab) == 1 and ("0", "yielded") not in history(lab)
+    assert "from 1 to 2 instances" in ctl(lab.instance(0), "history").stdout
+
+
+@pytest.mark.long
+def test_a_size_that_aws_cannot_fill_comes_down_again(sized):
+    lab = sized("aws", {"metric": "none"})
+    lab.fleet._launch = lambda: time.sleep(0.05)
+    ctl(lab.instance(0), "reserve", "2", "--for", "1h")
+    await_words(lab.instance(0), "only 1 of the 3")
+    ctl(lab.instance(0), "reserve", "0")
+    await_size(lab, 1)
+    assert lab.instances == [lab.instance(0)]
 
 
 @pytest.mark.long

@@ -181,7 +181,7 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
         return FAIL(error, ERROR_UNKNOWN, "the request was lost");
     bool late = troubled && one_in(12);
     size_t number = world.request_count;
-    *OWN_APPEND(world.requests, world.request_count) = request;
+    *OWN_APPEND(world.requests, world.request_count) = request; // NOLINT(bugprone-sizeof-expression)
     world.requests_out++;
     machine->operations += request->landed = !late;
     after(late ? below(world.config.fleet.quiet_period - 6 * SECOND) : below(1000), NULL, land, request);

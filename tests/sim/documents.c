@@ -75,7 +75,7 @@ static bool put(Store *store, const char *key, const char *body, const char *ver
         check_discard(before);
     free(before);
     document->length = body ? strlen(body) : 0;
-    snprintf(document->version, sizeof(document->version), body ? "%d" : "", ++versions);
+    snprintf(document->version, body ? sizeof(document->version) : 1, "%d", ++versions);
     if (here() && !here()->reported_at && text_after(key, "instances/"))
         here()->reported_at = world.now;
     return call_back(error);

@@ -95,8 +95,8 @@ MUTANTS = [
         "short-fleet-lowered",
         10014855,
         "capacity/steering.c",
-        "view->count < view->capacity && ",
-        "false && ",
+        "wanted < view->capacity && view->count <",
+        "false && view->count <",
     ),
     Mutant("surplus-over-cap", 10000058, "rollout/conditions.c", "!is_surplus(seen) && because", "because"),
     Mutant(

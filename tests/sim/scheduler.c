@@ -218,7 +218,7 @@ void scheduler_run(Millis until) {
         Timer timer = pop();
         Task *task = timer.event ? NULL : timer.subject;
         world.now = MAX(world.now, timer.at);
-        if (!task && (!timer.machine || (unsigned)timer.machine->boot == timer.stamp))
+        if (timer.event && (!timer.machine || (unsigned)timer.machine->boot == timer.stamp))
             timer.event(timer.subject);
         if (!task || task->dead || task->alarm != timer.stamp)
             continue;

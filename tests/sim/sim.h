@@ -214,7 +214,7 @@ extern World world;
 extern size_t *rows_reached;
 
 #define EACH_MACHINE(each)                                                                                   \
-    for (Machine **at_ = world.machines, **end_ = at_ + world.machine_count, *each; at_ < end_; at_++)       \
+    for (Machine **at_ = world.machines, **end_ = at_ + world.machine_count, *(each); at_ < end_; at_++)     \
         if (((each) = *at_)->exists)
 
 /* scheduler.c */

@@ -38,10 +38,11 @@ static Task *launch_unit(Machine *machine, const char *name, void (*body)(Task *
 }
 
 /* For a program that exits with an error. */
-static void fail(Task *task, const Error *error) {
+static _Noreturn void fail(Task *task, const Error *error) {
     tell(task->machine, "%s fails: %s", task->name, error->text);
     task_kill(task);
     task_check();
+    abort();
 }
 
 static void load(Task *task) {
