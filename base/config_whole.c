@@ -85,9 +85,10 @@ static bool check_job_source(const Config *config, Error *error) {
             return FAIL(error, ERROR_USAGE,
                         "write 'github_repositories' as OWNER/NAME, with commas between several");
     for (size_t i = 0; i < repositories.count; i++)
-        if (list_has(&(List){repositories.items, i}, text_lower(repositories.items[i])))
-            return FAIL(error, ERROR_USAGE, "%s stands twice in 'github_repositories'. Keep one",
-                        repositories.items[i]);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strcasecmp(repositories.items[earlier], repositories.items[i]) == 0)
+                return FAIL(error, ERROR_USAGE, "%s stands twice in 'github_repositories'. Keep one",
+                            repositories.items[i]);
     if (strpbrk(text_or(capacity->labels, ""), "[]\"';") ||
         (strchr(text_or(capacity->labels, ""), ' ') && !strchr(capacity->labels, ',')))
         return FAIL(

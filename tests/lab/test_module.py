@@ -40,6 +40,7 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
         "state_containers": ["tfstate"],
         "isolate_identity": True,
         "spare": True,
+        "capacity": {"max_runners": 20},
         "release_url": "https://releases.example/v1/",
         "checksums": SUMS,
         "settings": {
@@ -66,6 +67,7 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
     )
     assert settings["fleet"]["health_command"] == inputs["settings"]["fleet"]["health_command"]
     assert (settings["state tfstate"]["fleet_key"], settings["azure"]["client_id"]) == ("k", "c")
+    assert settings["capacity"]["max_runners"] == 20
     assert "a" * 64 in script and "1.2.3" in script and "</dev/null || exit 1" in script
     subprocess.run(["shellcheck", "--severity=warning", "-"], input=script, text=True, check=True)
 

@@ -74,10 +74,13 @@ static void check_shrinking(const Machine *machine) {
 /* Only an operator's --force, or a sizer that was frozen with its request ready, may cross it. */
 void check_growth(void) {
     const Task *caller = world.current;
-    EACH_MACHINE (each)
-        if (caller == here()->sizer && each->in_doubt && !each->force_asked &&
+    EACH_MACHINE (each) {
+        /* Its marker outlasts the request, for as long as the hook holds it. */
+        bool succeeded = each->cloud.leaving && !each->awaits_successor;
+        if (caller == here()->sizer && each->in_doubt && !succeeded && !each->force_asked &&
             caller->paused_until < world.now - 30 * SECOND)
             broken(each, "the fleet grows while a request for this instance is out");
+    }
 }
 
 void check_request(const Request *request) {
