@@ -263,6 +263,8 @@ def test_someone_elses_deployment_ends_the_rollout(cloud, ctl, when):
     if when == "paused":
         ctl(app, "resume")
     await_status(ctl, app, "halted")
+    # Their deployment drains nothing, so the old instances take jobs until the platform stops them.
+    wait_until(lambda: not any(each.box.alive for each in app.stopped), 60, "the old instances to stop")
     assert_serves(cloud, app, theirs.new.droplet)
 
 
