@@ -189,7 +189,7 @@ def test_a_spare_that_cannot_drain_itself_is_reported(fleet):
     lab.instance(1).run("systemctl mask --now launchpad.service launchpad-rollout.service", check=False)
     start_rollout(lab, "v3")
     gate.open()
-    assert "delete that instance" in await_summary(lab.instance(0), "blocked")["remedy"]
+    assert "delete it once it has no job" in await_summary(lab.instance(0), "blocked")["remedy"]
     lab.instance(1).delete()
     assert_rolled(lab, custom_data="v3")
 
