@@ -44,6 +44,15 @@ void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unloc
         say("%s", error.text);
 }
 
+/* Only the dead Terraform knew that lock's id, so nothing can prove it this run's. */
+void scribe_tell_of_nameless_lock(const Recovery *recovery) {
+    if (recovery->lock.held && !*recovery->lock.id)
+        say("the state has a lock that names no holder. This run may have left it, if Terraform ended just "
+            "as "
+            "it locked or unlocked. Once you are sure that no Terraform is running: launchpadctl recover "
+            "--release anonymous");
+}
+
 static bool clean_up(Watch *watch, bool last_try) {
     Recovery *recovery = &watch->scribe->recovery;
     Error error;
@@ -73,6 +82,8 @@ static bool clean_up(Watch *watch, bool last_try) {
             lost, plural(lost));
     if (!ok)
         say("the state is not recovered yet. Once its storage works, run: launchpadctl recover");
+    else
+        scribe_tell_of_nameless_lock(recovery);
     return ok;
 }
 

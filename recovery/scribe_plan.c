@@ -31,6 +31,8 @@ static void bury_plan(Scribe *scribe, json_t *claim) {
     recovery_print_outcome(recovery, stderr);
     if (!ok)
         say("the plan may have left its lock: %s. See: launchpadctl recover", error.text);
+    else
+        scribe_tell_of_nameless_lock(recovery);
 }
 
 void scribe_bury_plan(Scribe *scribe, const json_t *killed) {

@@ -32,5 +32,7 @@ bool watch_saw_ending(const Watch *watch);
 
 /* scribe_end.c */
 void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unlocked);
+/* After a mend. */
+void scribe_tell_of_nameless_lock(const Recovery *recovery);
 void watch_end_badly(Watch *watch);
 void watch_end_well(Watch *watch);

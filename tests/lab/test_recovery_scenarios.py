@@ -92,6 +92,19 @@ def test_s2_a_lock_that_names_no_holder(make_lab, engine, backend):
     assert lab.backend.holder() is None and lab.backend.get() == before and project.plan_is_empty()
 
 
+@pytest.mark.parametrize("arguments", ["plan", "-auto-approve"])
+def test_s2_a_run_that_is_killed_as_it_locks_says_what_it_left(make_lab, arguments):
+    lab = make_lab(instances=0)
+    project = Project(lab, QUICK)
+    project.tf("plan -out=plan")
+    with lab.faults.add("hold", "PUT", "comp=metadata") as description:
+        client = project.spawn(project.apply_command(arguments))
+        description.wait_hit()
+        project.kill_engine()
+        assert "--release anonymous" in client.communicate(timeout=60)[0]
+        assert lab.backend.holder() == {}
+
+
 def test_s2_a_description_that_follows_is_waited_for(make_lab):
     lab = make_lab(instances=0)
     project = Project(lab, SLOW_PLAN)

@@ -132,7 +132,7 @@ class Soak:
         print(f"      {here} ran under the measured supervisor")
         print(f"Applies: {sum(applies)}, of which {applies[0]} to the fleet")
         print("Kills:", ", ".join(f"{kind} {kills[kind]}" for kind in KINDS))
-        print(f"Locks that lost power before their claim, and took --release: {self.released}")
+        print(f"Locks whose holder died before it could be claimed, and that took --release: {self.released}")
 
     def write_report(self, path: Path) -> None:
         lab = self.lab

@@ -56,16 +56,15 @@ def is_known_gap(lab: Lab, key: str, blows: Sequence[Blow]) -> bool:
     if lock is None:
         leases = lab.events.requests("PUT", f"/{re.escape(key)}$")
         taken = [e for e in leases if e.headers.get("x-ms-lease-action") == "acquire" and e.status == 201][-1]
-        since, hosts = taken.time, [lab.instance(taken.instance or 0).hostname]
-    elif lock["ID"] in json.dumps((lab.states.get_json(f"{key}.launchpad/ledger.json") or {}).get("claims")):
-        return False
+        lock_id, since = taken.headers["x-ms-proposed-lease-id"], taken.time
+        # With no description, even a machine that lives on cannot tell that the lock is its own.
+        host, kinds = lab.instance(taken.instance or 0).hostname, {"power", *RUN_KINDS}
     else:
         since = datetime.fromisoformat(re.sub(r"(\.\d{1,6})\d*Z", r"\1+00:00", lock["Created"])).timestamp()
-        hosts = [lock["Who"].partition("@")[2]]
-    return any(
-        blow.kind == "power"
-        and blow.instance.hostname in hosts
-        and -1 < blow.time - since < UNCLAIMED_SECONDS
+        lock_id, host, kinds = lock["ID"], lock["Who"].partition("@")[2], {"power"}
+    claims = json.dumps((lab.states.get_json(f"{key}.launchpad/ledger.json") or {}).get("claims"))
+    return lock_id not in claims and any(
+        blow.kind in kinds and blow.instance.hostname == host and -1 < blow.time - since < UNCLAIMED_SECONDS
         for blow in blows
     )
 
