@@ -2,6 +2,7 @@
 #include "tests/unit/unit.h"
 
 #include "rollout/decide.h"
+#include "rollout/sizing.h"
 
 #define ROUNDS 1000000
 #define NOW (1000 * DAY)
@@ -82,6 +83,22 @@ static void invent_spare(Record *record) {
         record->turn = (Turn){0};
 }
 
+static void invent_sizing(Record *record) {
+    json_t *sizing = json_pack("{s:i}", "size", 2 + rarely());
+    json_object_set_new(record->document, "capacity", sizing);
+    json_put_time(sizing, "until", rarely() ? NOW : NOW + MINUTE);
+    if (below(2)) {
+        json_put_flag(sizing, "growing", true);
+        return;
+    }
+    const char *leaver = record->turn.phase ? record->turn.instance : below(4) ? "0" : "1";
+    json_put_text(sizing, "leaver", leaver);
+    if (record->turn.phase && !record->spare.phase) {
+        record->turn.retire = true;
+        record->turn.fleet_size = 2;
+    }
+}
+
 static void invent_record(Record *record) {
     record_clear(record);
     record->document = json_object();
@@ -104,6 +121,8 @@ static void invent_record(Record *record) {
         invent_spare(record);
     if (record->turn.phase && rarely())
         list_add(&record->elders, record->turn.instance);
+    if (below(5) == 0)
+        invent_sizing(record);
 }
 
 static void invent(World *world) {
@@ -123,8 +142,9 @@ static void invent(World *world) {
     }
     size_t count = rarely() ? 1 : 2;
     seen->self = world->instances[0];
-    seen->census =
-        (Census){{rarely() ? 2 : count, !rarely(), .model = "m", world->instances, count}, world->presences};
+    seen->census = (Census){{.model = "m", .instances = world->instances, .count = count}, world->presences};
+    seen->census.view.capacity = rarely() ? 2 : count;
+    seen->census.view.manual = !rarely();
     seen->census.view.settled = !rarely();
     seen->resize.state = (OperationState)below(4);
     seen->locks = (StateLocks){&world->lock, rarely()};
@@ -183,11 +203,6 @@ static void check_spare(const World *world, Action action) {
                     world->instances[1].latest);
     if (action == ACTION_UPGRADE || action == ACTION_REIMAGE)
         assert_true(seen->opens_at <= NOW && !seen->local.evicted);
-    if (action == ACTION_REMOVE) {
-        assert_true(text_equal(spare->instance, "0") && spare->phase >= SPARE_LEAVING && view->capacity == 2);
-        assert_true(local_drained(&seen->local) && !seen->locks.count);
-        assert_true(view->count == 2 && world->instances[1].running);
-    }
     if (action == ACTION_REMOVE_SPARE) {
         const Presence *presence = &world->presences[1];
         assert_string_equal(spare->instance, "1");
@@ -201,6 +216,30 @@ static void check_spare(const World *world, Action action) {
         assert_true((int64_t)view->count <= spare->capacity);
     if (action == ACTION_PLAN_SPARE)
         assert_false(spare->phase || seen->record.halt.note.at || seen->record.pause.at);
+}
+
+static bool is_asked_to_leave(const Record *record) {
+    if (record->spare.phase)
+        return record->spare.phase >= SPARE_LEAVING && text_equal(record->spare.instance, "0");
+    return text_equal(json_text(sizing_of(record), "leaver"), "0");
+}
+
+static void check_size(const World *world, Action action) {
+    const Observation *seen = &world->seen;
+    const Record *record = &seen->record;
+    const FleetView *view = &seen->census.view;
+    const json_t *sizing = sizing_of(record);
+    if (action == ACTION_REMOVE) {
+        assert_true(is_asked_to_leave(record) && view->capacity == 2);
+        assert_true(record->spare.phase || json_int(sizing, "size") == 2);
+        assert_true(local_drained(&seen->local) && !seen->locks.count);
+        assert_true(view->count == 2 && world->instances[1].running);
+    }
+    /* Otherwise the cloud would choose an instance to remove. */
+    if (action == ACTION_LOWER_SIZE)
+        assert_true(view->settled && view->count < view->capacity);
+    if (action == ACTION_TAKE_TURN)
+        assert_false(json_flag(sizing, "growing") && NOW < json_time(sizing, "until"));
 }
 
 static void check(const World *world, Action action) {
@@ -220,10 +259,8 @@ static void check(const World *world, Action action) {
         action == ACTION_EXIT)
         assert_false(request_may_still_land(seen));
     if (action == ACTION_TAKE_TURN) {
-        const Spare *spare = &seen->record.spare;
-        bool retiring = spare->phase >= SPARE_LEAVING && text_equal(spare->instance, "0");
         assert_int_equal(seen->record.turn.phase, PHASE_NONE);
-        assert_true(retiring ||
+        assert_true(is_asked_to_leave(&seen->record) ||
                     (seen->local.outdated && seen->record.request.at && !seen->record.halt.note.at));
     }
     if (action == ACTION_FREE_TURN)
@@ -237,6 +274,7 @@ static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void
     AUTO(config_clear) Config config = {0};
     config_defaults(&config);
     config.fleet.max_reimages_per_day = 1;
+    config.capacity.on = true;
     static World world = {.seen = {.self_id = "0", .host_name = "here", .now = NOW}, .lock.who = "user@here"};
     world.seen.config = &config;
     AUTO_FREE bool *reached = xcalloc(rollout_table_size, sizeof(bool));
@@ -247,6 +285,7 @@ static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void
         assert_false(world.seen.replaces && text_equal(row->name, "new-disk"));
         check(&world, row->action);
         check_spare(&world, row->action);
+        check_size(&world, row->action);
     }
     record_clear(&world.seen.record);
     for (size_t i = 0; i < rollout_table_size; i++)
