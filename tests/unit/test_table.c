@@ -95,7 +95,7 @@ static void invent_sizing(Record *record) {
     json_put_text(sizing, "leaver", leaver);
     if (record->turn.phase && !record->spare.phase) {
         record->turn.retire = true;
-        record->turn.fleet_size = 2;
+        record->turn.fleet_size = 1 + below(2);
     }
 }
 
