@@ -55,6 +55,11 @@ bool peer_yet_to_answer(const Observation *seen, Reason *why) {
     return false;
 }
 
+/* An outdated instance may predate Launchpad, unless it is a successor that a newer model has overtaken. */
+static bool should_have_supervisor(const Observation *seen, const Instance *peer) {
+    return peer->latest || (seen->replaces && seen->now < peer->created + seen->config->fleet.health_timeout);
+}
+
 static bool is_down(const Observation *seen, const Instance *peer, Reason *why) {
     const Presence *presence = census_presence(&seen->census, peer);
     const char *fault = NULL;
@@ -72,7 +77,7 @@ static bool is_down(const Observation *seen, const Instance *peer, Reason *why) 
         fault = "has a supervisor that does not answer";
     else if (presence->withdrawn && !presence->runners)
         fault = "has no supervisor, and no runner that is known of";
-    else if (!presence->present && peer->latest) /* an outdated one may predate Launchpad */
+    else if (!presence->present && should_have_supervisor(seen, peer))
         fault = "has no supervisor to vouch for it";
     return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&
            remedy(why, false,
