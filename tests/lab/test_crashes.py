@@ -81,7 +81,9 @@ def pause_at(lab, moment):
     return fault
 
 
-@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize(
+    "moment", [each if each.endswith("-sent") or each == "verifying" else long(each) for each in MOMENTS]
+)
 @pytest.mark.parametrize("victim", [COORDINATOR, long(SUPERVISOR)])
 def test_a_rollout_survives(fleet, victim, moment):
     lab = fleet(switches={"kill_delay": 1.5}, fleet={"quiet_period": "10s"})
@@ -91,7 +93,7 @@ def test_a_rollout_survives(fleet, victim, moment):
     assert len(lab.events.requests("POST", REIMAGE)) == 1
 
 
-@pytest.mark.parametrize("moment", ["taking-the-turn", "upgrade-sent", "upgraded", "verifying"])
+@pytest.mark.parametrize("moment", [long("taking-the-turn"), "upgrade-sent", long("upgraded"), "verifying"])
 @pytest.mark.parametrize("blow", ["reboot", "wipe"])
 def test_a_rollout_survives_losing_the_machine(fleet, blow, moment):
     lab = fleet()
@@ -100,7 +102,7 @@ def test_a_rollout_survives_losing_the_machine(fleet, blow, moment):
     assert_clean_rollout(lab)
 
 
-@pytest.mark.parametrize("moment", ["taking-the-turn", "verifying"])
+@pytest.mark.parametrize("moment", ["taking-the-turn", long("verifying")])
 def test_a_rollout_survives_its_runners_and_its_client_being_killed(fleet, moment):
     lab = fleet()
     instance = lab.instance(0)
@@ -112,7 +114,7 @@ def test_a_rollout_survives_its_runners_and_its_client_being_killed(fleet, momen
     assert_clean_rollout(lab)
 
 
-@pytest.mark.parametrize("victim", [COORDINATOR, SUPERVISOR])
+@pytest.mark.parametrize("victim", [COORDINATOR, long(SUPERVISOR)])
 def test_a_job_survives_a_crash_during_the_drain(fleet, victim):
     lab = fleet(fleet={"patience": "0"})
     job, gate = hold_job(lab, 0)

@@ -21,7 +21,7 @@ from project import (
     kinds,
     slow_apply,
 )
-from support import assert_clean_rollout, ctl, history, start_rollout
+from support import assert_clean_rollout, ctl, history, long, start_rollout
 
 
 def stays_locked(lab, project, lock_id):
@@ -41,7 +41,7 @@ def start_applying(lab, instance):
     return project, client, gate
 
 
-@pytest.mark.parametrize("backend", ["azurerm", "s3-both", "gitlab"])
+@pytest.mark.parametrize("backend", ["azurerm", "s3-both", long("gitlab")])
 def test_a_run_frees_its_own_lock_with_no_state_section(fleet, backend):
     lab = fleet(runners=1, backend=backend, conf={"state main": None})
     project, client, _ = start_applying(lab, lab.instance(0))
@@ -116,7 +116,7 @@ def test_a_waiters_death_does_not_free_a_sibling_jobs_lock(fleet, waiter):
     assert plan.wait(60) == 0
 
 
-@pytest.mark.parametrize("skew", [0, 600, -600])
+@pytest.mark.parametrize("skew", [0, long(600), long(-600)])
 @pytest.mark.parametrize("waiter", ["terraform plan", "launchpadctl run -- terraform apply -auto-approve"])
 def test_the_lock_of_another_fleet_with_the_same_host_name_stays(fleet, waiter, skew):
     """It is taken while a Terraform here is at work on that state, by a clock that is `skew` behind."""
@@ -157,7 +157,7 @@ def test_a_claim_from_another_fleet_is_not_judged_by_this_ones_instances(fleet):
     assert stays_locked(lab, project, held["ID"]) == "unknown"
 
 
-@pytest.mark.parametrize("backend", ["azurerm", "s3", "dynamodb", "http-lax"])
+@pytest.mark.parametrize("backend", ["azurerm", long("s3"), long("dynamodb"), "http-lax"])
 def test_a_lock_retaken_between_the_look_and_the_release_stays(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     gate = lab.gate()

@@ -101,6 +101,7 @@ def test_a_dead_webhook_delays_nothing_and_is_told_once_it_is_back(told, death):
     assert names.WEBHOOK_SECRET not in str([i.journal() for i in lab.instances] + [record(lab)])
 
 
+@pytest.mark.long
 def test_a_recovered_lock_and_a_wait_for_a_dead_peer_are_told(told):
     lab = told(WEBHOOK | {"webhook_format": "json"}, instances=2, fleet={"health_timeout": "3s"})
     gate = lab.gate()

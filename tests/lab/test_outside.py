@@ -13,6 +13,7 @@ from support import (
     findings,
     from_outside,
     hold_job,
+    long,
     record,
     start_rollout,
 )
@@ -57,6 +58,7 @@ def test_an_answer_that_is_longer_than_run_command_returns_comes_whole(fleet):
     assert "instances" in findings(from_outside(lab, "doctor", "--json"), "problem")
 
 
+@pytest.mark.long
 def test_unprotect_and_force_need_only_the_clouds_api(fleet):
     lab = fleet(instances=2, runners=1)
     job, gate = hold_job(lab, 0)
@@ -106,7 +108,11 @@ def test_verify_waits_for_the_rollout(fleet):
 
 @pytest.mark.parametrize(
     "fault, cause",
-    [("script", "VM has reported a failure"), ("runners", "halted"), ("launchpad", "has no Launchpad")],
+    [
+        ("script", "VM has reported a failure"),
+        long("runners", "halted"),
+        long("launchpad", "has no Launchpad"),
+    ],
 )
 def test_verify_fails_with_the_cause(fleet, fault, cause):
     lab = fleet(runners=1, fleet={"health_timeout": "3s"})
@@ -135,6 +141,7 @@ def test_the_runbook_brings_back_a_fleet_that_is_down(fleet):
     )
 
 
+@pytest.mark.long
 def test_verify_is_not_green_after_a_forced_reimage_that_brings_no_runner(fleet):
     lab = fleet(runners=1)
     lab.overrides["0"] = {"runner_fault": "unregistered"}

@@ -11,6 +11,7 @@ import pytest
 
 from harness import wait_until
 from project import AWS, QUICK, Project, addresses, gated, kinds, slow_apply, writes
+from support import long
 
 ENGINES = ["terraform", "terraform-1.5", "tofu"]
 SHELF = "app.tfstate.launchpad/"
@@ -159,7 +160,7 @@ def test_secrets_are_neither_stored_nor_imported(make_lab):
     assert addresses(lab.backend.state()) == {name: made[name] for name in kept}
 
 
-@pytest.mark.parametrize("option", ["", "-no-color", "-json"])
+@pytest.mark.parametrize("option", ["", long("-no-color"), "-json"])
 def test_a_provisioner_cannot_forge_an_entry(make_lab, option):
     lab = make_lab(instances=0)
     gate = lab.gate()
@@ -288,7 +289,7 @@ def leave_errored_state(lab, project, gate):
     (project.folder / "errored.tfstate").rename(project.folder / "aside")
 
 
-@pytest.mark.parametrize("backend", ["azurerm", "s3-both", "http"])
+@pytest.mark.parametrize("backend", ["azurerm", long("s3-both"), "http"])
 def test_a_rescued_state_is_not_pushed_over_one_that_has_moved_on(make_lab, backend):
     lab = make_lab(instances=0, backend=backend, engine="tofu")
     gate = lab.gate()

@@ -8,6 +8,7 @@ import pytest
 from harness import wait_until
 from harness.host import stage
 from project import Project, addresses, gated
+from support import long
 
 SWAPPED = """
 variable "n" { default = 4 }
@@ -89,7 +90,7 @@ def kill_at_each_write(wreck, when, check):
         check(project.recover("--yes"))
 
 
-@pytest.mark.parametrize("backend", ["azurerm", pytest.param("s3-both", marks=pytest.mark.long), "http"])
+@pytest.mark.parametrize("backend", ["azurerm", long("s3-both"), long("http")])
 def test_killed_at_each_write_of_a_takeover_and_a_push(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     wreck = Wreck(lab, rescued=True)
@@ -117,7 +118,7 @@ def test_killed_at_each_write_of_an_import(make_lab):
     assert kill_at_each_write(wreck, is_write, wreck.check) >= 20
 
 
-@pytest.mark.parametrize("backend", ["azurerm", "dynamodb", "http-lax"])
+@pytest.mark.parametrize("backend", ["azurerm", long("dynamodb"), "http-lax"])
 def test_two_at_once(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     wreck = Wreck(lab, rescued=False)

@@ -24,7 +24,16 @@ from project import (
     kinds,
     slow_apply,
 )
-from support import assert_clean_rollout, await_summary, ctl, history, start_rollout, status, stays_untouched
+from support import (
+    assert_clean_rollout,
+    await_summary,
+    ctl,
+    history,
+    long,
+    start_rollout,
+    status,
+    stays_untouched,
+)
 
 ENGINES = ["terraform", "terraform-1.5", "tofu"]
 BACKENDS = ["azurerm", "s3", "http"]
@@ -77,6 +86,7 @@ def test_s1_a_cancelled_plans_lock_is_released_unless_it_lives_on(fleet, engine,
 
 
 @matrix(1, more=())  # GitLab has no lock without an id
+@pytest.mark.long
 def test_s2_a_lock_that_names_no_holder(make_lab, engine, backend):
     lab = make_lab(instances=0, engine=engine, backend=backend)
     project = Project(lab, QUICK)
@@ -178,7 +188,7 @@ def test_s4_a_state_that_storage_refused_is_kept_and_pushed(fleet, engine, backe
     assert project.submit(f"{engine} plan -detailed-exitcode", "launchpadctl recover").wait() == "succeeded"
 
 
-@pytest.mark.parametrize("hooks", [True, False])
+@pytest.mark.parametrize("hooks", [True, long(False)])
 def test_s4_the_same_for_an_ordinary_step(fleet, hooks):
     lab = fleet(runners=1, hooks=hooks)
     gate = lab.gate()

@@ -17,6 +17,7 @@ from support import (
     destructive_requests,
     history,
     hold_job,
+    long,
     presence,
     record,
     start_rollout,
@@ -38,7 +39,7 @@ def assert_stays_open(lab):
 
 
 @pytest.mark.parametrize("effect", ["none", "reboot", "wipe"])
-@pytest.mark.parametrize("protection_is_strict", [True, False])
+@pytest.mark.parametrize("protection_is_strict", [True, long(False)])
 def test_whatever_azure_does_where_it_is_unverified(fleet, effect, protection_is_strict):
     switches = {
         "upgrade_effect": effect,
@@ -55,6 +56,7 @@ def test_whatever_azure_does_where_it_is_unverified(fleet, effect, protection_is
     assert len(lab.events.requests("POST", UPGRADE)) == 2 and not lab.instance(0).vm.protected_from_scale_in
 
 
+@pytest.mark.long
 def test_a_job_that_starts_on_a_disk_wiped_by_the_upgrade_is_drained_too(fleet):
     lab = fleet(switches={"upgrade_effect": "wipe"})
     gate = lab.gate()
@@ -126,7 +128,7 @@ def test_an_upgrade_that_keeps_failing_is_never_followed_by_a_reimage(fleet):
     assert status(lab.instance(0))["state"] == "idle"
 
 
-@pytest.mark.parametrize("service", ["arm", "blob"])
+@pytest.mark.parametrize("service", [long("arm"), "blob"])
 def test_an_outage_reopens_intake_and_reimages_nothing(fleet, service):
     lab = fleet(fleet={"patience": "0"})
     job, gate = hold_job(lab, 0, runner=1)
@@ -369,6 +371,7 @@ def test_force_spares_a_run_on_an_instance_whose_runners_have_stopped(fleet):
     assert destructive_requests(lab) == 0
 
 
+@pytest.mark.long
 def test_a_forced_instance_drains_itself_even_with_its_peer_down(fleet):
     lab = fleet(instances=2, switches={"upgrade_seconds": 3, "upgrade_effect": "reboot"})
     lab.instance(0).run("systemctl stop 'actions.runner.*'")
@@ -380,7 +383,7 @@ def test_a_forced_instance_drains_itself_even_with_its_peer_down(fleet):
     assert job.wait() == "succeeded" and lab.events.reimages()["1"] == 1
 
 
-@pytest.mark.parametrize("stuck", [0, 1])
+@pytest.mark.parametrize("stuck", [0, long(1)])
 def test_an_instance_that_stays_updating_does_not_keep_intake_closed(fleet, stuck):
     lab = fleet(instances=stuck + 1, fleet={"patience": "1s"})
     lab.fleet.change_model(custom_data="v2")
@@ -410,6 +413,7 @@ def test_a_rollout_needs_no_log_that_was_cleaned_away(fleet):
     assert_clean_rollout(lab)
 
 
+@pytest.mark.long
 def test_removing_the_failed_instance_does_not_lift_the_halt(fleet):
     lab = fleet(instances=2, fleet={"health_timeout": "4s"}, switches={"capacity_moves_time_created": True})
     job, gate = hold_job(lab, 1)

@@ -17,6 +17,7 @@ from support import (
     destructive_requests,
     history,
     hold_job,
+    long,
     presence,
     record,
     start_rollout,
@@ -34,7 +35,7 @@ def order_of_reimages(lab):
     [
         ("Manual", "no-reimage", "provider-rolls", "roll_instances_when_required = false"),
         ("Automatic", "safe", "upgrade-mode", 'upgrade_mode = "Manual"'),
-        ("Rolling", "safe", "upgrade-mode", 'upgrade_mode = "Manual"'),
+        long("Rolling", "safe", "upgrade-mode", 'upgrade_mode = "Manual"'),
     ],
 )
 def test_the_guard_names_the_missing_setting(fleet, mode, features, rule, setting):
@@ -135,7 +136,7 @@ def test_a_job_that_starts_just_after_the_idle_reading(fleet):
 
 @pytest.mark.parametrize(
     "stage, logs_acknowledgement",
-    [("acknowledged", True), ("acquiring", True), ("acquired", True), ("acquired", False)],
+    [("acknowledged", True), long("acquiring", True), long("acquired", True), ("acquired", False)],
 )
 def test_a_job_on_its_way_in_runs_first(fleet, stage, logs_acknowledgement):
     lab = fleet(fleet={"patience": "0"})
@@ -200,7 +201,7 @@ def test_no_runner_comes_back(fleet, fault):
     assert order_of_reimages(lab) == ["0", "0", "1"] and lab.events.max_down() == 1
 
 
-@pytest.mark.parametrize("lowers_capacity", [True, False])
+@pytest.mark.parametrize("lowers_capacity", [True, long(False)])
 def test_the_holder_of_the_turn_is_deleted(fleet, lowers_capacity):
     lab = fleet(instances=3, switches={"delete_lowers_capacity": lowers_capacity})
     lost = lab.faults.add("drop", "POST", UPGRADE)

@@ -95,7 +95,7 @@ def test_a_broken_script_costs_only_the_spare_and_the_revert_clears_the_halt(fle
     assert "halt" not in record(lab) and lab.plan_is_empty()
 
 
-@pytest.mark.parametrize("size, switches", [(1, {}), (1, OTHER_AZURE), long(3, {}), long(3, OTHER_AZURE)])
+@pytest.mark.parametrize("size, switches", [(1, {}), long(1, OTHER_AZURE), long(3, {}), long(3, OTHER_AZURE)])
 def test_a_runner_listens_at_every_moment_and_the_size_comes_back(fleet, size, switches):
     lab = fleet(instances=size, fleet=SPARE, switches=switches)
     assert "ignore_changes" in findings(ctl(lab.instance(0), "doctor", "--json"), "warning")["spare"]

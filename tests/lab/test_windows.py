@@ -62,7 +62,8 @@ def test_an_old_disk_is_replaced(fleet):
     assert_clean_rollout(lab, custom_data="v1")
 
 
-@pytest.mark.parametrize("honoured", [True, pytest.param(False, marks=pytest.mark.long)])
+@pytest.mark.parametrize("honoured", [True, False])
+@pytest.mark.long
 def test_a_newer_image_causes_one_reimage(fleet, honoured):
     switches = {"image_versions": ("24.04.9", "24.04.202601010"), "reimage_keeps_image": not honoured}
     lab = fleet(runners=1, fleet=UNASKED | {"roll_on_new_image": "true"}, switches=switches)
