@@ -24,7 +24,7 @@ AZ = """#!/bin/sh
 def blocks(language):
     page = (REPOSITORY / "docs/getting-started.md").read_text()
     filled = {
-        r"github.com/OWNER/launchpad//deploy/azure\?ref=v[\d.]+": "./module",
+        r"github.com/OWNER/launchpad//deploy/azure\?ref=v[\d.]+": "./deploy/azure",
         r"https://github.com/OWNER/launchpad/releases/download/v[\d.]+": names.RELEASE_URL,
         r"/subscriptions/ID/\S+": names.FLEET_ID,
         r"ACCOUNT.blob.core.windows.net": names.BLOB_HOST,
@@ -66,8 +66,9 @@ def test_a_busy_fleet_of_one_in_automatic_mode_is_adopted_and_upgrades_itself(ma
 
     settings, module, model = blocks("hcl")
     files = {
-        f"module/{path.name}": path.read_text()
-        for path in (REPOSITORY / "deploy/azure").iterdir()
+        str(path.relative_to(REPOSITORY)): path.read_text()
+        for folder in ("azure", "install")
+        for path in (REPOSITORY / "deploy" / folder).iterdir()
         if path.is_file()
     }
     files |= {
