@@ -178,7 +178,7 @@ def test_back_to_back_jobs_delay_an_instance_but_not_for_ever(fleet):
     assert ("0", "yielded") not in history(lab)
 
 
-@pytest.mark.parametrize("fault", ["unregistered", pytest.param("silent", marks=pytest.mark.long)])
+@pytest.mark.parametrize("fault", ["unregistered", long("silent")])
 def test_no_runner_comes_back(fleet, fault):
     lab = fleet(instances=2, fleet={"health_timeout": "5s"})
     job, gate = hold_job(lab, 1)
