@@ -17,6 +17,13 @@ _OPTIONS = (
     "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --silent --disableTelemetry "
     "--skipApiVersionCheck --oauth basic"
 )
+# After a stall, Node closes an idle connection before it sees the request that waits there, and a write must
+# never be sent twice. Azurite 3.35 ignores its own --blobKeepAliveTimeout.
+_KEEP_CONNECTIONS = """\
+const https = require("https"), create = https.createServer;
+https.createServer = (...options) =>
+    Object.defineProperty(create(...options), "keepAliveTimeout", {get: () => 0, set() {}});
+"""
 
 
 class Azurite:
@@ -25,8 +32,19 @@ class Azurite:
         self._token = jwt(names.STORAGE_AUDIENCE, time.time() + 7 * 86400)
         self._lock = threading.Lock()
         self._connection: http.client.HTTPSConnection | None = None
-        self._last_used = 0.0
-        command = [node, script, *_OPTIONS.split(), "--cert", tls.certificate, "--key", tls.key]
+        preload = folder / "keep-connections.js"
+        preload.write_text(_KEEP_CONNECTIONS)
+        command = [
+            node,
+            "-r",
+            preload,
+            script,
+            *_OPTIONS.split(),
+            "--cert",
+            tls.certificate,
+            "--key",
+            tls.key,
+        ]
         self._service = Service(
             cgroup.wrap([str(word) for word in command]),
             {"AZURITE_ACCOUNTS": f"{names.ACCOUNT}:{names.ACCOUNT_KEY}"},
@@ -42,16 +60,13 @@ class Azurite:
             headers["authorization"] = f"Bearer {self._token}"
         with self._lock:
             connection, self._connection = self._connection, None
-            # Node closes idle connections after five seconds, and a write must never be sent twice.
-            if connection and time.monotonic() - self._last_used > 3:
-                connection.close()
             connection = connection or http.client.HTTPSConnection(
                 "127.0.0.1", self._service.port, context=self._tls.client, timeout=60
             )
             connection.request(request.method, request.target, request.body or None, headers)
             reply = connection.getresponse()
             response = Response(reply.status, reply.read())
-            self._connection, self._last_used = connection, time.monotonic()
+            self._connection = connection
         response.headers = {k: v for k, v in reply.getheaders() if k.lower() not in _HOP_HEADERS}
         if request.method == "HEAD":
             response.headers["Content-Length"] = reply.getheader("Content-Length", "0")
