@@ -20,12 +20,18 @@ RunnerKind = Literal["github", "gitlab"]
 USERS = {"root": 0, "runner": 1001, "other": 1002, "operator": 1003}
 PATH = f"/opt/lab/bin:{SYSTEM_PATH}"
 UNITS = "etc/systemd/system"
+GENERATORS = "etc/systemd/system-generators"
 # Slow, or with no business in a network namespace that other instances share.
 _MASKED = """
     console-getty.service getty.target timers.target ldconfig.service systemd-logind.service
     systemd-hwdb-update.service systemd-journal-catalog-update.service systemd-update-utmp.service
     systemd-update-utmp-runlevel.service systemd-firstboot.service systemd-sysctl.service
     systemd-binfmt.service systemd-networkd.service systemd-resolved.service systemd-user-sessions.service
+""".split()
+# They would run at every boot and reload, to find nothing in a container.
+_MASKED_GENERATORS = """
+    cryptsetup debug fstab getty gpt-auto hibernate-resume integritysetup rc-local run system-update sysv
+    veritysetup
 """.split()
 _RUNNER_UNIT = """\
 [Unit]
@@ -124,7 +130,7 @@ def enable(disk: Path, unit: str, target: str) -> None:
 
 
 def write_system(disk: Path, vm: Vm) -> None:
-    for folder in f"usr {UNITS} var/log/journal var/tmp run tmp proc sys dev".split():
+    for folder in f"usr {UNITS} {GENERATORS} var/log/journal var/tmp run tmp proc sys dev".split():
         (disk / folder).mkdir(parents=True)
     for folder in ("tmp", "var/tmp"):
         (disk / folder).chmod(0o1777)
@@ -134,6 +140,8 @@ def write_system(disk: Path, vm: Vm) -> None:
         shutil.copy(f"/etc/{name}", disk / "etc")
     for unit in _MASKED:
         (disk / UNITS / unit).symlink_to("/dev/null")
+    for name in _MASKED_GENERATORS:
+        (disk / GENERATORS / f"systemd-{name}-generator").symlink_to("/dev/null")
     (disk / UNITS / "default.target").symlink_to("/usr/lib/systemd/system/multi-user.target")
     for user, uid in USERS.items():
         (disk / home(user)[1:]).mkdir(0o750, parents=True)
@@ -174,7 +182,7 @@ def apt_conf(host: Host, server: str) -> str:
 def write_launchpad(disk: Path, conf: str, hooks: bool) -> None:
     write(disk / "etc/launchpad/launchpad.conf", conf)
     if not hooks:
-        write(disk / "etc/systemd/system-generators/launchpad-runners", "")
+        write(disk / GENERATORS / "launchpad-runners", "")
     enable(disk, "/usr/local/lib/systemd/system/launchpad.socket", "sockets.target")
     enable(disk, "/usr/local/lib/systemd/system/launchpad.service", "multi-user.target")
 
