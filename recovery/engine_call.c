@@ -51,7 +51,9 @@ bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error
     AUTO_CLOSE int err = memfd_create("launchpad-engine-err", MFD_CLOEXEC);
     if (interrupted)
         return FAIL(error, ERROR_UNKNOWN, "interrupted. The next 'launchpadctl recover' goes on from here");
-    pid_t child = launch(&(Launch){engine->path, -1, &argv, &engine->environment, output, err, -1}, error);
+    AUTO_LIST List environment = {0};
+    engine_private_environment(&engine->environment, &environment);
+    pid_t child = launch(&(Launch){engine->path, -1, &argv, &environment, output, err, -1}, error);
     if (child < 0)
         return false;
     running = child;

@@ -42,11 +42,15 @@ static Launch compose(Apply *apply, const char *subcommand, const List *const *p
                     .plan = apply->plan};
 }
 
-static int run_engine(Apply *apply, const char *subcommand, const List *const *parts, const char *last,
+/* The answer goes to `out`, and nowhere else. */
+static int ask_engine(Apply *apply, const char *subcommand, const List *const *parts, const char *last,
                       int out) {
     AUTO_LIST List argv = {0};
+    AUTO_LIST List environment = {0};
+    engine_private_environment(&apply->environment, &environment);
     Launch step = compose(apply, subcommand, parts, last, &argv);
     step.out = out;
+    step.environment = &environment;
     return keeper_step(apply->keeper, &step);
 }
 
@@ -93,7 +97,7 @@ static json_t *show_plan(Apply *apply, int *code) {
     List json = {(char *[]){"-json", NULL}, 1};
     /* OpenTofu may need variables to decrypt the plan. */
     const List *parts[] = {&json, tofu ? &apply->args->variables : NULL, NULL};
-    *code = run_engine(apply, "show", parts, PLAN_PATH, apply->shown);
+    *code = ask_engine(apply, "show", parts, PLAN_PATH, apply->shown);
     if (*code != 0) {
         if (!apply->keeper->interrupted)
             say("cannot read %s, so nothing was applied", text_or(apply->args->plan_file, "the plan"));
@@ -189,7 +193,9 @@ static int apply_saved_plan(Apply *apply) {
 static int apply_directly(Apply *apply) {
     const ApplyArgs *args = apply->args;
     const List *parts[] = {&args->shared, &args->applying, &args->planning, &args->variables, NULL};
-    return run_engine(apply, "apply", parts, text_or(args->plan_file, "-auto-approve"), STDOUT_FILENO);
+    AUTO_LIST List argv = {0};
+    Launch step = compose(apply, "apply", parts, text_or(args->plan_file, "-auto-approve"), &argv);
+    return keeper_step(apply->keeper, &step);
 }
 
 int keeper_apply(Keeper *keeper) {

@@ -151,3 +151,17 @@ void engine_environment(const List *environment, List *out) {
             list_add(out, environment->items[i]);
     }
 }
+
+/* Version managers and wrappers copy their engine's output into these. Unset, some print it instead. */
+void engine_private_environment(const List *environment, List *out) {
+    static const char *const copied_to[] = {"GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "GITHUB_ENV",
+                                            "GITHUB_STATE", NULL};
+    for (size_t i = 0; i < environment->count; i++) {
+        AUTO_FREE char *name = xstrndup(environment->items[i], strcspn(environment->items[i], "="));
+        if (text_in(name, copied_to))
+            list_addf(out, "%s=/dev/null", name);
+        else if (!text_equal(name, "CHECKPOINT_DISABLE"))
+            list_add(out, environment->items[i]);
+    }
+    list_add(out, "CHECKPOINT_DISABLE=1");
+}

@@ -30,3 +30,5 @@ typedef struct {
 pid_t launch(const Launch *what, Error *error);
 /* `environment` without the TF_CLI_ARGS variables of the subcommands that Launchpad composes. */
 void engine_environment(const List *environment, List *out);
+/* For a call whose output is Launchpad's alone. */
+void engine_private_environment(const List *environment, List *out);
