@@ -214,7 +214,9 @@ int keeper_apply(Keeper *keeper) {
     scribe_start(keeper, scribe_order(keeper, &words), plan, shown);
     bool guarded = is_guarded(keeper);
     AUTO_JSON json_t *known = guarded ? NULL : scribe_ask(keeper, "known");
-    int code = guarded || json_text(known, "state") ? apply_saved_plan(&apply) : apply_directly(&apply);
+    int code = (int)json_int(known, "code");
+    if (code == 0)
+        code = guarded || json_text(known, "state") ? apply_saved_plan(&apply) : apply_directly(&apply);
     list_clear(&apply.environment);
     return code;
 }

@@ -235,7 +235,8 @@ static int run_command(Keeper *keeper) {
         return keeper_step(keeper, &step);
     bool touched = false;
     scribe_start(keeper, scribe_order(keeper, &words), -1, -1);
-    return scribe_step(keeper, &step, &touched);
+    AUTO_JSON json_t *reply = scribe_ask(keeper, "unplanned");
+    return json_int(reply, "code") ? (int)json_int(reply, "code") : scribe_step(keeper, &step, &touched);
 }
 
 static int keep(Keeper *keeper) {

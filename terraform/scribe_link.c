@@ -50,7 +50,7 @@ void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json) {
     Error error;
     keeper->scribe = keeper_spawn(keeper, "scribe", (int[]){plan, plan_json}, &keeper->scribe_pid, &error);
     if (keeper->scribe < 0)
-        say("warning: this run has no journal: %s", error.text);
+        say("%s", error.text);
     tell(keeper, order);
 }
 
@@ -61,16 +61,19 @@ static json_t *ask(Keeper *keeper, json_t *message) {
         return NULL;
     json_t *reply =
         keeper_await(keeper, keeper->scribe, keeper->scribe_pid, 0) ? scribe_receive(keeper->scribe) : NULL;
-    if (!reply) {
+    if (!reply)
         close_descriptor(&keeper->scribe);
-        if (!keeper->interrupted)
-            say("warning: the check of the state ended early, so this run has no journal");
-    }
     return reply;
 }
 
 json_t *scribe_ask(Keeper *keeper, const char *op) {
-    return ask(keeper, message_new(op));
+    AUTO_JSON json_t *reply = ask(keeper, message_new(op));
+    if (json_is_integer(json_at(reply, "code")))
+        return TAKE(reply);
+    if (!keeper->interrupted)
+        say("nothing was applied, since the process that checks the state ended without an answer. It may "
+            "have run out of memory. Run the same command again");
+    return json_pack("{si}", "code", EXIT_FAILED);
 }
 
 int scribe_plan_step(Keeper *keeper, Launch *step) {

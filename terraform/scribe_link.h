@@ -7,6 +7,7 @@
  *   "killed"   the engine was, while it made the plan. Free its lock
  *   "planning" in a container: claim the plan's lock. The reply comes after "ended"
  *   "plan"     may this plan be applied? The plan and its JSON are the two descriptors below
+ *   "unplanned" the same, for an apply whose plan nobody has seen
  *   "started"  no reply
  *   "ended"
  * A reply has "code", which is 0 to go on, and "state" if there is one. */
@@ -17,8 +18,9 @@
 #define SCRIBE_PLAN_FD 3
 #define SCRIBE_JSON_FD 4
 
-/* Takes `order`. Without a scribe, every question below is answered with NULL. */
+/* Takes `order`. */
 void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json);
+/* Never NULL: a scribe that is gone answers with a failure. */
 json_t *scribe_ask(Keeper *keeper, const char *op);
 /* keeper_step, for a step that locks the state and changes nothing. */
 int scribe_plan_step(Keeper *keeper, Launch *step);
