@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "terraform/guard.h"
 #include "terraform/plan.h"
 #include "terraform/scribe_link.h"
 #include "terraform/workspace.h"
@@ -46,7 +47,7 @@ static bool open_state(Scribe *scribe, Error *error) {
         return false;
     if (args.chdir && chdir(args.chdir) < 0)
         return FAIL_ERRNO(error, "cannot enter %s", args.chdir);
-    if (scribe->options.elsewhere)
+    if ((scribe->unknown_backend = scribe->options.elsewhere))
         return FAIL(error, ERROR_NOT_FOUND, "-state names a file of its own");
     preview_remove_leftover();
     /* Starting libgit2 takes about as long as reaching the storage. */
@@ -59,7 +60,10 @@ static bool open_state(Scribe *scribe, Error *error) {
     scribe->loaded_at = monotonic_now();
     State *state = &scribe->recovery.state;
     scribe->journal = (JournalWriter){state, scribe->run};
-    return workspace_locate(".", &scribe->environment, &spot, error) && reach_state(scribe, &spot, error);
+    if (workspace_locate(".", &scribe->environment, &spot, error))
+        return reach_state(scribe, &spot, error);
+    scribe->unknown_backend = error->kind == ERROR_NOT_FOUND;
+    return false;
 }
 
 static json_t *read_plan(Scribe *scribe) {
@@ -75,15 +79,21 @@ static json_t *read_plan(Scribe *scribe) {
     return plan_read(SCRIBE_JSON_FD, "the plan's JSON", &ignored);
 }
 
+/* A ledger that cannot be read may tell of lost resources. */
+static int refuse_unchecked(const Scribe *scribe) {
+    if (scribe->unknown_backend || json_lists(json_at(scribe->order, "allow"), RULE_NO_JOURNAL))
+        return 0;
+    int code = say_error(&scribe->trouble);
+    say("nothing was applied, since the record of earlier runs cannot be read. Mend that and run the same "
+        "command again. To apply with no check and no journal, add: --allow " RULE_NO_JOURNAL);
+    return code == EXIT_REFUSED ? code : EXIT_FAILED;
+}
+
 static int answer(Scribe *scribe, const char *op) {
+    if (!scribe->opened)
+        return text_in(op, (const char *const[]){"killed", "planning", NULL}) ? 0 : refuse_unchecked(scribe);
     if (!text_equal(op, "mend") && !text_equal(op, "plan"))
         return 0;
-    /* Storage that only Terraform has a way into must not block every apply. A ledger that is there, and that
-     * cannot be read or trusted, may tell of lost resources. */
-    if (!scribe->opened)
-        return scribe->trouble.kind == ERROR_REFUSED || scribe->trouble.kind == ERROR_UNKNOWN
-                   ? say_error(&scribe->trouble)
-                   : 0;
     AUTO_JSON json_t *plan = text_equal(op, "plan") ? read_plan(scribe) : NULL;
     int code = scribe_check(scribe, plan);
     recovery_end(&scribe->recovery);

@@ -196,7 +196,7 @@ static void follow(Watch *watch) {
 
 void scribe_watch(Scribe *scribe, const json_t *started) {
     if (!scribe->opened) {
-        if (scribe->trouble.kind != ERROR_NOT_FOUND || scribe->recovery.state.backend)
+        if (!scribe->unknown_backend)
             say("warning: the state was not checked and this run has no journal, so a crash would need "
                 "recovery by hand: %s",
                 scribe->trouble.text);

@@ -4,29 +4,12 @@
 #include "terraform/plan.h"
 
 const char *const guard_rules[] = {
-    "replace-fleet",
-    "delete-fleet",
-    "scale-in",
-    "upgrade-mode",
-    "provider-rolls",
-    "spare-size",
-    "refresh-no-hook",
-    "refresh-skips-busy",
-    "remove-hook",
-    "fleeting-settings",
-    "capacity-size",
-    "capacity-rival",
-    "own-cluster",
-    "own-node-pool",
-    "own-namespace",
-    "own-release",
-    "drain-deadlock",
-    "own-app",
-    "own-proxy",
-    "stands-on",
-    RULE_NO_SHIELD,
-    RULE_OLDER_COMMIT,
-    NULL,
+    "replace-fleet",  "delete-fleet",      "scale-in",        "upgrade-mode",
+    "provider-rolls", "spare-size",        "refresh-no-hook", "refresh-skips-busy",
+    "remove-hook",    "fleeting-settings", "capacity-size",   "capacity-rival",
+    "own-cluster",    "own-node-pool",     "own-namespace",   "own-release",
+    "drain-deadlock", "own-app",           "own-proxy",       "stands-on",
+    RULE_NO_SHIELD,   RULE_OLDER_COMMIT,   RULE_NO_JOURNAL,   NULL,
 };
 static const CloudRules *const clouds[] = {&azure_rules, &aws_rules};
 

@@ -11,6 +11,7 @@
 #define BUSY_UNKNOWN (-1)
 /* Judged with the state's ledger, not here. */
 #define RULE_OLDER_COMMIT "older-commit"
+#define RULE_NO_JOURNAL "no-journal"
 /* Judged before any plan is made. */
 #define RULE_NO_SHIELD "no-shield"
 

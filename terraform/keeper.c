@@ -213,7 +213,8 @@ int keeper_step(Keeper *keeper, Launch *step) {
 /* In a container, a job's plan is the first to meet the lock that a dead one left. */
 static int run_plan(Keeper *keeper, Launch *step, const List *words) {
     json_t *order = scribe_order(keeper, words);
-    json_object_set_new(order, "allow", json_pack("[s]", RULE_OLDER_COMMIT)); /* it applies nothing */
+    /* It applies nothing. */
+    json_object_set_new(order, "allow", json_pack("[ss]", RULE_OLDER_COMMIT, RULE_NO_JOURNAL));
     scribe_start(keeper, order, -1, -1);
     AUTO_JSON json_t *mended = scribe_ask(keeper, "mend");
     return json_int(mended, "code") ? (int)json_int(mended, "code") : scribe_plan_step(keeper, step);
