@@ -143,12 +143,11 @@ static bool import_each(Recovery *recovery, json_t *candidates, bool clean_too, 
         list_extend(&words, recovery->engine->variables.items);
         list_add(&words, json_text(finding, "address"));
         list_add(&words, json_text(finding, "id"));
-        if (write_through_engine(recovery, &words, error))
-            note_adopted(recovery, finding);
-        else if (error->kind == ERROR_FAILED && !strstr(error->text, "state"))
-            finding_set(finding, "not-importable", "the run created it, but %s", error->text);
-        else
-            return false;
+        /* The preview has imported it once, so this is no refusal of the resource. */
+        if (!write_through_engine(recovery, &words, error))
+            return FAIL(error, error->kind, "cannot import %s just now: %s. Run this again",
+                        json_text(finding, "address"), error->text);
+        note_adopted(recovery, finding);
         json_array_remove(candidates, i);
     }
     return true;
