@@ -61,6 +61,8 @@ MUST_USE bool state_locate(json_t *saved, const char *folder, const char *worksp
                            StateSpot *spot, Error *error);
 /* Signs in as Terraform would in that directory. `environment` must outlive the backend. */
 StateBackend *state_backend_open(const StateSpot *spot, const List *environment, Error *error);
+/* Whether Terraform can still save there once its job has ended. False when unsure. */
+bool state_credentials_last(const StateSpot *spot, const List *environment);
 void state_spot_clear(StateSpot *spot);
 char *state_name(const char *backend_name, const char *key);
 /* The key in `name`, or NULL if that state is not in this backend. */

@@ -29,6 +29,12 @@ StateBackend *state_backend_open(const StateSpot *spot, const List *environment,
     return kind_of(spot)->open(spot, environment, error);
 }
 
+bool state_credentials_last(const StateSpot *spot, const List *environment) {
+    const StateKind *kind = kind_of(spot);
+    return kind && kind->credentials_last &&
+           kind->credentials_last(json_at(spot->saved, "config"), environment);
+}
+
 void state_spot_clear(StateSpot *spot) {
     free(spot->backend_name);
     free(spot->key);

@@ -10,6 +10,8 @@ typedef struct {
     const char *(*locate)(const json_t *config, const char *folder, const char *workspace,
                           const List *environment, StateSpot *spot);
     StateBackend *(*open)(const StateSpot *spot, const List *environment, Error *error);
+    /* Whether what it signs in with is known to outlive the job. */
+    bool (*credentials_last)(const json_t *config, const List *environment);
 } StateKind;
 
 extern const StateKind azure_state_kind, s3_state_kind, http_state_kind, kubernetes_state_kind,

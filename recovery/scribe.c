@@ -24,6 +24,7 @@ static void *read_checkout(void *checkout) {
 
 static bool reach_state(Scribe *scribe, const StateSpot *spot, Error *error) {
     State *state = &scribe->recovery.state;
+    scribe->credentials_last = state_credentials_last(spot, &scribe->environment);
     for (int tries = 1;; tries++) {
         if (state_open(spot, &scribe->environment, state, error) && ledger_load(state, error))
             return true;
@@ -118,6 +119,7 @@ static void converse(Scribe *scribe) {
             json_decref(scribe_receive(STDIN_FILENO));
         AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(scribe, op));
         json_put_text(reply, "state", scribe->recovery.state.name);
+        json_put_flag(reply, "credentials_last", scribe->credentials_last);
         message_send(STDIN_FILENO, reply, MINUTE);
     }
 }

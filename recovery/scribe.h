@@ -16,7 +16,7 @@ typedef struct {
     Checkout checkout;
     pthread_t reader;
     bool reading_checkout;
-    bool opened, unknown_backend;
+    bool opened, unknown_backend, credentials_last;
     Error trouble; /* why not */
     Recovery recovery;
     Millis loaded_at;

@@ -90,20 +90,19 @@ static bool settle_in(Keeper *keeper, Error *error) {
     return true;
 }
 
+/* For a command whose state is not known. The scribe tells for an apply. */
 static bool credentials_outlive_job(const List *environment, const char *fleet) {
     static const char *const lasting[] = {
         "ARM_CLIENT_SECRET", "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_SECRET_FILE_PATH",
         "ARM_CLIENT_CERTIFICATE_PATH"}; /* a file is read once, at the start */
-    if (text_is_true(environment_get(environment, "ARM_USE_OIDC")))
+    if (text_is_true(environment_get(environment, "ARM_USE_OIDC")) ||
+        !text_empty(environment_get(environment, "AWS_SESSION_TOKEN")) ||
+        !text_empty(environment_get(environment, "AWS_WEB_IDENTITY_TOKEN_FILE")))
         return false;
     for (size_t i = 0; i < COUNT(lasting); i++)
         if (!text_empty(environment_get(environment, lasting[i])))
             return true;
-    /* The instance's role and a user's own keys last. A session that the job assumed does not. */
-    if (text_after(fleet, "arn:"))
-        return text_empty(environment_get(environment, "AWS_SESSION_TOKEN")) &&
-               text_empty(environment_get(environment, "AWS_WEB_IDENTITY_TOKEN_FILE"));
-    return text_is_true(environment_get(environment, "ARM_USE_MSI"));
+    return text_after(fleet, "arn:") || text_is_true(environment_get(environment, "ARM_USE_MSI"));
 }
 
 static void watch_job(Keeper *keeper) {

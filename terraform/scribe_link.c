@@ -68,8 +68,11 @@ static json_t *ask(Keeper *keeper, json_t *message) {
 
 json_t *scribe_ask(Keeper *keeper, const char *op) {
     AUTO_JSON json_t *reply = ask(keeper, message_new(op));
-    if (json_is_integer(json_at(reply, "code")))
+    if (json_is_integer(json_at(reply, "code"))) {
+        keeper->credential_lifetime =
+            json_flag(reply, "credentials_last") ? 0 : json_int(keeper->order, "credential_lifetime_ms");
         return TAKE(reply);
+    }
     if (!keeper->interrupted)
         say("nothing was applied, since the process that checks the state ended without an answer. It may "
             "have run out of memory. Run the same command again");

@@ -205,4 +205,13 @@ StateBackend *s3_state_configured(const StateConfig *state, const Config *whole)
     return state_new(config, &no_variables, whole->network);
 }
 
-const StateKind s3_state_kind = {"s3", locate, open_backend};
+/* The instance's role and a user's own keys last. A session that the job assumed does not, and a profile may
+ * be either. */
+static bool credentials_last(const json_t *config, const List *environment) {
+    return !state_setting(config, "token", environment, "AWS_SESSION_TOKEN") &&
+           !state_setting(config, "profile", environment, "AWS_PROFILE") &&
+           !state_setting(config, NULL, environment, "AWS_WEB_IDENTITY_TOKEN_FILE") &&
+           !json_at(config, "assume_role_with_web_identity");
+}
+
+const StateKind s3_state_kind = {"s3", locate, open_backend, credentials_last};

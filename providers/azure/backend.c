@@ -87,4 +87,21 @@ static StateBackend *open_backend(const StateSpot *spot, const List *environment
                               session_close);
 }
 
-const StateKind azure_state_kind = {"azurerm", locate, open_backend};
+static bool credentials_last(const json_t *config, const List *environment) {
+    /* A file is read once, at the start. */
+    static const char *const lasting[] = {"ARM_CLIENT_SECRET", "ARM_CLIENT_SECRET_FILE_PATH",
+                                          "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_CERTIFICATE_PATH"};
+    AUTO_LIST List variables = {0};
+    merge_variables((json_t *)config, environment, &variables);
+    if (!text_empty(environment_get(&variables, "ARM_ACCESS_KEY")))
+        return true;
+    if (text_is_true(environment_get(&variables, "ARM_USE_OIDC")) ||
+        !text_empty(environment_get(&variables, "ARM_SAS_TOKEN")))
+        return false;
+    for (size_t i = 0; i < COUNT(lasting); i++)
+        if (!text_empty(environment_get(&variables, lasting[i])))
+            return true;
+    return text_is_true(environment_get(&variables, "ARM_USE_MSI"));
+}
+
+const StateKind azure_state_kind = {"azurerm", locate, open_backend, credentials_last};

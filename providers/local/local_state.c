@@ -118,4 +118,8 @@ static StateBackend *open_backend(const StateSpot *spot, const List *environment
     return &self->backend;
 }
 
-const StateKind local_state_kind = {"local", locate, open_backend};
+static bool credentials_last(const json_t *config, const List *environment) {
+    return true;
+}
+
+const StateKind local_state_kind = {"local", locate, open_backend, credentials_last};

@@ -1,6 +1,7 @@
 /* The pure parts of recovery: reading output, editing a state, and proof of death. */
 #include "tests/unit/unit.h"
 
+#include "base/words.h"
 #include "providers/aws/aws.h"
 #include "recovery/claim.h"
 #include "terraform/output.h"
@@ -124,6 +125,26 @@ static void a_run_killed_before_its_lock_was_seen(void **state) {
     assert_int_equal(holder(CLAIM(HERE, ""), NULL, SECOND), HOLDER_UNKNOWN);
 }
 
+static bool credentials_last(const char *backend, const char *variables) {
+    AUTO(state_spot_clear) StateSpot spot = {.saved = json_loads(backend, 0, NULL)};
+    AUTO_LIST List environment = {0};
+    Error error;
+    assert_true(words_split("variables", variables, &environment, &error));
+    return state_credentials_last(&spot, &environment);
+}
+
+static void only_the_states_own_credentials_say_whether_a_run_can_still_save(void **state) {
+    const char *s3 = "{\"type\":\"s3\"}", *azure = "{\"type\":\"azurerm\"}";
+    assert_false(credentials_last(s3, "AWS_SESSION_TOKEN=t ARM_CLIENT_SECRET=s"));
+    assert_false(credentials_last(s3, "AWS_PROFILE=p"));
+    assert_true(credentials_last(s3, "AWS_ACCESS_KEY_ID=k ARM_USE_OIDC=true"));
+    assert_true(credentials_last(azure, "AWS_SESSION_TOKEN=t ARM_CLIENT_SECRET=s"));
+    assert_false(credentials_last(azure, "AWS_ACCESS_KEY_ID=k"));
+    assert_false(
+        credentials_last("{\"type\":\"azurerm\",\"config\":{\"use_oidc\":true}}", "ARM_USE_MSI=true"));
+    assert_false(credentials_last("{\"type\":\"gcs\"}", "ARM_USE_MSI=true"));
+}
+
 /* The example in Amazon's "Signature Calculations for the Authorization Header". */
 static void a_signature_matches_amazons(void **state) {
     AwsKeys keys = {"AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
@@ -141,6 +162,7 @@ int main(void) {
         cmocka_unit_test(an_edit_changes_nothing_else),
         cmocka_unit_test(only_a_claim_proves_death),
         cmocka_unit_test(a_run_killed_before_its_lock_was_seen),
+        cmocka_unit_test(only_the_states_own_credentials_say_whether_a_run_can_still_save),
         cmocka_unit_test(a_signature_matches_amazons),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
