@@ -72,6 +72,8 @@ libraries = [
   dependency('inih', version: '>= 53', static: portable),
   dependency('expat'),
   dependency('yaml-0.1', static: portable),
+  dependency('minizip', static: portable),
+  dependency('msgpack', static: portable),
   dependency('zlib'),
   dependency('threads'),
   cc.find_library('resolv'),

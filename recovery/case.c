@@ -219,7 +219,9 @@ static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim,
     json_object_set_new(recovery->over, id,
                         json_pack("{sI sb sb}", "segments", (json_int_t)journal.segments, "holds", may_hold,
                                   "touched", journal.events > 0));
-    if (dismissed)
+    /* Its plan could not be read, and it was never seen to hold this state's lock. */
+    if (dismissed || (json_flag(claim, "state_assumed") && !holds && !json_at(claim, "lock_id") &&
+                      !json_flag(claim, "lockless")))
         return true;
     if (json_flag(claim, "journal"))
         return weigh_journal(recovery, id, claim, &journal, index, error);

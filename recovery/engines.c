@@ -74,7 +74,11 @@ json_t *local_engine_visit(const LocalEngine *engine, EngineErrand *errand, cons
 static json_t *locate(const LocalEngine *engine, const void *context) {
     AUTO(state_spot_clear) StateSpot spot = {0};
     Error ignored;
-    if (engine->options.elsewhere || !workspace_locate(".", &engine->environment, &spot, &ignored))
+    AUTO(plan_file_clear) PlanFile plan = {0};
+    AUTO_CLOSE int saved = open(engine->options.plan_file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (engine->options.elsewhere ||
+        !(plan_file_read(saved, &plan) ? workspace_locate_plan(&plan, &engine->environment, &spot, &ignored)
+                                       : workspace_locate(".", &engine->environment, &spot, &ignored)))
         return NULL;
     AUTO_FREE char *name = state_name(spot.backend_name, spot.key);
     char job_url[256] = "";

@@ -35,6 +35,16 @@ static bool reach_state(Scribe *scribe, const StateSpot *spot, Error *error) {
     }
 }
 
+static bool locate_state(Scribe *scribe, const char *plan_name, StateSpot *spot, Error *error) {
+    /* `launchpadctl run` passes no copy. */
+    AUTO_CLOSE int named =
+        plan_name && !scribe->has_plan ? open(plan_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (plan_name && plan_file_read(scribe->has_plan ? SCRIBE_PLAN_FD : named, &scribe->plan_file))
+        return workspace_locate_plan(&scribe->plan_file, &scribe->environment, spot, error);
+    scribe->state_assumed = plan_name != NULL;
+    return workspace_locate(".", &scribe->environment, spot, error);
+}
+
 static bool open_state(Scribe *scribe, Error *error) {
     AUTO(apply_args_clear) ApplyArgs args = {0};
     AUTO(state_spot_clear) StateSpot spot = {0};
@@ -61,10 +71,17 @@ static bool open_state(Scribe *scribe, Error *error) {
     scribe->loaded_at = monotonic_now();
     State *state = &scribe->recovery.state;
     scribe->journal = (JournalWriter){state, scribe->run};
-    if (workspace_locate(".", &scribe->environment, &spot, error))
-        return reach_state(scribe, &spot, error);
-    scribe->unknown_backend = error->kind == ERROR_NOT_FOUND;
-    return false;
+    if (!locate_state(scribe, args.plan_file, &spot, error)) {
+        scribe->unknown_backend = error->kind == ERROR_NOT_FOUND;
+        return false;
+    }
+    if (!reach_state(scribe, &spot, error))
+        return false;
+    /* But for applying a plan, the engine works on the directory's state. */
+    AUTO_FREE char *here = workspace_state_name(&scribe->environment);
+    if (!text_equal(here, state->name))
+        scribe->recovery.engine = NULL;
+    return true;
 }
 
 static json_t *read_plan(Scribe *scribe) {
@@ -76,6 +93,8 @@ static json_t *read_plan(Scribe *scribe) {
         SET_TEXT(scribe->plan_hash, "%s", sha256(bytes, (size_t)file.st_size).hex);
         munmap(bytes, (size_t)file.st_size);
     }
+    if (!scribe->plan_file.backend)
+        plan_file_read(SCRIBE_PLAN_FD, &scribe->plan_file);
     Error ignored;
     return plan_read(SCRIBE_JSON_FD, "the plan's JSON", &ignored);
 }
@@ -129,7 +148,7 @@ int scribe_main(void) {
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_NAME, "launchpad-scribe"); /* so that whoever kills the client by name spares it */
     engine_catch_interrupts();
-    fcntl(SCRIBE_PLAN_FD, F_SETFD, FD_CLOEXEC);
+    scribe.has_plan = fcntl(SCRIBE_PLAN_FD, F_SETFD, FD_CLOEXEC) == 0;
     fcntl(SCRIBE_JSON_FD, F_SETFD, FD_CLOEXEC);
     scribe.order = scribe_receive(STDIN_FILENO);
     scribe.run = json_text(scribe.order, "id");

@@ -4,6 +4,7 @@
 #include "recovery/recovery.h"
 #include "terraform/apply_args.h"
 #include "terraform/checkout.h"
+#include "terraform/plan_file.h"
 
 #include <pthread.h>
 
@@ -21,6 +22,9 @@ typedef struct {
     Recovery recovery;
     Millis loaded_at;
     bool mended;
+    bool has_plan; /* at SCRIBE_PLAN_FD */
+    PlanFile plan_file;
+    bool state_assumed; /* the plan is encrypted, so it may be for another state than the directory's */
     char plan_hash[65];
     JournalWriter journal;
 } Scribe;

@@ -17,6 +17,10 @@ void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unloc
     if (!found)
         return;
     json_put_flag(found, "watched", true);
+    if (scribe->recovery.state.backend) {
+        json_put_text(found, "state", scribe->recovery.state.name);
+        json_put_text(found, "table", scribe->recovery.state.backend->table);
+    }
     json_put_text(found, "lock_id", lock_id);
     if (!rescue_spool(found, &error)) {
         say("cannot keep a copy of " ERRORED_STATE ": %s", error.text);
@@ -100,7 +104,8 @@ void watch_end_badly(Watch *watch) {
     watch->claim_unsent = true;
     watch->retry_at = 0;
     scribe_rescue(scribe, json_time(watch->claim, "at"), json_text(watch->claim, "lock_id"),
-                  saved && scribe->options.locks && !out->unlock_failed && !watch->readers[1].unlock_failed);
+                  saved && scribe->options.locks && watch_knows_state(watch) && !out->unlock_failed &&
+                      !watch->readers[1].unlock_failed);
     bool done = false;
     for (int tries = 1; !done && tries <= 5; tries++)
         if (!(done = clean_up(watch, tries == 5)))

@@ -35,6 +35,10 @@ bool watch_saw_ending(const Watch *watch) {
     return watch->readers[0].over || watch->readers[1].over;
 }
 
+bool watch_knows_state(const Watch *watch) {
+    return !watch->scribe->state_assumed || json_at(watch->claim, "lock_id");
+}
+
 static void read_output(Watch *watch) {
     for (size_t i = 0; i < COUNT(watch->readers); i++)
         output_follow(&watch->readers[i], watch->files[i], &watch->offsets[i]);
@@ -55,6 +59,8 @@ json_t *watch_claim_new(const Scribe *scribe, const json_t *started) {
     json_put_flag(claim, "waits", scribe->options.waits);
     json_put_flag(claim, "lockless", !scribe->options.locks);
     json_put_int(claim, "creates", (int64_t)scribe->journal.creates);
+    json_put_text(claim, "lineage", text_or(scribe->plan_file.lineage, NULL));
+    json_put_flag(claim, "state_assumed", scribe->state_assumed);
     json_put_text(claim, "plan", text_or(scribe->plan_hash, NULL));
     json_put_text(claim, "job_url", text_or(json_text(scribe->order, "job_url"), NULL));
     json_put_text(claim, "commit", text_or(scribe->checkout.commit, NULL));
@@ -85,7 +91,7 @@ bool watch_send_claim(Watch *watch, bool succeeded, Error *error) {
     State *state = &scribe->recovery.state;
     json_t *patch = json_object();
     bool untouched = json_at(watch->claim, "ended_at") && !watch->events && !scribe->options.silent;
-    bool commits = !watch->commit_sent && (succeeded || watch->events);
+    bool commits = !watch->commit_sent && (succeeded || watch->events) && watch_knows_state(watch);
     json_object_set(json_child(patch, "claims"), scribe->run, succeeded ? json_null() : watch->claim);
     json_put_text(patch, "table", state->backend->table);
     drop_stale_advice(&scribe->recovery, patch);
@@ -189,7 +195,8 @@ static void follow(Watch *watch) {
         }
         watch_send_all(watch);
         watch_claim_lock(watch);
-        watch->claim_unsent |= watch->events && !watch->commit_sent && *scribe->checkout.commit;
+        watch->claim_unsent |=
+            watch->events && !watch->commit_sent && *scribe->checkout.commit && watch_knows_state(watch);
         watch_send_all(watch);
     }
 }

@@ -29,6 +29,8 @@ bool watch_send_all(Watch *watch);
 /* Waits a moment for the keeper's word. */
 bool watch_is_running(Watch *watch);
 bool watch_saw_ending(const Watch *watch);
+/* Its plan names this state, or it was seen to hold this state's lock. */
+bool watch_knows_state(const Watch *watch);
 
 /* scribe_end.c */
 void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unlocked);

@@ -62,22 +62,24 @@ bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *er
     return step->claimed = ledger_merge(state, patch, error);
 }
 
-static json_t *spool(const LocalEngine *engine, const void *lock_id) {
+static json_t *spool(const LocalEngine *engine, const void *context) {
+    const StepWatch *step = context;
     json_t *rescue = rescue_describe(".", &engine->environment, process_start_time(engine->id));
     Error error;
     if (!rescue)
         return NULL;
     json_put_flag(rescue, "watched", true);
-    if (lock_id)
-        json_put_text(rescue, "lock_id", lock_id);
+    json_object_set(rescue, "state", json_at(step->where, "state"));
+    json_object_set(rescue, "table", json_at(step->where, "table"));
+    if (step->claimed)
+        json_put_text(rescue, "lock_id", step->candidate);
     if (!rescue_spool(rescue, &error))
         json_put_text(rescue, "error", error.text);
     return rescue;
 }
 
 void step_rescue(const StepWatch *step) {
-    AUTO_JSON json_t *rescue =
-        local_engine_visit(&step->engine, spool, step->claimed ? step->candidate : NULL);
+    AUTO_JSON json_t *rescue = local_engine_visit(&step->engine, spool, step);
     if (json_text(rescue, "error"))
         log_event(LOG_ERR, "rescue-failed", NULL, "cannot keep a copy of an errored state: %s",
                   json_text(rescue, "error"));

@@ -72,11 +72,8 @@ static bool copy_plan(const Apply *apply, Error *error) {
     return true;
 }
 
-static int obtain_plan(Apply *apply) {
+static int make_plan(Apply *apply) {
     const ApplyArgs *args = apply->args;
-    Error error;
-    if (args->plan_file)
-        return copy_plan(apply, &error) ? 0 : say_error(&error);
     /* Otherwise Terraform advises applying the plan by a path that only it can see. */
     if (text_empty(environment_get(&apply->environment, "TF_IN_AUTOMATION")))
         list_add(&apply->environment, "TF_IN_AUTOMATION=1");
@@ -167,8 +164,8 @@ static int check(Apply *apply) {
 static int apply_saved_plan(Apply *apply) {
     const ApplyArgs *args = apply->args;
     AUTO_JSON json_t *mended = args->plan_file ? NULL : scribe_ask(apply->keeper, "mend");
-    int code = json_int(mended, "code") ? (int)json_int(mended, "code") : obtain_plan(apply);
-    if (code != 0)
+    int code = (int)json_int(mended, "code");
+    if (code != 0 || (!args->plan_file && (code = make_plan(apply)) != 0))
         return code;
     if (fcntl(apply->plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0) {
         say("cannot seal the plan against changes, so nothing was applied");
@@ -207,6 +204,9 @@ int keeper_apply(Keeper *keeper) {
     AUTO_CLOSE int plan = memfd_create("launchpad-plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     AUTO_CLOSE int shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
     Apply apply = {.keeper = keeper, .args = &args, .plan = plan, .shown = shown};
+    /* First, since the plan says which state the scribe is to open. */
+    if (args.plan_file && !copy_plan(&apply, &error))
+        return say_error(&error);
     engine_environment(&keeper->environment, &apply.environment);
     AUTO_LIST List words = {0};
     list_add(&words, "apply");

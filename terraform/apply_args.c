@@ -94,6 +94,8 @@ EngineOptions engine_options(const List *argv, const List *environment) {
     for (size_t i = 1; i < argv->count && !*options.subcommand; i++)
         if (*argv->items[i] != '-')
             SET_TEXT(options.subcommand, "%s", argv->items[i]);
+    if (text_equal(options.subcommand, "apply") && *argv->items[argv->count - 1] != '-')
+        SET_TEXT(options.plan_file, "%s", argv->items[argv->count - 1]);
     AUTO_LIST List words = {0};
     Error ignored;
     options.locks = gather_words(options.subcommand, argv, environment, &words, &ignored) &&

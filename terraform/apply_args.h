@@ -22,6 +22,7 @@ MUST_USE bool apply_args_sort(const char *subcommand, const List *arguments, con
 /* What any command line of the engine says about the state. */
 typedef struct {
     char subcommand[16];
+    char plan_file[1024]; /* the last word of an apply, if that may be one */
     bool locks, waits;
     Millis lock_timeout; /* 0 if it cannot be read */
     bool silent;         /* prints no line for each resource */

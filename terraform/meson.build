@@ -15,6 +15,7 @@ sources += files(
   'keeper.c',
   'output.c',
   'plan.c',
+  'plan_file.c',
   'run.c',
   'scribe_link.c',
   'sentinel_link.c',

@@ -10,26 +10,33 @@ static bool is_configuration(const char *name) {
            text_ends(name, ".tofu.json");
 }
 
+bool workspace_read_configuration(const char *folder, List *texts, Error *error) {
+    AUTO_LIST List names = {0};
+    if (!folder_list(folder, &names, error))
+        return false;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = xasprintf("%s/%s", folder, names.items[i]);
+        AUTO_BUF Buf text = {0};
+        if (is_configuration(path))
+            list_add(texts, file_read(path, 16 * MIB, &text, error) ? buf_text(&text) : "");
+    }
+    return true;
+}
+
 /* Without a saved backend the state is local, unless `init` is still to be run. */
 static bool check_local(const char *folder, Error *error) {
-    AUTO_LIST List names = {0};
+    AUTO_LIST List texts = {0};
     regex_t block;
-    if (!folder_list(folder, &names, error))
+    if (!workspace_read_configuration(folder, &texts, error))
         return false;
     if (regcomp(&block, "(^|\\{)[ \t]*(backend[ \t]+\"|cloud[ \t]*\\{)",
                 REG_EXTENDED | REG_NEWLINE | REG_NOSUB) != 0)
         abort();
-    bool any = false, remote = false;
-    for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *path = xasprintf("%s/%s", folder, names.items[i]);
-        AUTO_BUF Buf text = {0};
-        if (!is_configuration(path))
-            continue;
-        any = true;
-        remote |= file_read(path, 16 * MIB, &text, error) && regexec(&block, text.data, 0, NULL, 0) == 0;
-    }
+    bool remote = false;
+    for (size_t i = 0; i < texts.count; i++)
+        remote |= regexec(&block, texts.items[i], 0, NULL, 0) == 0;
     regfree(&block);
-    if (!any)
+    if (!texts.count)
         return FAIL(error, ERROR_NOT_FOUND, "this directory holds no Terraform configuration");
     return !remote || FAIL(error, ERROR_USAGE, "this directory's backend is not set up. Run: terraform init");
 }
@@ -53,4 +60,16 @@ bool workspace_locate(const char *folder, const List *environment, StateSpot *sp
         text_or(environment_get(environment, "TF_WORKSPACE"), text_or(selected, "default"));
     return state_locate(backend, folder, text_equal(workspace, "default") ? NULL : workspace, environment,
                         spot, error);
+}
+
+bool workspace_locate_plan(const PlanFile *plan, const List *environment, StateSpot *spot, Error *error) {
+    const char *workspace = text_equal(plan->workspace, "default") ? NULL : text_or(plan->workspace, NULL);
+    return state_locate(json_incref(plan->backend), ".", workspace, environment, spot, error);
+}
+
+char *workspace_state_name(const List *environment) {
+    AUTO(state_spot_clear) StateSpot spot = {0};
+    Error ignored;
+    return workspace_locate(".", environment, &spot, &ignored) ? state_name(spot.backend_name, spot.key)
+                                                               : NULL;
 }

@@ -1,7 +1,15 @@
 #pragma once
 
 #include "providers/state.h"
+#include "terraform/plan_file.h"
 
 /* The state of a working directory, found as Terraform finds it. ERROR_NOT_FOUND if the directory is not
  * Terraform's, or its backend is one that Launchpad does not know. */
 MUST_USE bool workspace_locate(const char *folder, const List *environment, StateSpot *spot, Error *error);
+/* The state that a saved plan is applied to, whatever the directory has been set up for since. */
+MUST_USE bool workspace_locate_plan(const PlanFile *plan, const List *environment, StateSpot *spot,
+                                    Error *error);
+/* The name of the working directory's state, or NULL. */
+char *workspace_state_name(const List *environment);
+/* Adds the text of each of the directory's configuration files. */
+MUST_USE bool workspace_read_configuration(const char *folder, List *texts, Error *error);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -24,6 +25,19 @@ provider "aws" {{
     iam = "https://{names.AWS_HOST}"
   }}
 }}
+"""
+ENCRYPTED = """
+terraform {
+  encryption {
+    key_provider "pbkdf2" "key" {
+      passphrase = "a passphrase that is long enough"
+      iterations = 200000
+    }
+    method "aes_gcm" "method" { keys = key_provider.pbkdf2.key }
+    state { method = method.aes_gcm.method }
+    plan { method = method.aes_gcm.method }
+  }
+}
 """
 QUICK = 'resource "terraform_data" "a" {}\nresource "terraform_data" "b" {}\n'
 # Holds a plan, with its lock taken and a provider running, until the state server's gate is set.
@@ -61,6 +75,15 @@ def addresses(state: Mapping[str, Any]) -> dict[str, str]:
             if "deposed" not in each:
                 found[name + key] = each["attributes"]["id"]
     return found
+
+
+def created(output: str) -> dict[str, str]:
+    """The id that the engine printed for each finished create, by address."""
+    return dict(
+        re.findall(
+            r"(?m)^(\S.*?): Creation complete after \w+ \[id=(.*)\]$", re.sub("\x1b\\[\\d+m", "", output)
+        )
+    )
 
 
 class Project:

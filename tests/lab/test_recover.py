@@ -10,24 +10,11 @@ import time
 import pytest
 
 from harness import wait_until
-from project import AWS, QUICK, Project, addresses, gated, kinds, slow_apply, writes
+from project import AWS, ENCRYPTED, QUICK, Project, addresses, created, gated, kinds, slow_apply, writes
 from support import long
 
 ENGINES = ["terraform", "terraform-1.5", "tofu"]
 SHELF = "app.tfstate.launchpad/"
-ENCRYPTED = """
-terraform {
-  encryption {
-    key_provider "pbkdf2" "key" {
-      passphrase = "a passphrase that is long enough"
-      iterations = 200000
-    }
-    method "aes_gcm" "method" { keys = key_provider.pbkdf2.key }
-    state { method = method.aes_gcm.method }
-    plan { method = method.aes_gcm.method }
-  }
-}
-"""
 SHAPES = """
 variable "bytes" { type = number }
 module "m" {
@@ -46,14 +33,6 @@ resource "random_id" "first" {
 resource "terraform_data" "deleted" { count = var.bytes == 3 ? 1 : 0 }
 resource "terraform_data" "triggered" { triggers_replace = var.bytes }
 """
-
-
-def created(output):
-    return dict(
-        re.findall(
-            r"(?m)^(\S.*?): Creation complete after \w+ \[id=(.*)\]$", re.sub("\x1b\\[\\d+m", "", output)
-        )
-    )
 
 
 def shelf(lab):
