@@ -229,6 +229,16 @@ static void check_channels(Doctor *doctor) {
     }
 }
 
+static void check_kept_locks(Doctor *doctor, const Record *record) {
+    const char *name = NULL;
+    json_t *alert = NULL, *kept = json_at(record->document, "kept_locks");
+    json_object_foreach (kept, name, alert) {
+        doctor_find(doctor, "kept-lock", LEVEL_WARNING, "%s: %s", name,
+                    text_or(json_text(alert, "text"), "?"));
+        doctor_advise(doctor, "in that state's checkout, run: launchpadctl recover");
+    }
+}
+
 static bool check_store(Doctor *doctor) {
     Site *site = doctor->site;
     AUTO(record_clear) Record record = {0};
@@ -247,6 +257,7 @@ static bool check_store(Doctor *doctor) {
     if (readable) {
         check_clock(doctor);
         check_spare(doctor, &record);
+        check_kept_locks(doctor, &record);
     }
     return readable;
 }

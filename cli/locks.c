@@ -51,7 +51,7 @@ static json_t *report_from_here(const Options *options, Error *error) {
 
 static void print_locks(const json_t *locks) {
     AUTO(table_clear) Table table = table_new("STATE,LOCK,WHO,AGE,HOLDER");
-    bool dead = false, unknown = false;
+    bool dead = false, unknown = false, kept = false;
     for (size_t i = 0; i < json_array_size(locks); i++) {
         const json_t *lock = json_array_get(locks, i);
         Millis created = json_time(lock, "created");
@@ -59,15 +59,18 @@ static void print_locks(const json_t *locks) {
         table_cell(&table, "%s", text_or(json_text(lock, "id"), "anonymous"));
         table_cell(&table, "%s", text_or(json_text(lock, "who"), "?"));
         table_cell(&table, "%s", created ? duration_rough(wall_now() - created).text : "?");
-        table_cell(&table, "%s: %s %s", json_text(lock, "holder"), json_text(lock, "evidence"),
-                   text_or(json_text(lock, "job_url"), ""));
-        dead |= text_equal(json_text(lock, "holder"), "dead");
+        table_cell(&table, "%s: %s %s", json_flag(lock, "kept") ? "kept" : json_text(lock, "holder"),
+                   json_text(lock, "evidence"), text_or(json_text(lock, "job_url"), ""));
+        kept |= json_flag(lock, "kept");
+        dead |= text_equal(json_text(lock, "holder"), "dead") && !json_flag(lock, "kept");
         unknown |= text_equal(json_text(lock, "holder"), "unknown");
     }
     if (json_array_size(locks))
         table_print(&table, stdout);
     else
         puts("No state is locked.");
+    if (kept)
+        puts("\nTo settle a kept lock, run this in that state's checkout: launchpadctl recover");
     if (dead)
         puts("\nTo free a dead lock: launchpadctl recover [--state STATE]");
     if (unknown)

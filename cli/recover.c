@@ -70,6 +70,7 @@ static bool check_release(const Recovery *recovery, Error *error) {
         return FAIL(error, ERROR_REFUSED, "that lock is not released, since %s. End that first",
                     recovery->holder.evidence);
     if (!recovery->release || !lock->held || recovery_is_named(recovery) ||
+        text_equal(state_lock_kept(recovery->release).id, lock->id) ||
         ledger_entry(&recovery->state, "claims", recovery->release))
         return true;
     return FAIL(error, ERROR_REFUSED,
@@ -90,12 +91,12 @@ static bool examine(const Options *options, Recovery *recovery, Error *error) {
     if (!recovery_look(recovery, error) || !check_release(recovery, error))
         return false;
     if (!recovery_weigh(recovery, error) ||
-        (recovery_may_release(recovery) && !recovery_read_state(recovery, error)))
+        (recovery_may_take(recovery) && !recovery_read_state(recovery, error)))
         return error->kind == ERROR_REFUSED &&
                (recovery_is_named(recovery) || names_any_run(options, recovery));
     bool needless = options->dismiss.count ? !names_any_run(options, recovery) : options->yes;
     if (needless || !recovery->engine || rescue_to_push(recovery) ||
-        (recovery->lock.held && !recovery_may_release(recovery)))
+        (recovery->lock.held && !recovery_may_take(recovery)))
         return true;
     Preview preview = {.plan = -1};
     AUTO_JSON json_t *candidates = preview_batch(recovery);
@@ -144,7 +145,9 @@ static int conclude(const Recovery *recovery) {
             run ? " with: launchpadctl cancel " : "", run ? recovery->holder.claim : "");
         return EXIT_IN_PROGRESS;
     }
-    if (lock->held && !recovery_may_release(recovery))
+    if (recovery_is_kept(recovery) && recovery_count_open(recovery) && !(lost && !recovery->engine))
+        say("the state stays locked while anything above is open");
+    else if (lock->held && !recovery_may_take(recovery))
         say("the lock stays, since nothing proves its holder dead. Once you are sure, run this with: "
             "--release %s",
             text_or(lock->id, "anonymous"));
@@ -155,7 +158,7 @@ static int conclude(const Recovery *recovery) {
 }
 
 static bool act(Recovery *recovery, Error *error) {
-    bool blind = recovery_is_named(recovery) && !*recovery->holder.claim;
+    bool blind = recovery_is_named(recovery) && !*recovery->holder.claim && !recovery_is_kept(recovery);
     engine_catch_interrupts();
     bool ok = recovery_mend(recovery, error) && recovery_adopt(recovery, error);
     recovery_end(recovery);
@@ -175,7 +178,10 @@ static int run_recovery(const Options *options, Recovery *recovery) {
     recovery_intentions(recovery, &intentions);
     if (!options->json || !(options->yes || options->dry_run))
         recovery_print_case(recovery, options->json ? stderr : stdout);
-    bool asks = intentions.count && !options->yes && !options->dry_run;
+    /* A lock that was kept for what has just been dismissed goes with it. */
+    bool implied = options->dismiss.count && recovery_is_kept(recovery) && intentions.count == 1 &&
+                   !recovery_count_open(recovery);
+    bool asks = intentions.count && !options->yes && !options->dry_run && !implied;
     if (asks && !options->json)
         print_rest(recovery, false);
     bool acts = !options->dry_run && (!asks || is_confirmed());

@@ -14,6 +14,7 @@ typedef struct {
     char operation[64];
     Millis created;                   /* by its holder's clock */
     char version[STORE_VERSION_SIZE]; /* of whatever holds the lock */
+    char info[640];                   /* which Terraform prints to whoever meets the lock */
 } StateLock;
 
 typedef struct {
@@ -40,6 +41,9 @@ typedef struct {
     /* Documents beside the state, as well guarded as it is. NULL if there is no room for them. */
     Store *(*shelf)(StateBackend *backend, const char *key);
     void (*destroy)(StateBackend *backend);
+    /* Whether a crash has left the storage in a way that Terraform rejects, and `release` mends. May be NULL.
+     */
+    bool (*is_torn)(StateBackend *backend, const char *key, bool *torn, Error *error);
 } StateOperations;
 
 struct StateBackend {
@@ -48,6 +52,8 @@ struct StateBackend {
     char table[256];     /* where the locks are, if not with the states */
     const char *caution; /* what this backend cannot promise, or NULL */
     bool looks_by_locking;
+    bool keeps_no_lock; /* it has none, or none that outlives a process */
+    char account[17];   /* a hash of the user name, where that may select the state */
 };
 
 /* One state, as a working directory names it. */
@@ -77,6 +83,11 @@ void state_lock_begin(const StateBackend *backend, const char *key, StateLock *l
 void state_lock_parse(const char *info, StateLock *lock);
 char *state_lock_info(const StateLock *lock);
 
-/* The lock that takes over from `id`. Anyone derives the same one, and so can finish a takeover. */
+/* A takeover: a lock that Launchpad holds for a moment, and that any release of it frees on sight. */
 StateLock state_lock_successor(const char *id);
 bool state_lock_is_takeover(const char *id);
+/* The kept lock that takes the place of `id`. Anyone derives the same one, and so can finish the change. */
+StateLock state_lock_kept(const char *id);
+bool state_lock_is_kept(const char *id);
+/* Either of them. */
+bool state_lock_is_launchpads(const char *id);

@@ -37,13 +37,16 @@ static bool stamp_claim(Recovery *recovery, const char *id, bool present, Error 
 static bool write_through_engine(Recovery *recovery, const List *words, Error *error) {
     AUTO_FREE char *random = random_hex(4);
     AUTO_FREE char *id = xasprintf("recover-%s", random);
-    if (!recovery_begin(recovery, error) || !stamp_claim(recovery, id, true, error))
+    bool lends = recovery_is_kept(recovery);
+    if (!recovery_begin(recovery, error) || !stamp_claim(recovery, id, true, error) ||
+        !kept_lock_lend(recovery, error))
         return false;
     recovery->read = false;
-    if (!engine_call(recovery->engine, words, NULL, error))
-        return false;
-    recovery->changed = true;
-    return stamp_claim(recovery, id, false, error);
+    bool ok = engine_call(recovery->engine, words, NULL, error);
+    recovery->changed |= ok;
+    Error second;
+    return (!lends || kept_lock_take_back(recovery, ok ? error : &second)) && ok &&
+           stamp_claim(recovery, id, false, error);
 }
 
 /* Takes `text`. */
@@ -188,8 +191,10 @@ static void drop_adopted(Recovery *recovery) {
 }
 
 bool recovery_adopt(Recovery *recovery, Error *error) {
-    if (!recovery_may_adopt(recovery) || recovery->lock.held)
+    if (recovery->lock.held && !recovery_is_kept(recovery))
         return true;
+    if (!recovery_may_adopt(recovery))
+        return !recovery_is_kept(recovery) || recovery_conclude(recovery, error);
     bool ok = make_room(recovery, error);
     while (ok) {
         AUTO_JSON json_t *candidates = preview_batch(recovery);
@@ -200,5 +205,5 @@ bool recovery_adopt(Recovery *recovery, Error *error) {
     Error second;
     ok = unpark(recovery, ok ? error : &second) && ok;
     drop_adopted(recovery);
-    return ok && recovery_close_claims(recovery, error);
+    return ok && recovery_conclude(recovery, error);
 }

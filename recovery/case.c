@@ -23,7 +23,8 @@ static bool has_reason_to_look(Recovery *recovery) {
     json_t *claim = NULL, *claims = json_at(ledger, "claims");
     AUTO_JSON json_t *spooled = rescues_spooled();
     json_object_foreach (claims, id, claim)
-        if (!json_flag(claim, "lock_gone") && claim_judge(&recovery->witness, claim).is == HOLDER_DEAD)
+        if (json_flag(claim, "kept") || json_at(claim, "lent_to") ||
+            (!json_flag(claim, "lock_gone") && claim_judge(&recovery->witness, claim).is == HOLDER_DEAD))
             return true;
     json_object_foreach (spooled, id, claim)
         if (text_equal(json_text(claim, "state"), recovery->state.name) &&
@@ -50,7 +51,7 @@ static bool is_settling(Recovery *recovery) {
                                text_or(json_text(recovery->witness.machine, "container.id"), ""));
         if (here ? is == HOLDER_DEAD && scribe.pid != getpid() && process_alive(scribe)
                  : is == HOLDER_UNKNOWN && recovery->looked && json_at(claim, "lock_id") &&
-                       !holds_lock(recovery, id, claim))
+                       !holds_lock(recovery, id, claim) && !json_flag(claim, "unlocked"))
             return true;
     }
     return recovery->lock.held && !*recovery->lock.id && recovery->holder.is != HOLDER_DEAD;
@@ -61,7 +62,7 @@ bool recovery_look(Recovery *recovery, Error *error) {
     StateBackend *backend = state->backend;
     StateLock before = recovery->lock;
     bool still = recovery->read && recovery->holder.is == HOLDER_DEAD && *before.id &&
-                 !state_lock_is_takeover(before.id);
+                 !state_lock_is_launchpads(before.id);
     for (Millis end = monotonic_now() + SETTLING_TIME, pause = 50;; sleep_for(pause), pause *= 2) {
         /* The ledger first: a lock that a claim names, and that is then not there, is gone for good. */
         if (!ledger_load(state, error))
@@ -95,7 +96,7 @@ bool recovery_is_named(const Recovery *recovery) {
             text_equal(state_lock_successor(recovery->release).id, lock->id));
 }
 
-bool recovery_may_release(const Recovery *recovery) {
+bool recovery_may_take(const Recovery *recovery) {
     return recovery->lock.held && recovery->holder.is != HOLDER_ALIVE &&
            (recovery->holder.is == HOLDER_DEAD || recovery_is_named(recovery));
 }
@@ -149,9 +150,8 @@ static bool has_journalled_twin(const Recovery *recovery, const json_t *step) {
 
 static void weigh_unjournalled(Recovery *recovery, const char *id, const json_t *claim) {
     bool left_its_lock =
-        json_flag(claim, "unlocked") ||
-        (holds_lock(recovery, id, claim) &&
-         !text_equal(json_text(rescue_to_push(recovery), "lock_id"), json_text(claim, "lock_id")));
+        (json_flag(claim, "unlocked") || holds_lock(recovery, id, claim)) &&
+        !text_equal(json_text(rescue_to_push(recovery), "lock_id"), json_text(claim, "lock_id"));
     if (json_flag(claim, "changes") && left_its_lock && !json_flag(claim, "orderly") &&
         !has_journalled_twin(recovery, claim))
         json_array_append_new(
@@ -197,7 +197,7 @@ static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim,
                         Error *error) {
     Liveness is = claim_judge(&recovery->witness, claim).is;
     bool holds = holds_lock(recovery, id, claim), dismissed = json_flag(claim, "dismissed_whole");
-    bool named = text_equal(recovery->release, id) || (holds && recovery_may_release(recovery));
+    bool named = text_equal(recovery->release, id) || (holds && recovery_may_take(recovery));
     if (is == HOLDER_ALIVE || (is == HOLDER_UNKNOWN && !named && (holds || !recovery->looked)))
         return true;
     AUTO(journal_clear) Journal journal = {0};
@@ -236,12 +236,18 @@ static void forget_weighing(Recovery *recovery) {
     list_clear(&recovery->notes);
 }
 
-bool recovery_weigh(Recovery *recovery, Error *error) {
+bool recovery_weigh_rescues(Recovery *recovery, Error *error) {
     forget_weighing(recovery);
     recovery->over = json_object();
     recovery->findings = json_array();
-    if (!rescues_weigh(recovery, error))
-        return false;
+    return rescues_weigh(recovery, error);
+}
+
+bool recovery_weigh(Recovery *recovery, Error *error) {
+    return recovery_weigh_rescues(recovery, error) && recovery_weigh_claims(recovery, error);
+}
+
+bool recovery_weigh_claims(Recovery *recovery, Error *error) {
     AUTO_JSON json_t *index = NULL;
     AUTO_JSON json_t *claims = json_incref(json_at(recovery->state.ledger, "claims"));
     const char *id = NULL;

@@ -26,7 +26,7 @@ json_t *claim_new(const Witness *witness, const char *kind, uid_t uid, ProcessId
 
 bool claim_fits(const json_t *claim, const StateLock *lock) {
     /* GitLab puts its own user name and time in their place. */
-    return *lock->id && !state_lock_is_takeover(lock->id) &&
+    return *lock->id && !state_lock_is_launchpads(lock->id) &&
            (!strchr(lock->who, '@') ||
             (text_equal(lock->who, json_text(claim, "who")) && lock->created >= json_time(claim, "at") - 20));
 }
@@ -100,7 +100,10 @@ Proof claim_judge(Witness *witness, const json_t *claim) {
 }
 
 bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof) {
-    const json_t *mender = json_at(ledger, "mender");
+    return other_at_work(witness, json_at(ledger, "mender"), proof);
+}
+
+bool other_at_work(Witness *witness, const json_t *mender, Proof *proof) {
     if (!mender || (same(witness, mender, "boot_id") &&
                     (!json_at(mender, "machine.container") || is_here(witness, mender)) &&
                     process_same(json_process(mender, "process"), process_id(getpid()))))
@@ -133,6 +136,8 @@ Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock) {
     Proof result =
         verdict(HOLDER_UNKNOWN, "%s",
                 *lock->id ? "no claim ties it to a process" : "the lock does not say who holds it");
+    if (state_lock_is_kept(lock->id))
+        return verdict(HOLDER_DEAD, KEPT_EVIDENCE);
     if (state_lock_is_takeover(lock->id))
         return mender_at_work(witness, ledger, &result)
                    ? result

@@ -5,6 +5,8 @@
 #include "base/process.h"
 #include "providers/state.h"
 
+#define KEPT_EVIDENCE "Launchpad keeps it until the state is recovered"
+
 typedef enum {
     HOLDER_UNKNOWN,
     HOLDER_ALIVE,
@@ -52,5 +54,7 @@ bool claim_same_process(const json_t *run, const json_t *step);
 Proof claim_judge(Witness *witness, const json_t *claim);
 /* Whether whoever is mending the state, by the ledger, may still be at it. */
 bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof);
+/* The same for any recovering process but this one. */
+bool other_at_work(Witness *witness, const json_t *mender, Proof *proof);
 Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock);
 const char *liveness_name(Liveness liveness);

@@ -2,6 +2,9 @@
 
 #define LEDGER_KEY "ledger.json"
 #define CONFLICT_TRIES 20
+/* Release 0.1 frees every dead lock that a claim names. So a claim whose lock may have to be kept is stored
+ * in a list that it carries along unread. In memory there is one list. */
+#define KEEPING_CLAIMS "keeping_claims"
 
 static const struct {
     const char *list;
@@ -10,7 +13,7 @@ static const struct {
 
 /* Ids go into the names of documents. */
 static bool is_sound(json_t *ledger) {
-    static const char *const lists[] = {"claims", "rescues"};
+    static const char *const lists[] = {"claims", KEEPING_CLAIMS, "rescues"};
     for (size_t i = 0; i < COUNT(lists); i++) {
         const char *id = NULL;
         json_t *entry = NULL, *entries = json_at(ledger, lists[i]);
@@ -21,6 +24,30 @@ static bool is_sound(json_t *ledger) {
                 return false;
     }
     return true;
+}
+
+static void join_claims(json_t *ledger) {
+    const char *id = NULL;
+    json_t *claim = NULL, *keeping = json_at(ledger, KEEPING_CLAIMS);
+    json_object_foreach (keeping, id, claim)
+        json_object_update_missing(json_child(json_child(ledger, "claims"), id), claim);
+    json_object_del(ledger, KEEPING_CLAIMS);
+}
+
+static char *stored_text(const json_t *ledger) {
+    AUTO_JSON json_t *stored = json_deep_copy(ledger);
+    const char *id = NULL;
+    json_t *claim = NULL, *claims = json_at(stored, "claims");
+    void *next = NULL;
+    json_object_foreach_safe (claims, next, id, claim) {
+        if (!json_flag(claim, "keeps_lock"))
+            continue;
+        json_object_set(json_child(stored, KEEPING_CLAIMS), id, claim);
+        json_object_del(claims, id);
+    }
+    if (!json_object_size(claims))
+        json_object_del(stored, "claims");
+    return json_line(stored);
 }
 
 bool ledger_load(State *state, Error *error) {
@@ -39,6 +66,7 @@ bool ledger_load(State *state, Error *error) {
                       error->text);
         return false;
     }
+    join_claims(ledger);
     json_decref(state->ledger);
     state->ledger = TAKE(ledger);
     SET_TEXT(state->version, "%s", stored.version);
@@ -101,7 +129,7 @@ bool ledger_merge_if(State *state, json_t *taken, LedgerCheck *check, void *cont
         tidy(next);
         if (json_equal(next, state->ledger))
             return true;
-        AUTO_FREE char *text = json_line(next);
+        AUTO_FREE char *text = stored_text(next);
         state->current = false;
         if (state->shelf->put(state->shelf, LEDGER_KEY, text, state->version, error)) {
             json_decref(state->ledger);

@@ -17,15 +17,19 @@ static bool is_free_to_mend(const json_t *ledger, void *context, Error *error) {
            FAIL(error, ERROR_UNAVAILABLE, "%s. Try again when it has finished", proof.evidence);
 }
 
-bool recovery_begin(Recovery *recovery, Error *error) {
+json_t *recovery_self(const Recovery *recovery) {
     json_t *mender = claim_new(&recovery->witness, "recover", getuid(), process_id(getpid()), 0, wall_now());
     /* A merge would keep what an earlier mender's machine has and this one lacks. */
     static const char *const optional[] = {"fleet", "instance", "install_id", "container"};
     for (size_t i = 0; i < COUNT(optional); i++)
         if (!json_at(json_at(mender, "machine"), optional[i]))
             json_put_text(json_at(mender, "machine"), optional[i], NULL);
-    bool ok = ledger_merge_if(&recovery->state, json_pack("{so}", "mender", mender), is_free_to_mend,
-                              recovery, error);
+    return mender;
+}
+
+bool recovery_begin(Recovery *recovery, Error *error) {
+    bool ok = ledger_merge_if(&recovery->state, json_pack("{so}", "mender", recovery_self(recovery)),
+                              is_free_to_mend, recovery, error);
     recovery->mending |= ok;
     return ok;
 }
@@ -104,6 +108,19 @@ static bool push(Recovery *recovery, const json_t *rescue, const StateLock *ours
     return ledger_merge(state, patch, error) && rescue_settle(recovery, rescue, false, error);
 }
 
+/* A journal or a state that cannot be read may hide anything, so it counts as open. `damage` says why. */
+static bool weigh_claims(Recovery *recovery, Error *damage, Error *error) {
+    *damage = (Error){0};
+    if (recovery_weigh_claims(recovery, error))
+        return true;
+    if (error->kind != ERROR_REFUSED)
+        return false;
+    *damage = *error;
+    const char *run = text_or(recovery->holder.claim, "unknown");
+    json_array_append_new(recovery->findings, finding_new(run, run, "unchecked", "%s", error->text));
+    return true;
+}
+
 /* An operator must be able to unlock a state that is damaged, if only to restore it. */
 static bool prepare(Recovery *recovery, Error *error) {
     if (!recovery_read_state(recovery, error) &&
@@ -112,54 +129,96 @@ static bool prepare(Recovery *recovery, Error *error) {
     return recovery_back_up(recovery, error) && mark_claims(recovery, error);
 }
 
-static bool take_over(Recovery *recovery, Error *error) {
-    StateBackend *backend = recovery->state.backend;
-    const char *key = recovery->state.key;
-    const json_t *rescue = rescue_to_push(recovery);
+static bool take(Recovery *recovery, Error *error) {
     StateLock seen = recovery->lock;
     bool guessed = *recovery->holder.lock_id && !recovery_is_named(recovery);
     if (guessed)
         SET_TEXT(seen.id, "%s", recovery->holder.lock_id);
-    AUTO_FREE char *random = random_hex(16);
-    StateLock ours = state_lock_successor(text_or(seen.id, random));
-    if (!prepare(recovery, error))
+    if (kept_lock_take(recovery, &seen, error))
+        return true;
+    json_t *patch = json_object();
+    if (guessed && error->kind == ERROR_CONFLICT)
+        json_put_flag(patch_entry(patch, "claims", recovery->holder.claim), "lock_gone", true);
+    Error second;
+    if (!ledger_merge(&recovery->state, patch, &second))
+        *error = second;
+    return FAIL_WITHIN(error, "cannot take the lock");
+}
+
+static bool release(Recovery *recovery, const StateLock *was, const char *why, Error *error) {
+    if (!kept_lock_release(recovery, error))
         return false;
-    if (!backend->can->take(backend, key, &seen, &ours, error)) {
-        json_t *patch = json_object();
-        if (guessed && error->kind == ERROR_CONFLICT)
-            json_put_flag(patch_entry(patch, "claims", recovery->holder.claim), "lock_gone", true);
-        Error second;
-        if (!ledger_merge(&recovery->state, patch, &second))
-            *error = second;
-        return FAIL_WITHIN(error, "cannot take the lock");
-    }
-    if ((rescue && !push(recovery, rescue, &ours, error)) ||
-        !backend->can->release(backend, key, &ours, error))
-        return false;
-    recovery->released |= seen.held;
-    if (seen.held)
-        list_addf(&recovery->done, "released lock %s of %s: %s", text_or(seen.id, "(anonymous)"),
-                  text_or(seen.who, "an unknown holder"),
-                  recovery->holder.is == HOLDER_DEAD ? recovery->holder.evidence : "an operator named it");
+    recovery->released |= was->held;
+    recovery->kept = false;
+    if (was->held)
+        list_addf(&recovery->done, "released lock %s of %s: %s", text_or(was->id, "(anonymous)"),
+                  text_or(was->who, "an unknown holder"), why);
+    if (recovery->torn)
+        list_add(&recovery->done, "corrected the state's digest");
+    recovery->torn = false;
     return true;
 }
 
-static bool has_work(const Recovery *recovery) {
-    return recovery->lock.held ? recovery_may_release(recovery) : rescue_to_push(recovery) != NULL;
+static bool weigh_again(Recovery *recovery, Error *damage, Error *error) {
+    return recovery_weigh_rescues(recovery, error) && weigh_claims(recovery, damage, error);
 }
 
-/* A damaged journal is no reason to keep a dead lock, so only the rescued states are weighed before it goes.
- */
-static bool look_for_work(Recovery *recovery, Error *error) {
-    json_decref(TAKE(recovery->rescues));
-    json_decref(recovery->findings);
-    recovery->findings = json_array();
-    return recovery_look(recovery, error) && rescues_weigh(recovery, error) && rescues_save(recovery, error);
+/* The lock is never free in between: the dead one becomes a kept one, which goes once nothing is open. */
+static bool take_over(Recovery *recovery, Error *damage, Error *error) {
+    StateLock was = recovery->lock;
+    bool kept = recovery_is_kept(recovery), named = recovery_is_named(recovery);
+    bool due = kept_lock_is_due(recovery);
+    Proof holder = recovery->holder;
+    if (((was.held && !kept) || rescue_to_push(recovery)) &&
+        (!prepare(recovery, error) || !weigh_again(recovery, damage, error)))
+        return false;
+    bool unreadable = named && *damage->text && !recovery->read;
+    if (!take(recovery, error))
+        return false;
+    recovery->read &= was.held;
+    const json_t *rescue = rescue_to_push(recovery);
+    if ((rescue && !push(recovery, rescue, &recovery->lock, error)) || !weigh_again(recovery, damage, error))
+        return false;
+    bool keeps = recovery_count_open(recovery) && (was.held || due) && !(named && kept) && !unreadable &&
+                 !recovery->state.backend->keeps_no_lock;
+    if (!keeps)
+        return release(recovery, &was,
+                       named && (kept || holder.is != HOLDER_DEAD) ? "an operator named it"
+                       : kept                                      ? "nothing is open any more"
+                                                                   : holder.evidence,
+                       error);
+    recovery->kept |= !kept;
+    if (was.held && !kept)
+        list_addf(&recovery->done, "took over lock %s of %s: %s", text_or(was.id, "(anonymous)"),
+                  text_or(was.who, "an unknown holder"),
+                  holder.is == HOLDER_DEAD ? holder.evidence : "an operator named it");
+    if (!kept)
+        list_addf(&recovery->done, "kept the state locked, as %s", recovery->lock.id);
+    return true;
 }
 
-static bool mend_storage(Recovery *recovery, Error *error) {
+static bool has_work(Recovery *recovery) {
+    if (!recovery->lock.held)
+        return rescue_to_push(recovery) || recovery->torn || kept_lock_is_due(recovery);
+    if (!recovery_is_kept(recovery))
+        return recovery_may_take(recovery);
+    return rescue_to_push(recovery) || recovery_is_named(recovery) || !recovery_count_open(recovery);
+}
+
+/* A damaged journal is no reason to leave a rescued state on this disk, so those come first. */
+static bool look_for_work(Recovery *recovery, Error *damage, Error *error) {
+    *damage = (Error){0};
+    if (!recovery_look(recovery, error) || !recovery_weigh_rescues(recovery, error) ||
+        !rescues_save(recovery, error))
+        return false;
+    /* A dead lock's claims are weighed as it is taken over. */
+    return (recovery_may_take(recovery) && !recovery_is_kept(recovery)) ||
+           weigh_claims(recovery, damage, error);
+}
+
+static bool mend_storage(Recovery *recovery, Error *damage, Error *error) {
     Millis end = monotonic_now() + (recovery->unattended ? 0 : MENDER_WAIT);
-    for (int conflicts = 0; look_for_work(recovery, error);) {
+    for (int conflicts = 0; look_for_work(recovery, damage, error);) {
         Proof proof;
         bool waits = !recovery_is_named(recovery) &&
                      mender_at_work(&recovery->witness, recovery->state.ledger, &proof);
@@ -172,16 +231,19 @@ static bool mend_storage(Recovery *recovery, Error *error) {
         if (!has_work(recovery))
             return true;
         /* What was seen before we had the state to ourselves is looked at again. */
-        bool ok = recovery->mending ? take_over(recovery, error) : recovery_begin(recovery, error);
+        bool takes = recovery->mending;
+        bool ok = takes ? take_over(recovery, damage, error) : recovery_begin(recovery, error);
         bool raced = !ok && (error->kind == ERROR_CONFLICT ||
                              (!recovery->mending && error->kind == ERROR_UNAVAILABLE));
-        if ((!ok && !raced) || ++conflicts > 2 * TRIES)
+        if (ok ? takes && !rescue_to_push(recovery) : !raced)
             return ok;
+        if (++conflicts > 2 * TRIES)
+            return ok && FAIL(error, ERROR_UNAVAILABLE, "the state keeps changing. Run this again");
     }
     return false;
 }
 
-bool recovery_close_claims(Recovery *recovery, Error *error) {
+static bool close_claims(Recovery *recovery, Error *error) {
     State *state = &recovery->state;
     json_t *patch = json_object(), *facts = NULL;
     const char *id = NULL;
@@ -190,13 +252,14 @@ bool recovery_close_claims(Recovery *recovery, Error *error) {
         if (json_flag(facts, "holds") || !claim || rescue_to_push(recovery))
             continue;
         AUTO_JSON json_t *open = json_array();
-        bool unchecked = false;
+        bool unchecked = false, harmful = false;
         for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
             const json_t *finding = json_array_get(recovery->findings, i);
             if (!text_equal(json_text(finding, "run"), id))
                 continue;
             json_array_append(open, json_at(finding, "address"));
             unchecked |= finding_is(finding, "unchecked");
+            harmful |= finding_is_open(finding);
         }
         if (!json_array_size(open)) {
             patch_remove(patch, "claims", id);
@@ -205,6 +268,7 @@ bool recovery_close_claims(Recovery *recovery, Error *error) {
         /* What the state holds today is settled, whatever later applies do to it. */
         json_t *entry = patch_entry(patch, "claims", id);
         json_put_flag(entry, "lock_gone", true);
+        kept_lock_note(recovery, claim, harmful, entry);
         if (!unchecked && json_flag(claim, "journal"))
             json_object_set(entry, "open", open);
         if (text_equal(recovery->release, id) && !json_at(claim, "declared_dead"))
@@ -214,7 +278,7 @@ bool recovery_close_claims(Recovery *recovery, Error *error) {
     if (!recovery->mending && !mender_at_work(&recovery->witness, state->ledger, &proof) &&
         json_at(state->ledger, "mender")) {
         json_decref(patch); /* one that was cut short: taking its place is the safe way to remove it */
-        return recovery_begin(recovery, error) && recovery_close_claims(recovery, error);
+        return recovery_begin(recovery, error) && close_claims(recovery, error);
     }
     if (!ledger_merge(state, patch, error))
         return false;
@@ -225,6 +289,20 @@ bool recovery_close_claims(Recovery *recovery, Error *error) {
 }
 
 bool recovery_mend(Recovery *recovery, Error *error) {
-    return mend_storage(recovery, error) && recovery_weigh(recovery, error) &&
-           recovery_close_claims(recovery, error);
+    Error damage;
+    if (!mend_storage(recovery, &damage, error))
+        return false;
+    if (*damage.text)
+        *error = damage;
+    return !*damage.text && close_claims(recovery, error);
+}
+
+bool recovery_conclude(Recovery *recovery, Error *error) {
+    StateLock was = recovery->lock;
+    bool frees = recovery_is_kept(recovery) && !recovery_count_open(recovery);
+    bool retells = recovery_is_kept(recovery) && !recovery->state.backend->looks_by_locking &&
+                   !text_equal(was.info, kept_lock_new(recovery, was.id).info);
+    return (!(frees || retells) || kept_lock_take(recovery, &was, error)) &&
+           (!frees || release(recovery, &was, "nothing is open any more", error)) &&
+           close_claims(recovery, error);
 }

@@ -8,6 +8,7 @@ sources += files(
   'engines.c',
   'journal_read.c',
   'journal_write.c',
+  'kept_lock.c',
   'ledger.c',
   'losses.c',
   'mend.c',

@@ -28,6 +28,7 @@ typedef struct {
     bool looked;
     StateLock lock;
     Proof holder;
+    bool torn; /* see StateOperations */
 
     /* recovery_weigh */
     bool read;
@@ -39,7 +40,7 @@ typedef struct {
     List notes;
 
     /* What has been done. */
-    bool mending, released, changed;
+    bool mending, released, kept, changed;
     List done, adopted;
     char *backup;
 } Recovery;
@@ -47,8 +48,12 @@ typedef struct {
 /* case.c. Neither of the first two writes anything. */
 MUST_USE bool recovery_look(Recovery *recovery, Error *error);
 MUST_USE bool recovery_weigh(Recovery *recovery, Error *error);
+/* Its two halves. */
+MUST_USE bool recovery_weigh_rescues(Recovery *recovery, Error *error);
+MUST_USE bool recovery_weigh_claims(Recovery *recovery, Error *error);
 MUST_USE bool recovery_read_state(Recovery *recovery, Error *error);
-bool recovery_may_release(const Recovery *recovery);
+/* The lock is dead, kept or named by an operator. */
+bool recovery_may_take(const Recovery *recovery);
 bool recovery_is_named(const Recovery *recovery);
 void recovery_clear(Recovery *recovery);
 
@@ -64,13 +69,32 @@ MUST_USE bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep,
 /* For an errored state of this very moment: the hash of the stored state that it follows. */
 char *rescue_base(State *state, const json_t *rescue);
 
-/* mend.c. Looks, saves and pushes rescued state, frees a dead lock, weighs, and closes what is settled. */
+/* mend.c. Looks, saves and pushes rescued state, frees or keeps a dead lock, and closes what is settled. */
 MUST_USE bool recovery_mend(Recovery *recovery, Error *error);
+/* Frees a kept lock if the findings leave nothing open, and closes what is settled. */
+MUST_USE bool recovery_conclude(Recovery *recovery, Error *error);
+/* This process, as the ledger names a mender. */
+json_t *recovery_self(const Recovery *recovery);
 /* Keeps other menders away until recovery_clear. ERROR_UNAVAILABLE if one is at work. */
 MUST_USE bool recovery_begin(Recovery *recovery, Error *error);
 void recovery_end(Recovery *recovery);
 MUST_USE bool recovery_back_up(Recovery *recovery, Error *error);
-MUST_USE bool recovery_close_claims(Recovery *recovery, Error *error);
+
+/* kept_lock.c. A finding is open if an apply could do harm while it stands. */
+bool finding_is_open(const json_t *finding);
+size_t recovery_count_open(const Recovery *recovery);
+bool recovery_is_kept(const Recovery *recovery);
+/* The lock that follows the one with the id `after`, or a new one for NULL. Its info tells what is open. */
+StateLock kept_lock_new(const Recovery *recovery, const char *after);
+/* Whether the lock is free and should not be. */
+bool kept_lock_is_due(Recovery *recovery);
+MUST_USE bool kept_lock_take(Recovery *recovery, const StateLock *seen, Error *error);
+MUST_USE bool kept_lock_release(Recovery *recovery, Error *error);
+/* Frees it for an engine of this process. If this process dies, the next recovery takes it back. */
+MUST_USE bool kept_lock_lend(Recovery *recovery, Error *error);
+MUST_USE bool kept_lock_take_back(Recovery *recovery, Error *error);
+/* Adds to `entry`, a patch of `claim`, what has become of the lock. */
+void kept_lock_note(Recovery *recovery, const json_t *claim, bool open, json_t *entry);
 
 /* dismiss.c. Each name is an address, a run or a rescued state. */
 MUST_USE bool recovery_dismiss(Recovery *recovery, const List *names, const char *reason, Error *error);

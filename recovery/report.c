@@ -1,7 +1,10 @@
 /* A recovery, for people and as JSON. */
 #include "recovery/recovery.h"
 
+#include "base/words.h"
+
 #define LISTED_LIMIT 50
+#define COMMAND_LIMIT 3
 
 static void line(FILE *out, const char *label, const char *format, ...) PRINTF(3, 4);
 static void line(FILE *out, const char *label, const char *format, ...) {
@@ -30,6 +33,8 @@ json_t *lock_to_json(const StateLock *lock, const Proof *holder) {
     json_put_text(object, "operation", text_or(lock->operation, NULL));
     json_put_time(object, "created", lock->created);
     json_put_text(object, "holder", liveness_name(holder->is));
+    json_put_flag(object, "kept", state_lock_is_kept(lock->id));
+    json_put_text(object, "info", text_or(lock->info, NULL));
     json_put_text(object, "evidence", holder->evidence);
     json_put_text(object, "claim", text_or(holder->claim, NULL));
     return object;
@@ -37,15 +42,21 @@ json_t *lock_to_json(const StateLock *lock, const Proof *holder) {
 
 void recovery_intentions(const Recovery *recovery, List *intentions) {
     const json_t *rescue = rescue_to_push(recovery);
-    bool releases = recovery_may_release(recovery);
-    if (recovery->lock.held && !releases)
+    bool kept = recovery_is_kept(recovery), takes = recovery_may_take(recovery) && !kept;
+    size_t open = recovery_count_open(recovery);
+    if (recovery->lock.held && !recovery_may_take(recovery))
         return;
-    if (releases || rescue || recovery_may_adopt(recovery))
+    if (takes || rescue || recovery_may_adopt(recovery))
         list_add(intentions, "back the state up");
+    if (recovery->torn)
+        list_add(intentions, "correct the state's digest, which a crash has left behind the state");
     if (rescue)
         list_addf(intentions, "push the rescued state %s, serial %lld", json_text(rescue, "id"),
                   (long long)json_int(rescue, "serial"));
-    if (releases)
+    if (takes && open)
+        list_addf(intentions, "take over lock %s, and keep it until nothing is open",
+                  text_or(recovery->lock.id, "(anonymous)"));
+    else if (takes || (kept && (!open || recovery_is_named(recovery))))
         list_addf(intentions, "release lock %s", text_or(recovery->lock.id, "(anonymous)"));
     for (size_t i = 0; recovery->engine && i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
@@ -100,14 +111,16 @@ void recovery_print_case(const Recovery *recovery, FILE *out) {
     line(out, "State", "%s", recovery->state.name);
     if (!lock->held)
         line(out, "Lock", "free");
+    else if (recovery_is_kept(recovery))
+        line(out, "Lock", "%s, kept by Launchpad until nothing is open", lock->id);
     else if (!*lock->id)
         line(out, "Lock", "held, with no id and no named holder");
     else
         line(out, "Lock", "%s, taken by %s at %.19sZ%s%s", lock->id, lock->who, time_text(lock->created).text,
              *lock->operation ? " for " : "", lock->operation);
-    if (lock->held)
+    if (lock->held && !recovery_is_kept(recovery))
         line(out, "Holder", "%s: %s", liveness_name(recovery->holder.is), recovery->holder.evidence);
-    if (lock->held && recovery->state.backend->caution)
+    if (lock->held && !recovery_is_kept(recovery) && recovery->state.backend->caution)
         line(out, "Caution", "%s", recovery->state.backend->caution);
     lines(out, "Note", &recovery->notes);
     AUTO_LIST List intentions = {0};
@@ -137,13 +150,21 @@ void findings_print(const json_t *findings, FILE *out) {
         return;
     fputc('\n', out);
     if (blocks)
-        fputs("To keep a resource, add its import block, with its real id in place of any " UNKNOWN_ID
-              ", and apply.\n",
+        fputs("To keep a resource, add its import block to the configuration, with its real id in place of "
+              "any " UNKNOWN_ID ".\nThen run: launchpadctl apply -- -auto-approve\n"
+              "For a saved plan, make it with 'terraform plan -lock=false', since the lock may be kept.\n",
               out);
-    fprintf(out,
-            "To let something go: launchpadctl recover --dismiss 'NAME' --reason 'WHY'\n"
-            "NAME is what stands before the colon, or %s for all of that run.\n",
-            json_text(json_array_get(findings, 0), "run"));
+    fputs("Once you have dealt with one in another way, say so:\n", out);
+    for (size_t i = 0; i < MIN(count, COMMAND_LIMIT); i++) {
+        AUTO_BUF Buf name = {0};
+        words_quote(&name, json_text(json_array_get(findings, i), "address"));
+        fprintf(out, "  launchpadctl recover --dismiss %s --reason 'checked by hand'\n",
+                text_defuse(name.data));
+    }
+    if (count > COMMAND_LIMIT)
+        fprintf(out,
+                "Or for all of that run:\n  launchpadctl recover --dismiss %s --reason 'checked by hand'\n",
+                json_text(json_array_get(findings, 0), "run"));
 }
 
 void recovery_print_outcome(const Recovery *recovery, FILE *out) {

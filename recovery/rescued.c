@@ -40,8 +40,10 @@ bool rescue_body(Recovery *recovery, const json_t *rescue, Buf *body, Error *err
 
 static bool lock_vouches(const Recovery *recovery, const json_t *rescue) {
     const StateLock *lock = &recovery->lock;
-    return recovery_may_release(recovery) && *lock->id &&
+    return recovery_may_take(recovery) && *lock->id &&
            (text_equal(lock->id, json_text(rescue, "lock_id")) ||
+            (json_text(rescue, "lock_id") &&
+             text_equal(lock->id, state_lock_kept(json_text(rescue, "lock_id")).id)) ||
             (text_equal(lock->who, json_text(rescue, "who")) && lock->created <= json_time(rescue, "at")));
 }
 

@@ -126,8 +126,12 @@ static void converse(Scribe *scribe) {
     for (;;) {
         AUTO_JSON json_t *message = scribe_receive(STDIN_FILENO);
         const char *op = json_text(message, "op");
+        Error error;
         if (text_equal(op, "started"))
             scribe_watch(scribe, message);
+        else if (!op && scribe->borrowed && !scribe->recovery.lock.held &&
+                 !kept_lock_take_back(&scribe->recovery, &error))
+            say("%s", error.text);
         if (!op || text_equal(op, "started"))
             return;
         if (text_equal(op, "killed") && scribe->opened)
@@ -138,6 +142,7 @@ static void converse(Scribe *scribe) {
             json_decref(scribe_receive(STDIN_FILENO));
         AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(scribe, op));
         json_put_text(reply, "state", scribe->recovery.state.name);
+        json_put_flag(reply, "kept", recovery_is_kept(&scribe->recovery));
         json_put_flag(reply, "credentials_last", scribe->credentials_last);
         message_send(STDIN_FILENO, reply, MINUTE);
     }

@@ -22,6 +22,7 @@ typedef struct {
     Recovery recovery;
     Millis loaded_at;
     bool mended;
+    bool borrowed; /* the kept lock, for an engine that is yet to start */
     bool has_plan; /* at SCRIBE_PLAN_FD */
     PlanFile plan_file;
     bool state_assumed; /* the plan is encrypted, so it may be for another state than the directory's */

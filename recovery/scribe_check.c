@@ -59,7 +59,7 @@ static bool recover(Scribe *scribe, json_t *plan, Error *error) {
     list_clear(&recovery->done);
     for (size_t i = 0; i < recovery->notes.count; i++)
         say("note: %s", recovery->notes.items[i]);
-    if (ok && recovery->lock.held)
+    if (ok && recovery->lock.held && !recovery_is_kept(recovery))
         say("the state is locked by %s, who is %s: %s", text_or(recovery->lock.who, "someone"),
             liveness_name(recovery->holder.is), recovery->holder.evidence);
     scribe->mended = true;
@@ -77,8 +77,7 @@ static json_t *obstacles(Scribe *scribe, const json_t *plan) {
     for (size_t i = 0; i < json_array_size(findings); i++) {
         json_t *finding = json_array_get(findings, i);
         json_put_flag(finding, "in_plan", json_object_get(imported, json_text(finding, "address")) != NULL);
-        /* Terraform refuses to create what exists, with no help from us. */
-        if (!finding_is(finding, "exists") && !json_flag(finding, "in_plan"))
+        if (finding_is_open(finding) && !json_flag(finding, "in_plan"))
             json_array_append(left, finding);
     }
     return left;
@@ -87,6 +86,10 @@ static json_t *obstacles(Scribe *scribe, const json_t *plan) {
 static bool judge_plan(Scribe *scribe, const json_t *plan, bool stale, Error *error) {
     AUTO_JSON json_t *left = obstacles(scribe, plan);
     findings_print(left, stderr);
+    if (json_array_size(left) && !scribe->recovery.engine)
+        say("this plan is for %s, and this directory is set up for another state. To recover it, run "
+            "'terraform init -reconfigure' for that state first, then: launchpadctl recover",
+            scribe->recovery.state.name);
     if (json_array_size(left))
         return FAIL(error, ERROR_REFUSED, "nothing was applied, since that could create duplicates");
     if (rescue_to_push(&scribe->recovery))
@@ -122,5 +125,9 @@ int scribe_check(Scribe *scribe, json_t *plan) {
     }
     if (!is_left_behind(scribe))
         json_array_clear(recovery->findings);
-    return !plan || judge_plan(scribe, plan, recovery->changed, &error) ? 0 : say_error(&error);
+    /* A plan that passes imports all that is open. */
+    scribe->borrowed = plan && recovery_is_kept(recovery);
+    return !plan || (judge_plan(scribe, plan, recovery->changed, &error) && kept_lock_lend(recovery, &error))
+               ? 0
+               : say_error(&error);
 }

@@ -84,6 +84,11 @@ static bool clean_up(Watch *watch, bool last_try) {
         say("the state lacks %zu resource%s that had been created. The next 'launchpadctl apply' or "
             "'launchpadctl recover' imports what it safely can",
             lost, plural(lost));
+    if (recovery->kept) {
+        say("the state stays locked until that is settled. Run: launchpadctl recover");
+        AUTO_JSON json_t *request = message_new("states-changed");
+        json_decref(supervisor_ask(request, 5 * SECOND, &error));
+    }
     if (!ok)
         say("the state is not recovered yet. Once its storage works, run: launchpadctl recover");
     else

@@ -6,6 +6,7 @@
 static json_t *make_plan_claim(const Scribe *scribe, const json_t *message) {
     json_t *claim = watch_claim_new(scribe, message);
     json_put_flag(claim, "changes", false);
+    json_put_flag(claim, "keeps_lock", false);
     json_put_flag(claim, "journal", false);
     return claim;
 }

@@ -55,6 +55,7 @@ json_t *watch_claim_new(const Scribe *scribe, const json_t *started) {
         claim_new(&scribe->recovery.witness, "run", getuid(), child, child.pid, json_time(started, "at"));
     json_put_process(claim, "scribe", process_id(getpid()));
     json_put_flag(claim, "changes", true);
+    json_put_flag(claim, "keeps_lock", true);
     json_put_flag(claim, "journal", !scribe->options.silent);
     json_put_flag(claim, "waits", scribe->options.waits);
     json_put_flag(claim, "lockless", !scribe->options.locks);

@@ -23,6 +23,7 @@ static json_t *make_claim(const StepWatch *step, const Witness *witness) {
     json_put_int(claim, "member_of", process.group);
     json_put_flag(claim, "changes",
                   text_in(engine->options.subcommand, (const char *const[]){"apply", "destroy", NULL}));
+    json_put_flag(claim, "keeps_lock", json_flag(claim, "changes"));
     json_put_text(claim, "job_url", json_text(step->where, "job_url"));
     return claim;
 }

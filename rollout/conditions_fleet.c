@@ -115,6 +115,8 @@ static bool from_this_host(const Observation *seen, const StateLock *lock) {
 }
 
 static const char *why_it_matters(const Observation *seen, const StateLock *lock) {
+    if (state_lock_is_kept(lock->id)) /* no apply runs under it */
+        return NULL;
     bool named = *seen->record.fleet_state || seen->fleet_states.count;
     bool manages =
         text_equal(lock->state, seen->record.fleet_state) || list_has(&seen->fleet_states, lock->state);

@@ -97,8 +97,9 @@ Millis record_last_event(const Record *record, const char *event) {
     return json_time(last_entry(record, event), "at");
 }
 
-bool record_alert(Record *record, Millis now, const char *state, const char *text) {
-    json_t *alerts = json_at(record->document, "alerts");
+bool record_alert(Record *record, Millis now, AlertKind kind, const char *state, const char *text) {
+    const char *list = kind == ALERT_KEPT_LOCK ? "kept_locks" : "alerts";
+    json_t *alerts = json_at(record->document, list);
     if (!text) {
         json_object_del(alerts, state);
         return false;
@@ -107,12 +108,20 @@ bool record_alert(Record *record, Millis now, const char *state, const char *tex
     if (text_equal(json_text(json_object_get(alerts, state), "text"), text) ||
         (!known && json_object_size(alerts) >= ALERT_LIMIT))
         return false;
-    json_t *alert = json_child(json_child(record->document, "alerts"), state);
+    json_t *alert = json_child(json_child(record->document, list), state);
     AUTO_FREE char *detail = xasprintf("%s: %s", state, text);
     json_put_time(alert, "since", now);
     json_put_text(alert, "text", text);
+    json_put_flag(alert, "kept", kind == ALERT_KEPT_LOCK);
     record_log(record, now, "state-alert", NULL, detail);
     return true;
+}
+
+json_t *record_alerts(const Record *record) {
+    json_t *all = json_object();
+    json_object_update(all, json_at(record->document, "alerts"));
+    json_object_update(all, json_at(record->document, "kept_locks"));
+    return all;
 }
 
 void record_request(Record *record, Millis now, const char *by, const char *reason) {

@@ -116,8 +116,15 @@ MUST_USE bool record_update(Site *site, RecordEdit *edit, const void *context, E
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail);
 /* When the history last had that event, or 0. */
 Millis record_last_event(const Record *record, const char *event);
+/* Kept locks have a list of their own, since release 0.1 removes an alert for which it sees no reason. */
+typedef enum {
+    ALERT_OTHER,
+    ALERT_KEPT_LOCK,
+} AlertKind;
 /* What a state needs a person for; NULL for nothing. True if that is news. */
-bool record_alert(Record *record, Millis now, const char *state, const char *text);
+bool record_alert(Record *record, Millis now, AlertKind kind, const char *state, const char *text);
+/* Those of both kinds, by state. */
+json_t *record_alerts(const Record *record);
 void record_request(Record *record, Millis now, const char *by, const char *reason);
 /* The commit whose apply asked for the rollout. The entries "applied", "halted" and "finished" name those
  * that are open. */

@@ -238,11 +238,13 @@ json_t *report_status(const Identity *identity, const Config *config, const Reco
                              (const char *const[]){"phase", "instance", "since", "deadline", NULL}));
     bool awaited = record->request.at && count.next && record->spare.phase != SPARE_SERVING;
     json_put_flag(report, "awaits_spare", awaited && record_needs_spare(record, &config->fleet));
-    json_t *alerts = json_array(), *alert = NULL, *stored = json_at(record->document, "alerts");
+    json_t *alerts = json_array(), *alert = NULL;
+    AUTO_JSON json_t *stored = record_alerts(record);
     const char *name = NULL;
     json_object_foreach (stored, name, alert) {
         json_t *object = pick(alert, (const char *const[]){"since", "text", NULL});
         json_put_text(object, "state", name);
+        json_put_flag(object, "kept", json_flag(alert, "kept"));
         json_array_append_new(alerts, object);
     }
     json_object_set_new(report, "alerts", alerts);

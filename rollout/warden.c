@@ -20,6 +20,7 @@ typedef struct {
     size_t count;
     json_t *due;    /* the states to look at, by name */
     json_t *alerts; /* by state: what a person must know, or null */
+    json_t *kept;   /* the same for a lock that is kept */
     Millis next_sweep, retry_at, retry_gap;
     Lookout lookout;
     int64_t queue_size; /* in the record, at the last sweep */
@@ -127,6 +128,7 @@ static bool mend(Warden *warden, const char *name, Error *error) {
                                               .unattended = true};
     if (!state_open_configured(warden->site, name, &recovery.state)) {
         json_put_text(warden->alerts, name, NULL);
+        json_put_text(warden->kept, name, NULL);
         return true;
     }
     bool ok = recovery_mend(&recovery, error);
@@ -140,19 +142,30 @@ static bool mend(Warden *warden, const char *name, Error *error) {
         log_trouble(&warden->trouble, "store-failed", &unlogged);
     bool needs_person = !ok && (error->kind == ERROR_REFUSED || error->kind == ERROR_FAILED);
     AUTO_FREE char *need = ok ? describe_need(warden, &recovery) : xstrdup(error->text);
+    bool kept = recovery_is_kept(&recovery);
+    size_t open = recovery_count_open(&recovery);
+    AUTO_FREE char *why_kept = xasprintf(
+        "its lock is kept, since a run that ended badly left %zu thing%s to recover", open, plural(open));
     if (ok || needs_person)
+        json_put_text(warden->kept, name, kept ? why_kept : NULL);
+    if ((ok || needs_person) && !kept)
         json_put_text(warden->alerts, name, need);
     return ok || error->kind == ERROR_REFUSED || FAIL_WITHIN(error, "%s", name);
 }
 
-static bool set_alerts(Record *record, Millis now, const void *context, Error *error) {
-    const Warden *warden = context;
+static void set_alerts_of(Record *record, Millis now, AlertKind kind, json_t *texts) {
     const char *name = NULL;
     json_t *text = NULL;
-    json_object_foreach (warden->alerts, name, text)
-        if (record_alert(record, now, name, json_string_value(text)))
+    json_object_foreach (texts, name, text)
+        if (record_alert(record, now, kind, name, json_string_value(text)))
             log_event(LOG_WARNING, "state-alert", NULL, "%s: %s. See: launchpadctl recover --dry-run", name,
                       json_string_value(text));
+}
+
+static bool set_alerts(Record *record, Millis now, const void *context, Error *error) {
+    const Warden *warden = context;
+    set_alerts_of(record, now, ALERT_OTHER, warden->alerts);
+    set_alerts_of(record, now, ALERT_KEPT_LOCK, warden->kept);
     return true;
 }
 
@@ -177,14 +190,12 @@ static void find_due_states(Warden *warden) {
             json_put_flag(warden->due, locks.items[j].state, true);
         free(locks.items);
     }
-    json_t *alerts = record_load(site, &record, &error) ? json_at(record.document, "alerts") : NULL;
+    AUTO_JSON json_t *alerts = record_load(site, &record, &error) ? record_alerts(&record) : NULL;
     warden->queue_size = record.queue.size;
     warden->lookout = (Lookout){
         site, queue_may_sweep(&record, &site->config->fleet, site->identity.instance, site_now(site))};
-    json_object_foreach (alerts, name, entry) {
+    json_object_foreach (alerts, name, entry)
         json_put_flag(warden->due, name, true);
-        json_put_text(warden->alerts, name, json_text(entry, "text"));
-    }
 }
 
 static bool note_size(Record *record, Millis now, const void *size, Error *error) {
@@ -215,9 +226,10 @@ static void mend_due_states(Warden *warden) {
         else
             report_trouble(warden, &error);
     }
-    if (json_object_size(warden->alerts) && !record_update(warden->site, set_alerts, warden, &error))
+    if (json_object_size(warden->kept) && !record_update(warden->site, set_alerts, warden, &error))
         report_trouble(warden, &error);
     json_object_clear(warden->alerts);
+    json_object_clear(warden->kept);
     share_size(warden);
     warden->retry_gap =
         warden->troubled ? MIN(MAX(2 * warden->retry_gap, SECOND / 2), 4 * config->poll_interval) : 0;
@@ -225,7 +237,7 @@ static void mend_due_states(Warden *warden) {
 }
 
 void warden_run(Site *site) {
-    Warden warden = {site, .due = json_object(), .alerts = json_object()};
+    Warden warden = {site, .due = json_object(), .alerts = json_object(), .kept = json_object()};
     do {
         sd_notify(0, "WATCHDOG=1");
         watch_engines(&warden);
@@ -243,5 +255,6 @@ void warden_run(Site *site) {
     } while (warden.count || warden.troubled);
     json_decref(warden.due);
     json_decref(warden.alerts);
+    json_decref(warden.kept);
     free(warden.steps);
 }

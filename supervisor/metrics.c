@@ -45,6 +45,7 @@ char *metrics_text(Supervisor *supervisor) {
         {"rollout_paused", "Whether an operator has paused rollouts.", pulse.paused},
         {"spare", "Whether the fleet has a spare.", pulse.spare},
         {"state_alerts", "States that need a person.", (int64_t)pulse.alerts},
+        {"kept_locks", "States that stay locked until they are recovered.", (int64_t)pulse.kept_locks},
         {"rollout_requested_timestamp_seconds", "When the open rollout was asked for, or 0.",
          pulse.requested_at / SECOND},
         {"rollout_finished_timestamp_seconds", "When the last rollout finished, or 0.",

@@ -20,7 +20,9 @@ void pulse_take(Supervisor *supervisor, const Record *record) {
     pulse->held = record->hold.at != 0;
     pulse->spare = record->spare.phase != SPARE_NONE;
     pulse->large = record->queue.size > 0;
-    pulse->alerts = json_object_size(json_at(record->document, "alerts"));
+    AUTO_JSON json_t *alerts = record_alerts(record);
+    pulse->alerts = json_object_size(alerts);
+    pulse->kept_locks = json_object_size(json_at(record->document, "kept_locks"));
     SET_TEXT(pulse->version, "%s", record->version);
     pthread_mutex_unlock(&supervisor->lock);
     if (news)

@@ -32,7 +32,8 @@ bool states_watch(Supervisor *supervisor, const Local *local, Error *error) {
 }
 
 bool states_need_a_look(Site *site, const Record *record) {
-    bool needed = json_object_size(json_at(record->document, "alerts")) > 0;
+    AUTO_JSON json_t *alerts = record_alerts(record);
+    bool needed = json_object_size(alerts) > 0;
     for (size_t i = 0; !needed && i < site->config->state_count; i++) {
         StateBackend *backend = site->states[i];
         StateLocks locks = {0};

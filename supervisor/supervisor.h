@@ -43,7 +43,7 @@ typedef struct Worker {
 typedef struct {
     Millis read_at, requested_at, finished_at;
     bool halted, paused, held, spare, large;
-    size_t alerts;
+    size_t alerts, kept_locks;
     char version[STORE_VERSION_SIZE];
     Millis lost_at; /* since when the store cannot be used, by the monotonic clock; else 0 */
     Error trouble;

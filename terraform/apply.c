@@ -72,7 +72,7 @@ static bool copy_plan(const Apply *apply, Error *error) {
     return true;
 }
 
-static int make_plan(Apply *apply) {
+static int make_plan(Apply *apply, bool lock_is_kept) {
     const ApplyArgs *args = apply->args;
     /* Otherwise Terraform advises applying the plan by a path that only it can see. */
     if (text_empty(environment_get(&apply->environment, "TF_IN_AUTOMATION")))
@@ -80,6 +80,8 @@ static int make_plan(Apply *apply) {
     const List *parts[] = {&args->shared, &args->planning, &args->variables, NULL};
     AUTO_LIST List argv = {0};
     Launch step = compose(apply, "plan", parts, "-out=" PLAN_PATH, &argv);
+    if (lock_is_kept) /* so nothing else can write meanwhile */
+        list_add(&argv, "-lock=false");
     return scribe_plan_step(apply->keeper, &step);
 }
 
@@ -165,7 +167,7 @@ static int apply_saved_plan(Apply *apply) {
     const ApplyArgs *args = apply->args;
     AUTO_JSON json_t *mended = args->plan_file ? NULL : scribe_ask(apply->keeper, "mend");
     int code = (int)json_int(mended, "code");
-    if (code != 0 || (!args->plan_file && (code = make_plan(apply)) != 0))
+    if (code != 0 || (!args->plan_file && (code = make_plan(apply, json_flag(mended, "kept"))) != 0))
         return code;
     if (fcntl(apply->plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0) {
         say("cannot seal the plan against changes, so nothing was applied");

@@ -10,7 +10,8 @@
  *   "unplanned" the same, for an apply whose plan nobody has seen
  *   "started"  no reply
  *   "ended"
- * A reply has "code", which is 0 to go on, "state" if there is one, and "credentials_last". */
+ * A reply has "code", which is 0 to go on, "state" if there is one, "kept" if Launchpad keeps its lock, and
+ * "credentials_last". */
 #pragma once
 
 #include "terraform/keeper.h"

@@ -12,6 +12,7 @@ typedef struct {
     Aws aws;
     char *bucket; /* its URL */
     bool lock_file;
+    bool file_unsure; /* Terraform may lock by the table alone, and would then never remove a file */
 } S3State;
 
 static char *item_path(const S3State *self, const char *key) {
@@ -67,10 +68,12 @@ static bool state_read(StateBackend *backend, const char *key, Stored *stored, E
     return s3_get(&self->aws, self->bucket, key, true, stored, error);
 }
 
+/* With both a file and an item, a change of holder that was cut short leaves the two apart. */
 static bool may_replace(const StateLock *found, const StateLock *seen, const StateLock *ours) {
     return !found->held || text_equal(found->id, ours->id) ||
-           (seen->held && text_equal(found->id, seen->id)) ||
-           (*found->id && text_equal(state_lock_successor(found->id).id, ours->id));
+           (seen->held &&
+            (text_equal(found->id, seen->id) || text_equal(found->id, state_lock_successor(seen->id).id))) ||
+           (*found->id && text_equal(state_lock_successor(found->id).id, seen->id));
 }
 
 static bool state_take(StateBackend *backend, const char *key, const StateLock *seen, const StateLock *ours,
@@ -84,7 +87,8 @@ static bool state_take(StateBackend *backend, const char *key, const StateLock *
     AUTO_FREE char *name = xasprintf("%s" LOCK_SUFFIX, key);
     AUTO_FREE char *path = item_path(self, key);
     AUTO_FREE char *info = state_lock_info(ours);
-    return (!self->lock_file || s3_put(&self->aws, self->bucket, name, info, file.version, error)) &&
+    bool with_file = self->lock_file && (file.held || !self->file_unsure);
+    return (!with_file || s3_put(&self->aws, self->bucket, name, info, file.version, error)) &&
            (!*backend->table || table_swap(&self->aws, path, &item, ours, error));
 }
 
@@ -123,6 +127,8 @@ static bool state_release(StateBackend *backend, const char *key, const StateLoc
         return true;
     if (!look_at_file(self, key, &file, error))
         return false;
+    if (!file.held && *backend->table)
+        return true;
     if (!text_equal(file.id, ours->id))
         return FAIL(error, ERROR_CONFLICT, "the lock is no longer ours");
     return s3_delete(&self->aws, self->bucket, name, file.version, error);
@@ -155,6 +161,7 @@ static StateBackend *state_new(json_t *config, const List *environment, NetworkC
         &operations, .caution = "S3 cannot stop a holder that is still alive from writing the state"};
     SET_TEXT(self->backend.name, "s3:%s", json_text(config, "bucket"));
     SET_TEXT(self->backend.table, "%s", text_or(json_text(config, "dynamodb_table"), ""));
+    self->backend.keeps_no_lock = !self->lock_file && !*self->backend.table;
     return &self->backend;
 }
 
@@ -202,7 +209,9 @@ StateBackend *s3_state_configured(const StateConfig *state, const Config *whole)
         json_put_text(json_child(config, "endpoints"), "s3", endpoint);
         json_put_flag(config, "use_path_style", true);
     }
-    return state_new(config, &no_variables, whole->network);
+    StateBackend *backend = state_new(config, &no_variables, whole->network);
+    ((S3State *)backend)->file_unsure = *backend->table;
+    return backend;
 }
 
 /* The instance's role and a user's own keys last. A session that the job assumed does not, and a profile may

@@ -98,8 +98,11 @@ static bool state_take(StateBackend *backend, const char *key, const StateLock *
                        Error *error) {
     BlobState *self = (BlobState *)backend;
     AUTO(head_clear) Head head = {0};
+    /* A takeover that was cut short has changed the lease, and not yet its description. */
     if (seen->held && *seen->id)
-        return lease(self, key, "change", seen->id, ours->id, NULL, error) &&
+        return (lease(self, key, "change", seen->id, ours->id, NULL, error) ||
+                (error->kind == ERROR_CONFLICT &&
+                 lease(self, key, "change", state_lock_successor(seen->id).id, ours->id, NULL, error))) &&
                read_head(self, key, &head, error) && describe(self, key, &head, ours, ours->id, error);
     /* A healthy holder writes its metadata, and so changes the version. */
     if ((seen->held && !lease(self, key, "break", NULL, NULL, seen->version, error)) ||

@@ -77,9 +77,9 @@ static bool state_take(StateBackend *backend, const char *key, const StateLock *
                        Error *error) {
     StateLock now;
     AUTO_JSON json_t *lease = read_lease((KubeState *)backend, key, &now, error);
-    if (!lease || (now.held && text_equal(now.id, ours->id)))
-        return lease != NULL;
-    if (now.held != seen->held || !text_equal(now.id, seen->id))
+    if (!lease)
+        return false;
+    if (!text_equal(now.id, ours->id) && (now.held != seen->held || !text_equal(now.id, seen->id)))
         return FAIL(error, ERROR_CONFLICT, "the lock has changed meanwhile");
     return write_lease((KubeState *)backend, lease, ours, error);
 }

@@ -113,7 +113,7 @@ static StateBackend *open_backend(const StateSpot *spot, const List *environment
     static const StateOperations operations = {state_locks, state_look,    state_read,  state_take,
                                                state_write, state_release, state_shelf, state_destroy};
     LocalState *self = xcalloc(1, sizeof(*self));
-    *self = (LocalState){{&operations}, -1};
+    *self = (LocalState){{&operations, .keeps_no_lock = true}, -1};
     SET_TEXT(self->backend.name, "%s", spot->backend_name);
     return &self->backend;
 }

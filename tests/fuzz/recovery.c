@@ -23,7 +23,7 @@ static void judge(json_t *ledger, const StateLock *lock) {
     Proof proof = lock_judge(&witness, ledger, lock);
     REQUIRE(is_defused(proof.evidence));
     const char *id = NULL;
-    json_t *claim = NULL, *claims = state_lock_is_takeover(lock->id) ? NULL : json_at(ledger, "claims");
+    json_t *claim = NULL, *claims = state_lock_is_launchpads(lock->id) ? NULL : json_at(ledger, "claims");
     json_object_foreach (claims, id, claim)
         if (text_equal(json_text(claim, "lock_id"), lock->id) &&
             text_equal(json_text(claim, "machine.boot_id"), "b") &&

@@ -49,7 +49,7 @@ static void look_at_fleet(Site *site) {
 
 static bool edit(Record *record, Millis now, const void *context, Error *error) {
     record_mark(record, "reimages", "0", now);
-    record_alert(record, now, "state", "text");
+    record_alert(record, now, ALERT_OTHER, "state", "text");
     record_add_commit(record, now, "c0ffee", NULL);
     return true;
 }

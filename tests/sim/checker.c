@@ -103,7 +103,7 @@ void check_request(const Request *request) {
     }
     if (caller->machine != machine)
         broken(machine, "a peer asks for its %s", name);
-    if (state_lock()->held && state_locked_at() < caller->step_began)
+    if (state_lock()->held && !state_lock_is_kept(state_lock()->id) && state_locked_at() < caller->step_began)
         broken(machine, "its %s is asked for under a lock", name);
     if (machine->force_asked)
         return;
@@ -131,7 +131,7 @@ static bool is_mistakable(const Task *holder) {
 
 /* 3. No live lock is taken, no state is written without a backup, and no rescued one is thrown away. */
 void check_takeover(const Task *holder, const StateLock *lock) {
-    if (state_lock_is_takeover(lock->id))
+    if (state_lock_is_launchpads(lock->id))
         return; /* two who mend may share it, since each step of theirs is conditional */
     if (is_alive(holder) && is_mistakable(holder)) {
         world.state_excused = true;

@@ -101,17 +101,18 @@ static void recover_state(bool names_lock) {
     if (!state_open_configured(site_here(), state_lock()->state, &recovery.state) ||
         !recovery_look(&recovery, &error))
         return;
-    if (recovery.lock.held &&
-        (!names_lock || recovery.holder.is != HOLDER_UNKNOWN || is_alive(state_holder())))
+    bool foreign = recovery.lock.held && !recovery_is_kept(&recovery);
+    if (foreign && (!names_lock || recovery.holder.is != HOLDER_UNKNOWN || is_alive(state_holder())))
         return;
     SET_TEXT(named, "%s", text_or(recovery.lock.id, "anonymous"));
-    recovery.release = recovery.lock.held ? named : NULL;
+    recovery.release = foreign ? named : NULL;
     tell(NULL, "OPERATOR: recover, naming %s", text_or(recovery.release, "no lock"));
     AUTO_LIST List names = {0};
     bool ok = recovery_mend(&recovery, &error);
     for (size_t i = 0; ok && i < json_array_size(recovery.findings); i++)
         list_add(&names, json_text(json_array_get(recovery.findings, i), "address"));
-    if (!ok || (names.count && !recovery_dismiss(&recovery, &names, "checked", &error)))
+    if (!ok || (names.count && !(recovery_dismiss(&recovery, &names, "checked", &error) &&
+                                 recovery_mend(&recovery, &error))))
         tell(NULL, "OPERATOR: %s", error.text);
 }
 

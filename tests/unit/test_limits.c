@@ -83,7 +83,7 @@ static void the_record_is_limited_and_keeps_itself_small(void **state) {
     assert_true(record_parse(&text, &record, &error));
     for (int i = 0; i < 300; i++) {
         AUTO_FREE char *name = xasprintf("%d", i);
-        record_alert(&record, DAY, name, "text");
+        record_alert(&record, DAY, ALERT_OTHER, name, "text");
         record_log(&record, DAY, "event", NULL, NULL);
     }
     assert_int_equal(json_array_size(json_at(record.document, "history")), 200);
