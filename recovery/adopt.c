@@ -58,7 +58,7 @@ static bool push_edit(Recovery *recovery, char *text, Error *error) {
     AUTO_CLOSE int file = engine_file(edited, path);
     AUTO_LIST List words = {0};
     list_extend(&words, (char *[]){"state", "push", NULL});
-    list_extend(&words, engine_is_tofu(recovery->engine->path) ? recovery->engine->variables.items : NULL);
+    engine_add_decryption(recovery->engine, &words);
     list_add(&words, path);
     return file >= 0 ? write_through_engine(recovery, &words, error)
                      : FAIL_ERRNO(error, "cannot hand the state to the engine");
@@ -172,7 +172,7 @@ static bool adopt_batch(Recovery *recovery, json_t *candidates, Error *error) {
         return import_each(recovery, candidates, true, error);
     AUTO_LIST List words = {0};
     list_extend(&words, (char *[]){"apply", "-no-color", "-input=false", NULL});
-    list_extend(&words, engine_is_tofu(recovery->engine->path) ? recovery->engine->variables.items : NULL);
+    engine_add_decryption(recovery->engine, &words);
     list_addf(&words, "/proc/%d/fd/%d", getpid(), preview.plan);
     if (!write_through_engine(recovery, &words, error))
         return false;

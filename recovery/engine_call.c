@@ -39,8 +39,8 @@ static bool complain(const List *words, int err, int code, Error *error) {
     char said[4 * KIB] = "";
     const char *first = pread(err, said, sizeof(said) - 1, 0) > 0 ? strstr(said, "Error") : NULL;
     first = text_or(first, said);
-    return FAIL(error, ERROR_FAILED, "the engine's '%s' exited with %d: %.*s", words->items[0], code,
-                (int)MIN(strcspn(first, "\n"), 400), first);
+    return FAIL(error, ERROR_FAILED, "the engine's '%s' exited with %d: %.*s",
+                words->items[*words->items[0] == '-'], code, (int)MIN(strcspn(first, "\n"), 400), first);
 }
 
 bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error) {
@@ -70,16 +70,29 @@ bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error
     return status == 0 || complain(words, err, wait_status_code(status), error);
 }
 
-bool engine_pull(const Engine *engine, Buf *plain, Error *error) {
+const EngineIdentity *engine_identify(Engine *engine) {
+    AUTO_BUF Buf said = {0};
+    Error ignored;
+    if (!engine->identified && engine_call(engine, &(List){(char *[]){"version", NULL}, 1}, &said, &ignored))
+        engine->identity = engine_identity_read(buf_text(&said));
+    engine->identified = true;
+    return &engine->identity;
+}
+
+void engine_add_decryption(Engine *engine, List *words) {
+    if (engine->variables.count && engine_identify(engine)->tofu)
+        list_extend(words, engine->variables.items);
+}
+
+bool engine_pull(Engine *engine, Buf *plain, Error *error) {
     AUTO_LIST List words = {0};
     AUTO_BUF Buf said = {0};
     list_extend(&words, (char *[]){"state", "pull", NULL});
-    /* OpenTofu may need variables to decrypt. */
-    list_extend(&words, engine_is_tofu(engine->path) ? engine->variables.items : NULL);
+    engine_add_decryption(engine, &words);
     if (!engine_call(engine, &words, &said, error))
         return false;
     /* Warnings about its own configuration come first. */
-    const char *start = *said.data == '{' ? said.data : text_or(strstr(said.data, "\n{"), "");
+    const char *start = *buf_text(&said) == '{' ? said.data : text_or(strstr(buf_text(&said), "\n{"), "");
     buf_add(plain, start, strlen(start));
     return true;
 }

@@ -203,11 +203,11 @@ static void judge(json_t *finding, const json_t *change) {
         json_put_flag(finding, "clean", change_has_action(change, "no-op"));
 }
 
-static json_t *show(const Engine *engine, const char *path, Error *error) {
+static json_t *show(Engine *engine, const char *path, Error *error) {
     AUTO_LIST List words = {0};
     AUTO_BUF Buf text = {0};
     list_extend(&words, (char *[]){"show", "-json", NULL});
-    list_extend(&words, engine_is_tofu(engine->path) ? engine->variables.items : NULL);
+    engine_add_decryption(engine, &words);
     list_add(&words, path);
     AUTO_JSON json_t *shown =
         engine_call(engine, &words, &text, error) ? plan_parse(&text, "the preview", error) : NULL;

@@ -4,6 +4,7 @@
 
 #include "recovery/claim.h"
 #include "recovery/losses.h"
+#include "terraform/engine.h"
 #include "terraform/state_file.h"
 
 #include <stdio.h>
@@ -14,6 +15,8 @@ typedef struct {
     List environment;
     List variables;     /* -var and -var-file */
     const char *commit; /* of the checkout, or "" */
+    bool identified;
+    EngineIdentity identity;
 } Engine;
 
 typedef struct {
@@ -118,7 +121,10 @@ bool recovery_may_adopt(const Recovery *recovery);
 
 /* engine_call.c. `out` may be NULL. The error holds the engine's first complaint. */
 MUST_USE bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error);
-MUST_USE bool engine_pull(const Engine *engine, Buf *plain, Error *error);
+const EngineIdentity *engine_identify(Engine *engine);
+/* OpenTofu may need the variables to decrypt, where Terraform refuses them. */
+void engine_add_decryption(Engine *engine, List *words);
+MUST_USE bool engine_pull(Engine *engine, Buf *plain, Error *error);
 /* An anonymous file, and a path under which an engine can open it. */
 int engine_file(const char *text, char path[static 64]);
 /* SIGINT and SIGTERM then reach the engine once, and no further call is made. */

@@ -91,8 +91,15 @@ static bool wants_variables_again(const json_t *plan, bool tofu) {
     return !minor || strtol(minor, NULL, 10) >= (tofu ? 11 : 10);
 }
 
+static bool is_tofu(Apply *apply) {
+    AUTO_CLOSE int out = memfd_create("launchpad-version", MFD_CLOEXEC);
+    char said[4 * KIB] = "";
+    return ask_engine(apply, "version", (const List *[]){NULL}, "-no-color", out) == 0 &&
+           pread(out, said, sizeof(said) - 1, 0) > 0 && engine_identity_read(said).tofu;
+}
+
 static json_t *show_plan(Apply *apply, int *code) {
-    bool tofu = engine_is_tofu(apply->keeper->command.items[1]);
+    bool tofu = apply->args->variables.count && is_tofu(apply);
     List json = {(char *[]){"-json", NULL}, 1};
     /* OpenTofu may need variables to decrypt the plan. */
     const List *parts[] = {&json, tofu ? &apply->args->variables : NULL, NULL};

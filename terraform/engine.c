@@ -88,8 +88,15 @@ char *engine_find(const char *chosen, Error *error) {
     return TAKE(path);
 }
 
-bool engine_is_tofu(const char *path) {
-    return strstr(text_or(strrchr(path, '/'), path), "tofu") != NULL;
+EngineIdentity engine_identity_read(const char *output) {
+    EngineIdentity identity = {0};
+    for (const char *line = output; line && !*identity.version; line = text_after(strchr(line, '\n'), "\n")) {
+        const char *version =
+            text_or(text_after(line, "OpenTofu v"), text_or(text_after(line, "Terraform v"), ""));
+        identity.tofu = text_after(line, "OpenTofu v") != NULL;
+        SET_TEXT(identity.version, "%.*s", (int)strcspn(version, " \r\n"), version);
+    }
+    return identity;
 }
 
 /* A wrapper may not pass the descriptor on, but its engine can open the wrapper's own. */

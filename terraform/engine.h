@@ -8,7 +8,13 @@
 char *program_find(const char *name, Error *error);
 /* `chosen`, else terraform, else tofu. */
 char *engine_find(const char *chosen, Error *error);
-bool engine_is_tofu(const char *path);
+/* What an engine says that it is, since OpenTofu is often installed as "terraform". */
+typedef struct {
+    bool tofu;
+    char version[48]; /* empty if it did not say */
+} EngineIdentity;
+/* From the output of its `version`. */
+EngineIdentity engine_identity_read(const char *output);
 bool engine_is_named(const char *path);
 bool engine_is_process(const Process *process);
 /* The oldest engine in a process group, whatever wraps it. Its pid is 0 if there is none. */
