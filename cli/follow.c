@@ -39,9 +39,8 @@ static void copy_new(int from, int to) {
 
 static int conclude(const Run *run) {
     if (json_flag(run->facts, "output_cut"))
-        say("warning: the disk is full, so the output of run %s and its journal may lack their ends. The "
-            "exit code is "
-            "the command's own. Free some space, and review the next plan",
+        say("warning: the disk is full, so the output of run %s may lack its end. The exit code is the "
+            "command's own. Free some space",
             run->id);
     if (run->state == RUN_ENDED)
         return (int)json_int(run->facts, "exit_code");

@@ -20,6 +20,7 @@ static void session_clear(Session *session) {
     recovery_clear(&session->recovery);
     list_clear(&session->engine.environment);
     list_clear(&session->engine.variables);
+    json_decref(session->engine.moves);
     free(session->engine_path);
     checkout_close(&session->checkout);
     places_clear(&session->places);
@@ -127,7 +128,7 @@ static void print_rest(const Recovery *recovery, bool acted) {
     AUTO_JSON json_t *left = json_array();
     for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
         json_t *finding = json_array_get(recovery->findings, i);
-        if (acted || !recovery->engine || !finding_is(finding, "lost"))
+        if (acted || !recovery->engine || !finding_is_automatic(finding))
             json_array_append(left, finding);
     }
     findings_print(left, stdout);
@@ -137,7 +138,7 @@ static int conclude(const Recovery *recovery) {
     const StateLock *lock = &recovery->lock;
     bool lost = false;
     for (size_t i = 0; i < json_array_size(recovery->findings); i++)
-        lost |= finding_is(json_array_get(recovery->findings, i), "lost");
+        lost |= finding_is_automatic(json_array_get(recovery->findings, i));
     if (lock->held && recovery->holder.is == HOLDER_ALIVE) {
         bool run = text_equal(
             json_text(ledger_entry(&recovery->state, "claims", recovery->holder.claim), "kind"), "run");

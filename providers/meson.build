@@ -21,6 +21,7 @@ sources += files(
   'azure/blob_state.c',
   'azure/blob_store.c',
   'azure/cloud.c',
+  'azure/creation.c',
   'azure/failure.c',
   'azure/image.c',
   'azure/permissions.c',

@@ -11,15 +11,12 @@ static void preview_clear(Preview *preview) {
     close_descriptor(&preview->plan);
 }
 
-static bool has_lost(const Recovery *recovery) {
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
-        if (finding_is(json_array_get(recovery->findings, i), "lost"))
-            return true;
-    return false;
-}
-
 bool recovery_may_adopt(const Recovery *recovery) {
-    return recovery->engine && (has_lost(recovery) || json_flag(recovery->state.ledger, "parked"));
+    JSON_EACH (finding, recovery->findings)
+        if (finding_is_automatic(finding))
+            return recovery->engine != NULL;
+    return recovery->engine &&
+           (json_flag(recovery->state.ledger, "parked") || repeats_were_refused(recovery));
 }
 
 static bool stamp_claim(Recovery *recovery, const char *id, bool present, Error *error) {
@@ -76,7 +73,7 @@ static bool make_room(Recovery *recovery, Error *error) {
         const json_t *finding = json_array_get(recovery->findings, i);
         if (finding_is(finding, "lost") && json_at(finding, "room"))
             list_add(text_equal(json_text(finding, "room"), "forget") ? &forget : &park,
-                     json_text(finding, "address"));
+                     json_text(finding, "target"));
     }
     if (!forget.count && !park.count)
         return true;
@@ -128,9 +125,11 @@ static bool unpark(Recovery *recovery, Error *error) {
 
 static void note_adopted(Recovery *recovery, json_t *finding) {
     json_put_flag(finding, "adopted", true);
-    list_add(&recovery->adopted, json_text(finding, "address"));
-    list_addf(&recovery->done, "imported %s%s", json_text(finding, "address"),
-              json_flag(finding, "clean") ? "" : ", which the next apply updates in place");
+    list_add(&recovery->adopted, json_text(finding, "target"));
+    list_addf(&recovery->done, "imported %s%s", json_text(finding, "target"),
+              json_flag(finding, "replaced") ? ", which the next apply replaces"
+              : json_flag(finding, "clean")  ? ""
+                                             : ", which the next apply updates in place");
 }
 
 /* Slow, but it applies nothing, whatever else a plan would do. */
@@ -144,12 +143,12 @@ static bool import_each(Recovery *recovery, json_t *candidates, bool clean_too, 
         AUTO_LIST List words = {0};
         list_extend(&words, (char *[]){"import", "-no-color", "-input=false", NULL});
         list_extend(&words, recovery->engine->variables.items);
-        list_add(&words, json_text(finding, "address"));
+        list_add(&words, json_text(finding, "target"));
         list_add(&words, json_text(finding, "id"));
         /* The preview has imported it once, so this is no refusal of the resource. */
         if (!write_through_engine(recovery, &words, error))
             return FAIL(error, error->kind, "cannot import %s just now: %s. Run this again",
-                        json_text(finding, "address"), error->text);
+                        json_text(finding, "target"), error->text);
         note_adopted(recovery, finding);
         json_array_remove(candidates, i);
     }
@@ -181,11 +180,30 @@ static bool adopt_batch(Recovery *recovery, json_t *candidates, Error *error) {
     return true;
 }
 
+/* As Terraform does itself when a provisioner fails. */
+static bool taint_unprovisioned(Recovery *recovery, Error *error) {
+    JSON_EACH (finding, recovery->findings) {
+        if (!finding_is(finding, "unprovisioned"))
+            continue;
+        AUTO_LIST List words = {0};
+        list_extend(&words, (char *[]){"taint", "-no-color", NULL});
+        engine_add_decryption(recovery->engine, &words);
+        list_add(&words, json_text(finding, "target"));
+        if (!back_up(recovery, error) || !write_through_engine(recovery, &words, error))
+            return false;
+        json_put_flag(finding, "adopted", true);
+        list_addf(&recovery->done, "tainted %s, since its provisioner was cut off",
+                  json_text(finding, "target"));
+    }
+    return true;
+}
+
 static void drop_adopted(Recovery *recovery) {
     json_t *left = json_array();
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
-        if (!json_flag(json_array_get(recovery->findings, i), "adopted"))
-            json_array_append(left, json_array_get(recovery->findings, i));
+    JSON_EACH (finding, recovery->findings)
+        if (!json_flag(finding, "adopted") &&
+            !(finding_is(finding, "exists") && list_has(&recovery->adopted, json_text(finding, "target"))))
+            json_array_append(left, finding);
     json_decref(recovery->findings);
     recovery->findings = left;
 }
@@ -195,7 +213,8 @@ bool recovery_adopt(Recovery *recovery, Error *error) {
         return true;
     if (!recovery_may_adopt(recovery))
         return !recovery_is_kept(recovery) || recovery_conclude(recovery, error);
-    bool ok = make_room(recovery, error);
+    bool ok =
+        repeats_trace(recovery, error) && make_room(recovery, error) && taint_unprovisioned(recovery, error);
     while (ok) {
         AUTO_JSON json_t *candidates = preview_batch(recovery);
         if (!json_array_size(candidates))

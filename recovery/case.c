@@ -2,6 +2,8 @@
 #include "recovery/recovery.h"
 
 #include "recovery/rescue.h"
+#include "terraform/moves.h"
+#include "terraform/workspace.h"
 
 #include <unistd.h>
 
@@ -174,15 +176,40 @@ static void note_checkout(Recovery *recovery, const char *id, const json_t *clai
         list_addf(&recovery->notes, "run %s had uncommitted changes, which this checkout may lack", id);
 }
 
+static const json_t *moves_of(Engine *engine) {
+    AUTO_LIST List texts = {0};
+    Error ignored;
+    if (engine && !engine->moves && workspace_read_configuration(".", &texts, &ignored))
+        engine->moves = json_object();
+    for (size_t i = 0; i < texts.count; i++)
+        moves_read(texts.items[i], engine->moves);
+    return engine ? engine->moves : NULL;
+}
+
+static bool may_have_changed(const json_t *claim, const Journal *journal) {
+    return journal->events || ((journal->hole || !journal->sealed) && !json_flag(claim, "saved") &&
+                               (json_at(claim, "lock_id") || json_flag(claim, "lockless")));
+}
+
 static bool weigh_journal(Recovery *recovery, const char *id, const json_t *claim, const Journal *journal,
                           json_t **index, Error *error) {
     size_t before = json_array_size(recovery->findings);
-    if (!journal->events && (journal->sealed || !json_at(claim, "lock_id")))
+    if (!may_have_changed(claim, journal))
         return true;
     if (!index_state(recovery, index, error))
         return false;
-    if (*index)
-        losses_find(id, claim, journal, *index, recovery->findings, &recovery->notes);
+    const char *lineage = json_text(claim, "lineage");
+    bool lost_nothing = json_flag(claim, "saved") && !json_flag(claim, "interrupted");
+    if (lineage && !recovery->file.empty && !text_equal(lineage, recovery->file.lineage) && !lost_nothing)
+        json_array_append_new(
+            recovery->findings,
+            finding_new(id, id, "other-state",
+                        "it applied to a state of another lineage than the one that is stored "
+                        "now, so nothing of it is imported. Compare the next plan's creates "
+                        "with its log"));
+    else if (*index || lost_nothing)
+        losses_find(&(DeadRun){id, claim, journal, *index, moves_of(recovery->engine)}, recovery->findings,
+                    recovery->repeats, &recovery->notes);
     else
         json_array_append_new(recovery->findings,
                               finding_new(id, id, "unchecked",
@@ -217,8 +244,8 @@ static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim,
     bool may_hold = holds || (recovery->lock.held && !json_at(claim, "lock_id") &&
                               !json_flag(claim, "orderly") && claim_fits(claim, &recovery->lock));
     json_object_set_new(recovery->over, id,
-                        json_pack("{sI sb sb}", "segments", (json_int_t)journal.segments, "holds", may_hold,
-                                  "touched", journal.events > 0));
+                        json_pack("{sI sb sI}", "segments", (json_int_t)journal.segments, "holds", may_hold,
+                                  "events", (json_int_t)journal.events));
     /* Its plan could not be read, and it was never seen to hold this state's lock. */
     if (dismissed || (json_flag(claim, "state_assumed") && !holds && !json_at(claim, "lock_id") &&
                       !json_flag(claim, "lockless")))
@@ -233,6 +260,7 @@ static void forget_weighing(Recovery *recovery) {
     json_decref(TAKE(recovery->rescues));
     json_decref(TAKE(recovery->over));
     json_decref(TAKE(recovery->findings));
+    json_decref(TAKE(recovery->repeats));
     list_clear(&recovery->notes);
 }
 
@@ -240,6 +268,7 @@ bool recovery_weigh_rescues(Recovery *recovery, Error *error) {
     forget_weighing(recovery);
     recovery->over = json_object();
     recovery->findings = json_array();
+    recovery->repeats = json_array();
     return rescues_weigh(recovery, error);
 }
 
@@ -255,6 +284,10 @@ bool recovery_weigh_claims(Recovery *recovery, Error *error) {
     json_object_foreach (claims, id, claim)
         if (!weigh_claim(recovery, id, claim, &index, error))
             return false;
+    JSON_EACH (repeat, recovery->repeats)
+        list_addf(&recovery->notes,
+                  "run %s may have been creating %s. It goes by name, so the next apply can safely try again",
+                  json_text(repeat, "run"), json_text(repeat, "target"));
     return true;
 }
 

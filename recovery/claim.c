@@ -119,7 +119,9 @@ bool other_at_work(Witness *witness, const json_t *mender, Proof *proof) {
 static bool took_it_unseen(Witness *witness, const json_t *claim, const StateLock *lock) {
     Millis end = json_time(claim, "at") + LOCKING_TIME;
     end = json_at(claim, "ended_at") ? MIN(end, json_time(claim, "ended_at")) : end;
-    if (json_at(claim, "lock_id") || json_flag(claim, "orderly") || json_flag(claim, "lockless") ||
+    /* One whose request was stored, and whose reply was lost, gives up on its own lock. */
+    bool unlocked = json_flag(claim, "orderly") && !json_flag(claim, "lock_failed");
+    if (json_at(claim, "lock_id") || unlocked || json_flag(claim, "lockless") ||
         json_flag(claim, "lock_gone") || !strchr(lock->who, '@') || !claim_fits(claim, lock) ||
         lock->created > end)
         return false;
@@ -130,6 +132,18 @@ static bool took_it_unseen(Witness *witness, const json_t *claim, const StateLoc
         witness->container(witness, json_at(claim, "machine.container"), true, &proof);
     return proof.is == HOLDER_DEAD && !proof.namesake &&
            !(same(witness, claim, "host") && witness->other_engine(lock->state, lock->created));
+}
+
+/* A namesake's run may be the holder, and be about to say so. */
+static bool has_rival(Witness *witness, json_t *claims, const StateLock *lock) {
+    const char *id = NULL;
+    json_t *claim = NULL;
+    json_object_foreach (claims, id, claim)
+        if (!json_at(claim, "lock_id") && !json_flag(claim, "lockless") && !is_here(witness, claim) &&
+            claim_fits(claim, lock) && lock->created <= json_time(claim, "at") + LOCKING_TIME &&
+            claim_judge(witness, claim).is != HOLDER_DEAD)
+            return true;
+    return false;
 }
 
 Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock) {
@@ -158,7 +172,8 @@ Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock) {
          * it. */
         bool unlocking = !*lock->id && text_after(lock->state, "azurerm:") && json_text(claim, "lock_id") &&
                          !json_flag(claim, "lock_gone");
-        if (claimed || !(unlocking || took_it_unseen(witness, claim, lock)))
+        if (claimed ||
+            !(unlocking || (took_it_unseen(witness, claim, lock) && !has_rival(witness, claims, lock))))
             continue;
         Proof proof = claim_judge(witness, claim);
         if (proof.is != HOLDER_DEAD)

@@ -37,6 +37,12 @@ static bool dismiss_one(Recovery *recovery, const char *name, const char *reason
         finding_dismiss(finding, reason, patch);
         found = true;
     }
+    JSON_EACH (repeat, recovery->repeats) {
+        if (!text_equal(json_text(repeat, "address"), name))
+            continue;
+        finding_dismiss(repeat, reason, patch);
+        found = true;
+    }
     return found || ledger_entry(&recovery->state, "dismissals", name) ||
            FAIL(error, ERROR_USAGE,
                 "nothing is open for '%s'. Give --dismiss a name that 'launchpadctl recover' lists, in "

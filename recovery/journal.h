@@ -16,22 +16,29 @@ typedef struct {
     size_t creates, segment, written; /* `written` counts segments */
     Buf text;
     bool unsent;
+    bool ids_are_private; /* the journal has readers who cannot read the state */
 } JournalWriter;
 
-/* Notes each planned create: the object that it replaces, and the names of the secrets that it will make. */
+/* Notes each planned create: what it replaces, what it waits for, and whether it is safe to repeat. */
 void journal_plan(JournalWriter *writer, const json_t *plan);
+/* journal_planned.c. The part of a "planned" line that tells whether the create is safe to repeat. */
+void journal_describe_create(const json_t *plan, const json_t *change, const json_t *creates, json_t *line);
+/* What names the object in the cloud, as a short hash; or NULL if the plan does not know it yet. */
+char *change_name_hash(const json_t *change, const char *attribute);
 /* An OutputReader's visitor. */
 void journal_event(void *writer, const OutputEvent *event);
-/* "quiet": nothing has happened for a while. "end": nothing more will. */
+/* "hole": events may be missing. "end": nothing more will happen. */
 void journal_mark(JournalWriter *writer, const char *mark);
 MUST_USE bool journal_flush(JournalWriter *writer, Error *error);
 void journal_writer_clear(JournalWriter *writer);
 
 typedef struct {
-    /* By address: planned, was, secrets, started, provisioning, done, id, withheld, destroyed, exists. */
+    /* By address: the fields of its "planned" line, and planned, started, provisioning, done, exists, id,
+     * withheld, destroyed and deposing. */
     json_t *resources;
     size_t segments, events;
-    bool quiet, sealed;
+    Millis last_at;
+    bool hole, sealed;
 } Journal;
 
 MUST_USE bool journal_add_segment(Journal *journal, const char *run, const Buf *text, const char *name,

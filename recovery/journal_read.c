@@ -25,9 +25,13 @@ static void read_delete(json_t *resource, const json_t *line, bool done) {
 }
 
 static bool read_line(Journal *journal, const json_t *line) {
+    static const char *const planned[] = {"replaces",    "was",   "secrets",      "creates_first",
+                                          "had_deposed", "after", "provisioners", "by_name",
+                                          "name",        "group", "contains"};
     const char *event = json_text(line, "event"), *address = json_text(line, "address");
     AUTO(address_clear) Address parsed = {0};
-    journal->quiet = text_equal(event, "quiet");
+    journal->hole |= text_equal(event, "hole");
+    journal->last_at = MAX(journal->last_at, json_time(line, "at"));
     journal->sealed |= text_equal(event, "end");
     if (!event || !address)
         return event != NULL;
@@ -37,9 +41,8 @@ static bool read_line(Journal *journal, const json_t *line) {
     journal->events += !text_equal(event, "planned");
     if (text_equal(event, "planned")) {
         json_put_flag(resource, "planned", true);
-        copy(resource, "replaces", line, "replaces");
-        copy(resource, "was", line, "was");
-        copy(resource, "secrets", line, "secrets");
+        for (size_t i = 0; i < COUNT(planned); i++)
+            copy(resource, planned[i], line, planned[i]);
     } else if (text_equal(json_text(line, "action"), "delete")) {
         read_delete(resource, line, text_equal(event, "done"));
     } else if (text_equal(json_text(line, "action"), "create") &&

@@ -37,11 +37,22 @@ static bool holds_any(const char *id, const json_t *secrets) {
     return false;
 }
 
+/* The path of an Azure resource, an id that AWS chose, or one of Terraform's own. */
+static bool is_plainly_no_secret(const char *type, const char *id) {
+    const char *suffix = text_or(strrchr(id, '-'), "-") + 1;
+    size_t digits = strspn(suffix, "0123456789abcdef");
+    if (text_after(type, "aws_"))
+        return text_after(id, "arn:") ||
+               (!suffix[digits] && (digits == 8 || digits == 17) && strlen(id) < 36);
+    return text_after(id, "/subscriptions/") || text_equal(type, "terraform_data") ||
+           text_equal(type, "null_resource");
+}
+
 static bool is_secret(const JournalWriter *writer, const char *address, const char *id) {
     static const char *const own_value[] = {"random_password", "random_string", "random_bytes", NULL};
     AUTO(address_clear) Address parsed = {0};
     if (!address_parse(address, &parsed) || text_in(parsed.type, own_value) ||
-        (writer->state->shared && text_after(parsed.type, "random_")))
+        (writer->ids_are_private && !is_plainly_no_secret(parsed.type, id)))
         return true;
     for (size_t i = 0; i < writer->secrets.count; i++)
         if (strstr(id, writer->secrets.items[i]))
@@ -57,7 +68,10 @@ static void put_id(const JournalWriter *writer, json_t *line, const char *key, c
         json_put_text(line, key, id);
 }
 
-static void plan_change(JournalWriter *writer, const json_t *change) {
+/* `creates` has each resource that the plan creates an instance of, and `deposed` each address with a deposed
+ * object. */
+static void plan_change(JournalWriter *writer, const json_t *plan, const json_t *change,
+                        const json_t *creates, const json_t *deposed) {
     const char *address = json_text(change, "address"), *name = NULL;
     AUTO_LIST List values = {0};
     collect_secrets(json_at(change, "change.before"), json_at(change, "change.before_sensitive"), &values);
@@ -73,6 +87,9 @@ static void plan_change(JournalWriter *writer, const json_t *change) {
                              change_has_action(change, "delete"), "secrets", made);
     put_id(writer, line, "was", address,
            text_or(json_text(change, "change.before.id"), json_text(change, "change.before.name")));
+    if (json_object_get(deposed, address))
+        json_put_flag(line, "had_deposed", true);
+    journal_describe_create(plan, change, creates, line);
     add_line(writer, line);
     writer->creates++;
 }
@@ -85,13 +102,22 @@ void journal_plan(JournalWriter *writer, const json_t *plan) {
                         json_at(variable, "sensitive"), &writer->secrets);
     writer->planned = json_object();
     const json_t *changes = json_at(plan, "resource_changes");
+    AUTO_JSON json_t *creates = json_object(), *deposed = json_object();
+    JSON_EACH (change, changes) {
+        AUTO_FREE char *resource = address_resource(json_text(change, "module_address"),
+                                                    json_text(change, "type"), json_text(change, "name"));
+        if (change_has_action(change, "create"))
+            json_put_flag(creates, resource, true);
+        if (json_at(change, "deposed"))
+            json_put_flag(deposed, text_or(json_text(change, "address"), ""), true);
+    }
     for (size_t i = 0; i < json_array_size(changes); i++) {
         const json_t *change = json_array_get(changes, i);
         const char *address = json_text(change, "address");
         if (address && text_equal(json_text(change, "mode"), "managed") &&
             !change_has_action(change, "no-op") &&
             !(json_at(change, "deposed") && json_object_get(writer->planned, address)))
-            plan_change(writer, change);
+            plan_change(writer, plan, change, creates, deposed);
     }
 }
 

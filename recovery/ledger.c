@@ -53,8 +53,10 @@ static char *stored_text(const json_t *ledger) {
 bool ledger_load(State *state, Error *error) {
     AUTO(stored_clear) Stored stored = {0};
     state->current = false;
+    Millis asked_at = wall_now();
     if (!state->shelf->get(state->shelf, LEDGER_KEY, &stored, error))
         return false;
+    state->clock_behind = MAX(stored.server_time + SECOND - asked_at, 0);
     AUTO_FREE char *name = xasprintf("%s" LEDGER_KEY, state->shelf->where);
     AUTO_JSON json_t *ledger =
         *stored.version ? json_parse(&stored.body, name, error) : json_pack("{si}", "format", LEDGER_FORMAT);

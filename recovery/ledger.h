@@ -18,7 +18,8 @@ typedef struct {
 
     json_t *ledger; /* as last loaded or saved */
     char version[STORE_VERSION_SIZE];
-    bool current; /* `version` is worth a try */
+    bool current;        /* `version` is worth a try */
+    Millis clock_behind; /* the most that this machine's clock may be behind the storage's */
 
     Config config; /* these two only for the fleet's store */
     Site *site;

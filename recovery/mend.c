@@ -258,9 +258,12 @@ static bool close_claims(Recovery *recovery, Error *error) {
             if (!text_equal(json_text(finding, "run"), id))
                 continue;
             json_array_append(open, json_at(finding, "address"));
-            unchecked |= finding_is(finding, "unchecked");
+            unchecked |= finding_is(finding, "unchecked") || finding_is(finding, "other-state");
             harmful |= finding_is_open(finding);
         }
+        JSON_EACH (repeat, recovery->repeats)
+            if (text_equal(json_text(repeat, "run"), id))
+                json_array_append(open, json_at(repeat, "address"));
         if (!json_array_size(open)) {
             patch_remove(patch, "claims", id);
             continue;
@@ -269,8 +272,10 @@ static bool close_claims(Recovery *recovery, Error *error) {
         json_t *entry = patch_entry(patch, "claims", id);
         json_put_flag(entry, "lock_gone", true);
         kept_lock_note(recovery, claim, harmful, entry);
-        if (!unchecked && json_flag(claim, "journal"))
+        if (!unchecked && json_flag(claim, "journal")) {
             json_object_set(entry, "open", open);
+            json_object_set(entry, "weighed_events", json_at(facts, "events"));
+        }
         if (text_equal(recovery->release, id) && !json_at(claim, "declared_dead"))
             json_put_text(entry, "declared_dead", "an operator");
     }

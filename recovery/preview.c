@@ -28,7 +28,7 @@ json_t *preview_batch(const Recovery *recovery) {
     AUTO_JSON json_t *taken = json_object();
     for (size_t i = 0; i < json_array_size(recovery->findings) && json_array_size(batch) < BATCH_SIZE; i++) {
         json_t *finding = json_array_get(recovery->findings, i);
-        const char *address = json_text(finding, "address");
+        const char *address = json_text(finding, "target");
         if (!finding_is(finding, "lost") || json_at(finding, "room") || json_flag(finding, "adopted"))
             continue;
         if (json_object_get(taken, address))
@@ -51,7 +51,7 @@ static bool plan(const Engine *engine, const json_t *candidates, bool importing,
     buf_printf(&blocks, PREVIEW_HEADER);
     for (size_t i = 0; i < json_array_size(candidates); i++) {
         const json_t *finding = json_array_get(candidates, i);
-        list_addf(&words, "-target=%s", json_text(finding, "address"));
+        list_addf(&words, "-target=%s", json_text(finding, "target"));
         buf_printf(&blocks, "%s", importing ? json_text(finding, "import_block") : "");
     }
     AUTO_CLOSE int folder = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -85,7 +85,7 @@ static void reject(json_t *finding, const json_t *diagnostic) {
 }
 
 static bool is_about(const json_t *diagnostic, const json_t *finding, size_t position) {
-    AUTO_FREE char *address = xasprintf("\"%s\"", json_text(finding, "address"));
+    AUTO_FREE char *address = xasprintf("\"%s\"", json_text(finding, "target"));
     AUTO_FREE char *id = xasprintf("\"%s\"", json_text(finding, "id"));
     if (text_equal(json_text(diagnostic, "range.filename"), PREVIEW_FILE))
         return (size_t)(json_int(diagnostic, "range.start.line") - 2) / BLOCK_LINES == position;
@@ -188,6 +188,10 @@ static void judge(json_t *finding, const json_t *change) {
     for (size_t i = 0; i < json_array_size(paths); i++)
         buf_printf(&names, "%s%s", i ? ", " : " to set ",
                    text_or(json_string_value(json_array_get(json_array_get(paths, i), 0)), "?"));
+    /* Nothing has used it yet, so it is as good as one that Terraform has tainted. */
+    json_put_flag(finding, "replaced", change_has_action(change, "delete") && json_flag(finding, "unused"));
+    if (json_flag(finding, "replaced"))
+        return;
     if (change_has_action(change, "delete")) {
         finding_set(finding, "would-be-replaced",
                     "the run created it, but once imported it would be replaced%s", buf_text(&names));
@@ -236,7 +240,7 @@ bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, E
     }
     for (size_t i = 0; shown && i < json_array_size(candidates); i++)
         judge(json_array_get(candidates, i),
-              json_object_get(by_address, json_text(json_array_get(candidates, i), "address")));
+              json_object_get(by_address, json_text(json_array_get(candidates, i), "target")));
     drop_rejected(candidates);
     preview->pure &= imports == json_array_size(candidates);
     return shown != NULL;

@@ -15,6 +15,7 @@ typedef struct {
     List environment;
     List variables;     /* -var and -var-file */
     const char *commit; /* of the checkout, or "" */
+    json_t *moves;      /* read on first use */
     bool identified;
     EngineIdentity identity;
 } Engine;
@@ -39,7 +40,7 @@ typedef struct {
     StateFile file;
     json_t *rescues; /* by id, each with a "verdict": push, settled or stays */
     json_t *over;    /* the claims whose process no longer counts, by id */
-    json_t *findings;
+    json_t *findings, *repeats;
     List notes;
 
     /* What has been done. */
@@ -98,6 +99,12 @@ MUST_USE bool kept_lock_lend(Recovery *recovery, Error *error);
 MUST_USE bool kept_lock_take_back(Recovery *recovery, Error *error);
 /* Adds to `entry`, a patch of `claim`, what has become of the lock. */
 void kept_lock_note(Recovery *recovery, const json_t *claim, bool open, json_t *entry);
+
+/* repeats.c. The first makes a finding of each that this plan would leave behind under its old name. */
+void repeats_check(Recovery *recovery, const json_t *plan);
+bool repeats_were_refused(const Recovery *recovery);
+/* Those that were refused, and that the dead run is shown to have made, become lost resources. */
+MUST_USE bool repeats_trace(Recovery *recovery, Error *error);
 
 /* dismiss.c. Each name is an address, a run or a rescued state. */
 MUST_USE bool recovery_dismiss(Recovery *recovery, const List *names, const char *reason, Error *error);

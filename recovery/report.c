@@ -60,11 +60,15 @@ void recovery_intentions(const Recovery *recovery, List *intentions) {
         list_addf(intentions, "release lock %s", text_or(recovery->lock.id, "(anonymous)"));
     for (size_t i = 0; recovery->engine && i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
+        if (finding_is(finding, "unprovisioned"))
+            list_addf(intentions, "taint %s", json_text(finding, "target"));
         if (finding_is(finding, "lost"))
-            list_addf(intentions, "import %s%s%s", json_text(finding, "address"),
+            list_addf(intentions, "import %s%s%s", json_text(finding, "target"),
                       json_at(finding, "room") ? " in place of the object that it replaced" : "",
                       json_at(finding, "clean") ? "" : ", if a preview shows nothing replaced or lost");
     }
+    if (recovery->engine && repeats_were_refused(recovery))
+        list_add(intentions, "import what exists already, where the run that died is shown to have made it");
     if (recovery->engine && json_flag(recovery->state.ledger, "parked"))
         list_add(intentions, "put back the objects that an earlier recovery set aside");
 }

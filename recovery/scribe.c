@@ -5,12 +5,14 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "recovery/saving.h"
 #include "terraform/guard.h"
 #include "terraform/plan.h"
 #include "terraform/scribe_link.h"
 #include "terraform/workspace.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -58,8 +60,6 @@ static bool open_state(Scribe *scribe, Error *error) {
         return false;
     if (args.chdir && chdir(args.chdir) < 0)
         return FAIL_ERRNO(error, "cannot enter %s", args.chdir);
-    if ((scribe->unknown_backend = scribe->options.elsewhere))
-        return FAIL(error, ERROR_NOT_FOUND, "-state names a file of its own");
     preview_remove_leftover();
     /* Starting libgit2 takes about as long as reaching the storage. */
     scribe->reading_checkout = pthread_create(&scribe->reader, NULL, read_checkout, &scribe->checkout) == 0;
@@ -71,6 +71,8 @@ static bool open_state(Scribe *scribe, Error *error) {
     scribe->loaded_at = monotonic_now();
     State *state = &scribe->recovery.state;
     scribe->journal = (JournalWriter){state, scribe->run};
+    if ((scribe->unknown_backend = scribe->options.elsewhere))
+        return FAIL(error, ERROR_NOT_FOUND, "-state names a file of its own");
     if (!locate_state(scribe, args.plan_file, &spot, error)) {
         scribe->unknown_backend = error->kind == ERROR_NOT_FOUND;
         return false;
@@ -95,8 +97,11 @@ static json_t *read_plan(Scribe *scribe) {
     }
     if (!scribe->plan_file.backend)
         plan_file_read(SCRIBE_PLAN_FD, &scribe->plan_file);
-    Error ignored;
-    return plan_read(SCRIBE_JSON_FD, "the plan's JSON", &ignored);
+    Error error;
+    json_t *plan = plan_read(SCRIBE_JSON_FD, "the plan's JSON", &error);
+    if (!plan)
+        say("nothing was applied: %s", error.text);
+    return plan;
 }
 
 /* A ledger that cannot be read may tell of lost resources. */
@@ -109,16 +114,59 @@ static int refuse_unchecked(const Scribe *scribe) {
     return code == EXIT_REFUSED ? code : EXIT_FAILED;
 }
 
-static int answer(Scribe *scribe, const char *op) {
-    if (!scribe->opened)
-        return text_in(op, (const char *const[]){"killed", "planning", NULL}) ? 0 : refuse_unchecked(scribe);
-    if (!text_equal(op, "mend") && !text_equal(op, "plan"))
-        return 0;
-    AUTO_JSON json_t *plan = text_equal(op, "plan") ? read_plan(scribe) : NULL;
-    int code = scribe_check(scribe, plan);
-    recovery_end(&scribe->recovery);
-    if (code == 0 && plan)
+static void choose_saving(Scribe *scribe, const json_t *plan) {
+    Workload workload = {json_text(plan, "terraform_version"), scribe->plan_file.state_size};
+    if (!scribe->plan_file.backend && json_at(plan, "prior_state"))
+        workload.state_size = json_dumpb(json_at(plan, "prior_state"), NULL, 0, 0);
+    JSON_EACH (change, json_at(plan, "resource_changes"))
+        workload.changes += !change_has_action(change, "no-op");
+    scribe->saves_each =
+        plan ? saving_choose(&scribe->engine, &workload) : saving_choose_unplanned(&scribe->engine);
+}
+
+/* The last question before the engine starts. */
+static int clear_to_start(Scribe *scribe, bool planned) {
+    AUTO_JSON json_t *plan = planned ? read_plan(scribe) : NULL;
+    if (planned && !plan)
+        return EXIT_FAILED;
+    int code = scribe->opened && plan ? scribe_check(scribe, plan) : 0;
+    if (code != 0)
+        return code;
+    if (scribe->engine.path)
+        choose_saving(scribe, plan);
+    scribe->journal.ids_are_private =
+        scribe->recovery.state.shared || workspace_may_encrypt(&scribe->environment);
+    if (scribe->opened && plan)
         journal_plan(&scribe->journal, plan);
+    /* A plan that passes imports all that is open. */
+    scribe->borrowed = recovery_is_kept(&scribe->recovery);
+    Error error;
+    return kept_lock_lend(&scribe->recovery, &error) ? 0 : say_error(&error);
+}
+
+/* A plan and a state can be large, and an apply long. */
+static void free_memory(Scribe *scribe) {
+    stored_clear(&scribe->recovery.stored);
+    state_file_clear(&scribe->recovery.file);
+    scribe->recovery.read = false;
+    if (scribe->has_plan) {
+        close(SCRIBE_PLAN_FD);
+        close(SCRIBE_JSON_FD);
+    }
+    malloc_trim(0);
+}
+
+static int answer(Scribe *scribe, const char *op) {
+    if (text_equal(op, "killed") || text_equal(op, "planning"))
+        return 0;
+    int code = scribe->opened ? 0 : refuse_unchecked(scribe);
+    if (code == 0 && scribe->opened && text_equal(op, "mend"))
+        code = scribe_check(scribe, NULL);
+    if (code == 0 && (text_equal(op, "plan") || text_equal(op, "unplanned"))) {
+        code = clear_to_start(scribe, text_equal(op, "plan"));
+        free_memory(scribe);
+    }
+    recovery_end(&scribe->recovery);
     return code;
 }
 
@@ -142,6 +190,7 @@ static void converse(Scribe *scribe) {
             json_decref(scribe_receive(STDIN_FILENO));
         AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(scribe, op));
         json_put_text(reply, "state", scribe->recovery.state.name);
+        json_put_text(reply, "variable", scribe->saves_each ? SAVE_INTERVAL_VARIABLE "=" ALWAYS_DUE : NULL);
         json_put_flag(reply, "kept", recovery_is_kept(&scribe->recovery));
         json_put_flag(reply, "credentials_last", scribe->credentials_last);
         message_send(STDIN_FILENO, reply, MINUTE);

@@ -21,7 +21,7 @@ typedef struct {
     Error trouble; /* why not */
     Recovery recovery;
     Millis loaded_at;
-    bool mended;
+    bool mended, saves_each;
     bool borrowed; /* the kept lock, for an engine that is yet to start */
     bool has_plan; /* at SCRIBE_PLAN_FD */
     PlanFile plan_file;

@@ -57,6 +57,7 @@ static bool recover(Scribe *scribe, json_t *plan, Error *error) {
         say("an earlier run left %s in need of recovery", recovery->state.name);
     recovery_print_outcome(recovery, stderr);
     list_clear(&recovery->done);
+    list_clear(&recovery->adopted);
     for (size_t i = 0; i < recovery->notes.count; i++)
         say("note: %s", recovery->notes.items[i]);
     if (ok && recovery->lock.held && !recovery_is_kept(recovery))
@@ -76,7 +77,8 @@ static json_t *obstacles(Scribe *scribe, const json_t *plan) {
     json_t *left = json_array();
     for (size_t i = 0; i < json_array_size(findings); i++) {
         json_t *finding = json_array_get(findings, i);
-        json_put_flag(finding, "in_plan", json_object_get(imported, json_text(finding, "address")) != NULL);
+        json_put_flag(finding, "in_plan",
+                      json_object_get(imported, text_or(json_text(finding, "target"), "")) != NULL);
         if (finding_is_open(finding) && !json_flag(finding, "in_plan"))
             json_array_append(left, finding);
     }
@@ -84,6 +86,7 @@ static json_t *obstacles(Scribe *scribe, const json_t *plan) {
 }
 
 static bool judge_plan(Scribe *scribe, const json_t *plan, bool stale, Error *error) {
+    repeats_check(&scribe->recovery, plan);
     AUTO_JSON json_t *left = obstacles(scribe, plan);
     findings_print(left, stderr);
     if (json_array_size(left) && !scribe->recovery.engine)
@@ -123,11 +126,9 @@ int scribe_check(Scribe *scribe, json_t *plan) {
         say("nothing was applied, since the state could not be checked");
         return error.kind == ERROR_REFUSED ? EXIT_REFUSED : EXIT_FAILED;
     }
-    if (!is_left_behind(scribe))
+    if (!is_left_behind(scribe)) {
         json_array_clear(recovery->findings);
-    /* A plan that passes imports all that is open. */
-    scribe->borrowed = plan && recovery_is_kept(recovery);
-    return !plan || (judge_plan(scribe, plan, recovery->changed, &error) && kept_lock_lend(recovery, &error))
-               ? 0
-               : say_error(&error);
+        json_array_clear(recovery->repeats);
+    }
+    return !plan || judge_plan(scribe, plan, recovery->changed, &error) ? 0 : say_error(&error);
 }

@@ -57,22 +57,44 @@ void scribe_tell_of_nameless_lock(const Recovery *recovery) {
             "--release anonymous");
 }
 
+/* The apply failed over objects that an earlier run may have made as it died. */
+static void import_refused(Recovery *recovery) {
+    Error error;
+    if (!recovery->engine || !repeats_were_refused(recovery))
+        return;
+    AUTO_JSON json_t *importing = message_new("importing"), *imported = message_new("imported");
+    size_t before = recovery->adopted.count;
+    message_send(STDIN_FILENO, importing, SECOND);
+    if (!recovery_adopt(recovery, &error))
+        say("%s", error.text);
+    recovery_end(recovery);
+    recovery_print_outcome(recovery, stderr);
+    list_clear(&recovery->done);
+    recovery->changed = false;
+    if (recovery->adopted.count > before && !json_array_size(recovery->findings))
+        message_send(STDIN_FILENO, imported, SECOND);
+}
+
 static bool clean_up(Watch *watch, bool last_try) {
     Recovery *recovery = &watch->scribe->recovery;
     Error error;
-    recovery->engine = NULL; /* the job's credentials and checkout may be gone by now */
+    recovery->changed = false;
     recovery->unattended = true;
     recovery->witness.patient = false;
     bool ok = watch_send_all(watch) && recovery_mend(recovery, &error);
     recovery_end(recovery);
+    if (!ok) /* the job's credentials and checkout may be gone by now */
+        recovery->engine = NULL;
     if (!ok && !last_try)
         return false;
+    if (ok && watch->code == 1)
+        import_refused(recovery);
     recovery_print_outcome(recovery, stderr);
     AUTO_JSON json_t *own = json_array();
     size_t lost = 0;
     for (size_t i = 0; ok && i < json_array_size(recovery->findings); i++) {
         json_t *finding = json_array_get(recovery->findings, i);
-        if (finding_is(finding, "lost"))
+        if (finding_is_automatic(finding))
             lost++;
         else if (!finding_is(finding, "unchecked") &&
                  (finding_is(finding, "rescued-state") ||
@@ -81,8 +103,8 @@ static bool clean_up(Watch *watch, bool last_try) {
     }
     findings_print(own, stderr);
     if (lost)
-        say("the state lacks %zu resource%s that had been created. The next 'launchpadctl apply' or "
-            "'launchpadctl recover' imports what it safely can",
+        say("the state is behind on %zu resource%s. The next 'launchpadctl apply' or 'launchpadctl recover' "
+            "mends what it safely can",
             lost, plural(lost));
     if (recovery->kept) {
         say("the state stays locked until that is settled. Run: launchpadctl recover");
@@ -103,6 +125,9 @@ void watch_end_badly(Watch *watch) {
         watch_saw_ending(watch) && !out->abandoned && !watch->readers[1].abandoned && watch->code <= 1;
     json_put_time(watch->claim, "ended_at", wall_now());
     json_put_flag(watch->claim, "orderly", saved);
+    json_put_flag(watch->claim, "saved",
+                  saved && !watch->hole && !out->save_failed && !watch->readers[1].save_failed);
+    json_put_flag(watch->claim, "lock_failed", out->lock_failed || watch->readers[1].lock_failed);
     json_put_flag(watch->claim, "interrupted", out->interrupted || watch->readers[1].interrupted);
     json_put_flag(watch->claim, "waits", scribe->options.waits && out->waited && !watch->events);
     journal_mark(&scribe->journal, "end");

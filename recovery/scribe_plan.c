@@ -36,9 +36,30 @@ static void bury_plan(Scribe *scribe, json_t *claim) {
         scribe_tell_of_nameless_lock(recovery);
 }
 
+/* With 0 or 1 it has unlocked, unless the reply to its lock was lost. -detailed-exitcode gives 2, and so does
+ * a crash. */
+static bool may_have_left_lock(Scribe *scribe, const json_t *started, int code, json_t *claim) {
+    if (code != 1)
+        return code != 0;
+    Watch watch = {scribe};
+    bool failed = false;
+    watch_open_output(&watch, started);
+    for (size_t i = 0; i < COUNT(watch.readers); i++) {
+        watch.readers[i].visit = NULL;
+        output_follow(&watch.readers[i], watch.files[i], &watch.offsets[i]);
+        failed |= watch.readers[i].lock_failed;
+        output_clear(&watch.readers[i]);
+        close_descriptor(&watch.files[i]);
+    }
+    json_put_flag(claim, "orderly", true);
+    json_put_flag(claim, "lock_failed", failed);
+    return failed;
+}
+
 void scribe_bury_plan(Scribe *scribe, const json_t *killed) {
     AUTO_JSON json_t *claim = make_plan_claim(scribe, killed);
-    bury_plan(scribe, claim);
+    if (may_have_left_lock(scribe, killed, (int)json_int(killed, "code"), claim))
+        bury_plan(scribe, claim);
 }
 
 void scribe_watch_plan(Scribe *scribe, const json_t *planning) {
@@ -52,8 +73,7 @@ void scribe_watch_plan(Scribe *scribe, const json_t *planning) {
             watch.retry_at = watch.claim_unsent ? monotonic_now() + RETRY_GAP : 0;
         }
     } while (watch_is_running(&watch));
-    /* With these it has unlocked. -detailed-exitcode gives 2, and so does a crash. */
-    if (watch.code != 0 && watch.code != 1)
+    if (may_have_left_lock(scribe, planning, watch.code, claim))
         bury_plan(scribe, claim);
     else if (!send_plan_claim(scribe, NULL, &ignored))
         say("warning: the plan's claim stays until the next run: %s", ignored.text);

@@ -6,6 +6,7 @@
 #include "recovery/commits.h"
 #include "recovery/engines.h"
 #include "terraform/engine.h"
+#include "terraform/run.h"
 #include "terraform/scribe_link.h"
 
 #include <fcntl.h>
@@ -15,12 +16,11 @@
 #define TICK 10
 /* An apply that ends sooner needs no journal, and no provider has created anything by then. */
 #define BRIEF 300
-#define QUIET_AFTER SECOND
 #define EVIDENCE_GAP 200
 /* Terraform says how it ended sooner than this after it has unlocked. */
 #define UNLOCK_TO_END 300
 
-static void open_output(Watch *watch, const json_t *started) {
+void watch_open_output(Watch *watch, const json_t *started) {
     static const char *const names[] = {"stdout", "stderr"};
     const json_t *order = watch->scribe->order;
     for (size_t i = 0; i < COUNT(names); i++) {
@@ -39,14 +39,24 @@ bool watch_knows_state(const Watch *watch) {
     return !watch->scribe->state_assumed || json_at(watch->claim, "lock_id");
 }
 
+static void note_hole(Watch *watch) {
+    if (!watch->hole)
+        journal_mark(&watch->scribe->journal, "hole");
+    watch->hole = true;
+}
+
+static void keep_room(Watch *watch) {
+    static const int streams[] = {STDOUT_FILENO, STDERR_FILENO};
+    for (size_t i = 0; i < COUNT(streams); i++)
+        if (watch->files[i] >= 0 && !run_output_reserve(streams[i], &watch->reserved[i]))
+            note_hole(watch);
+}
+
 static void read_output(Watch *watch) {
+    keep_room(watch);
     for (size_t i = 0; i < COUNT(watch->readers); i++)
         output_follow(&watch->readers[i], watch->files[i], &watch->offsets[i]);
-    if (watch->readers[0].events != watch->events) {
-        watch->events = watch->readers[0].events;
-        watch->last_event = monotonic_now();
-        watch->quiet = false;
-    }
+    watch->events = watch->readers[0].events;
 }
 
 json_t *watch_claim_new(const Scribe *scribe, const json_t *started) {
@@ -56,7 +66,10 @@ json_t *watch_claim_new(const Scribe *scribe, const json_t *started) {
     json_put_process(claim, "scribe", process_id(getpid()));
     json_put_flag(claim, "changes", true);
     json_put_flag(claim, "keeps_lock", true);
-    json_put_flag(claim, "journal", !scribe->options.silent);
+    json_put_flag(claim, "journal", true);
+    json_put_flag(claim, "saves_each", scribe->saves_each);
+    json_put_flag(claim, "unplanned", !scribe->journal.planned);
+    json_put_int(claim, "clock_behind_ms", scribe->recovery.state.clock_behind);
     json_put_flag(claim, "waits", scribe->options.waits);
     json_put_flag(claim, "lockless", !scribe->options.locks);
     json_put_int(claim, "creates", (int64_t)scribe->journal.creates);
@@ -74,6 +87,8 @@ static void drop_stale_advice(const Recovery *recovery, json_t *patch) {
     for (size_t i = 0; i < json_array_size(recovery->findings); i++)
         if (!finding_is(json_array_get(recovery->findings, i), "exists"))
             json_put_flag(keep, json_text(json_array_get(recovery->findings, i), "run"), true);
+    JSON_EACH (repeat, recovery->repeats)
+        json_put_flag(keep, json_text(repeat, "run"), true);
     for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
         const char *run = json_text(json_array_get(recovery->findings, i), "run");
         if (!json_object_get(keep, run))
@@ -85,13 +100,16 @@ static void close_imported(const Recovery *recovery, json_t *patch) {
     for (size_t i = 0; i < json_array_size(recovery->findings); i++)
         if (json_flag(json_array_get(recovery->findings, i), "in_plan"))
             finding_dismiss(json_array_get(recovery->findings, i), "an apply imported it", patch);
+    JSON_EACH (repeat, recovery->repeats)
+        if (json_flag(repeat, "in_plan"))
+            finding_dismiss(repeat, "an apply created it", patch);
 }
 
 bool watch_send_claim(Watch *watch, bool succeeded, Error *error) {
     Scribe *scribe = watch->scribe;
     State *state = &scribe->recovery.state;
     json_t *patch = json_object();
-    bool untouched = json_at(watch->claim, "ended_at") && !watch->events && !scribe->options.silent;
+    bool untouched = json_at(watch->claim, "ended_at") && !watch->events && !watch->hole;
     bool commits = !watch->commit_sent && (succeeded || watch->events) && watch_knows_state(watch);
     json_object_set(json_child(patch, "claims"), scribe->run, succeeded ? json_null() : watch->claim);
     json_put_text(patch, "table", state->backend->table);
@@ -190,10 +208,6 @@ static void follow(Watch *watch) {
     note_cleanliness(watch);
     while (watch_is_running(watch)) {
         read_output(watch);
-        if (!watch->quiet && monotonic_now() - watch->last_event > QUIET_AFTER) {
-            journal_mark(&scribe->journal, "quiet");
-            watch->quiet = true;
-        }
         watch_send_all(watch);
         watch_claim_lock(watch);
         watch->claim_unsent |=
@@ -205,8 +219,8 @@ static void follow(Watch *watch) {
 void scribe_watch(Scribe *scribe, const json_t *started) {
     if (!scribe->opened) {
         if (!scribe->unknown_backend)
-            say("warning: the state was not checked and this run has no journal, so a crash would need "
-                "recovery by hand: %s",
+            say("warning: the state was not checked and this run has no journal, so after a crash nothing "
+                "would tell what was in flight: %s",
                 scribe->trouble.text);
         json_decref(scribe_receive(STDIN_FILENO));
         scribe_rescue(scribe, json_time(started, "at"), NULL, false);
@@ -214,12 +228,14 @@ void scribe_watch(Scribe *scribe, const json_t *started) {
     }
     const State *state = &scribe->recovery.state;
     if (scribe->options.silent)
-        say("warning: -concise hides what is being created, so this run has no journal");
-    else if (!state->beside && !state->shared)
+        say("note: -concise hides what is being created, so after a crash each planned create is in doubt");
+    if (!state->beside && !state->shared)
         say("note: this backend has no room beside the state, so the journal stays on this machine");
-    Watch watch = {scribe, watch_claim_new(scribe, started), .last_event = monotonic_now(),
-                   .claim_unsent = true, .code = -1};
-    open_output(&watch, started);
+    Watch watch = {scribe, watch_claim_new(scribe, started), .claim_unsent = true, .code = -1};
+    watch_open_output(&watch, started);
+    keep_room(&watch);
+    if (scribe->options.silent || watch.files[0] < 0)
+        note_hole(&watch);
     follow(&watch);
     read_output(&watch);
     note_cleanliness(&watch);

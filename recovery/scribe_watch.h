@@ -10,10 +10,11 @@ typedef struct {
     json_t *claim;
     OutputReader readers[2];
     int files[2];
-    int64_t offsets[2];
+    int64_t offsets[2], reserved[2];
     size_t events;
-    Millis last_event, retry_at, evidence_at;
-    bool claim_unsent, commit_sent, quiet, warned;
+    Millis retry_at, evidence_at;
+    bool claim_unsent, commit_sent, warned;
+    bool hole;          /* the output may lack lines */
     char candidate[64]; /* the lock that was held when it last looked */
     Millis candidate_at;
     size_t candidate_events;
@@ -23,6 +24,7 @@ typedef struct {
 
 /* scribe_watch.c */
 json_t *watch_claim_new(const Scribe *scribe, const json_t *started);
+void watch_open_output(Watch *watch, const json_t *started);
 void watch_claim_lock(Watch *watch);
 bool watch_send_claim(Watch *watch, bool succeeded, Error *error);
 bool watch_send_all(Watch *watch);

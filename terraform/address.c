@@ -88,6 +88,11 @@ char *address_identity(const char *module, const char *type, const char *name, c
                      key ? spelt : "");
 }
 
+char *address_resource(const char *module, const char *type, const char *name) {
+    return xasprintf("%s%s%s.%s", text_or(module, ""), text_empty(module) ? "" : ".", text_or(type, ""),
+                     text_or(name, ""));
+}
+
 void address_clear(Address *address) {
     free(address->module);
     free(address->type);

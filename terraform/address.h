@@ -14,6 +14,8 @@ const char *address_read(const char *text, Address *address);
 bool address_parse(const char *text, Address *address);
 /* The same for an address and for its instance in a state, however its key is escaped. */
 char *address_identity(const char *module, const char *type, const char *name, const json_t *key);
+/* The address of a resource, with no instance key. */
+char *address_resource(const char *module, const char *type, const char *name);
 void address_clear(Address *address);
 
 /* JSON text as HCL, in which ${ and %{ stay text. */

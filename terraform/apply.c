@@ -1,5 +1,5 @@
 /* The steps of an apply: plan, guard, check the state, then apply that very plan. The plan lives in a sealed
- * anonymous file, so nothing can swap it, no checkout can delete it, and its secrets never reach the disk. */
+ * anonymous file, so nothing can swap it, no checkout can delete it, and no file bears its secrets. */
 #include "terraform/keeper.h"
 
 #include "base/file.h"
@@ -12,10 +12,15 @@
 #include "terraform/survey.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define PLAN_IN_MEMORY (8 * MIB)
+/* Each round settles all that was in flight, so a second is rare and a third rarer. */
+#define ROUNDS 3
 
 typedef struct {
     Keeper *keeper;
@@ -23,6 +28,7 @@ typedef struct {
     List environment;
     int plan, shown;
     bool repeat_variables;
+    bool touched; /* any resource */
 } Apply;
 
 /* `parts` ends with NULL. */
@@ -54,6 +60,13 @@ static int ask_engine(Apply *apply, const char *subcommand, const List *const *p
     return keeper_step(apply->keeper, &step);
 }
 
+static bool copy_whole(int from, int to, off_t size) {
+    for (off_t at = 0; at < size;)
+        if (sendfile(to, from, &at, (size_t)(size - at)) <= 0)
+            return false;
+    return true;
+}
+
 static bool copy_plan(const Apply *apply, Error *error) {
     const char *name = apply->args->plan_file;
     AUTO_CLOSE int folder = open(text_or(apply->args->chdir, "."), O_PATH | O_CLOEXEC);
@@ -66,10 +79,7 @@ static bool copy_plan(const Apply *apply, Error *error) {
     if (!S_ISREG(file.st_mode) || (size_t)file.st_size > PLAN_LIMIT)
         return FAIL(error, ERROR_USAGE, "%s is not a plan file of at most 1 GiB. For a folder, use -chdir",
                     name);
-    for (off_t at = 0; at < file.st_size;)
-        if (sendfile(apply->plan, fd, &at, (size_t)(file.st_size - at)) <= 0)
-            return FAIL_ERRNO(error, "cannot read the plan %s", name);
-    return true;
+    return copy_whole(fd, apply->plan, file.st_size) || FAIL_ERRNO(error, "cannot read the plan %s", name);
 }
 
 static int make_plan(Apply *apply, bool lock_is_kept) {
@@ -164,10 +174,26 @@ static int check(Apply *apply) {
     int code = guard(apply, &verdict);
     if (code != 0)
         return code;
-    AUTO_JSON json_t *reply = scribe_ask(apply->keeper, "plan");
-    if (json_int(reply, "code") == 0)
-        announce(apply, &verdict, json_text(reply, "state"));
-    return (int)json_int(reply, "code");
+    malloc_trim(0); /* the scribe is about to parse the plan too */
+    AUTO_FREE char *state = NULL;
+    if ((code = scribe_clear_to_start(apply->keeper, "plan", &apply->environment, &state)) == 0)
+        announce(apply, &verdict, state);
+    return code;
+}
+
+/* A plan holds the state twice over. A large one waits out the apply in a file with no name. */
+static void free_memory(Apply *apply) {
+    struct stat file;
+    close_descriptor(&apply->shown);
+    if (fstat(apply->plan, &file) < 0 || (size_t)file.st_size <= PLAN_IN_MEMORY)
+        return;
+    AUTO_CLOSE int copy = open(text_or(apply->args->chdir, "."), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0400);
+    if (copy < 0 || !copy_whole(apply->plan, copy, file.st_size))
+        return;
+    AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", copy);
+    AUTO_CLOSE int read_only = open(path, O_RDONLY | O_CLOEXEC);
+    if (read_only >= 0)
+        dup3(read_only, apply->plan, O_CLOEXEC);
 }
 
 static int apply_saved_plan(Apply *apply) {
@@ -182,6 +208,7 @@ static int apply_saved_plan(Apply *apply) {
     }
     if ((code = check(apply)) != 0)
         return code;
+    free_memory(apply);
     /* With a plan of the caller's, its planning options go through, for Terraform to judge. */
     List none = {0};
     const List *parts[] = {&args->shared, &args->applying, args->plan_file ? &args->planning : &none,
@@ -190,7 +217,8 @@ static int apply_saved_plan(Apply *apply) {
     Launch step = compose(apply, "apply", parts, PLAN_PATH, &argv);
     bool touched = false;
     code = scribe_step(apply->keeper, &step, &touched);
-    if (code != 0 && !touched) /* which is no reason to hold rollouts */
+    apply->touched |= touched;
+    if (code != 0 && !apply->touched) /* which is no reason to hold rollouts */
         run_record(apply->keeper->events, json_pack("{sb}", "unchanged", true));
     return code;
 }
@@ -199,9 +227,40 @@ static int apply_saved_plan(Apply *apply) {
 static int apply_directly(Apply *apply) {
     const ApplyArgs *args = apply->args;
     const List *parts[] = {&args->shared, &args->applying, &args->planning, &args->variables, NULL};
+    int code = scribe_clear_to_start(apply->keeper, "unplanned", &apply->environment, NULL);
+    if (code != 0)
+        return code;
     AUTO_LIST List argv = {0};
     Launch step = compose(apply, "apply", parts, text_or(args->plan_file, "-auto-approve"), &argv);
     return keeper_step(apply->keeper, &step);
+}
+
+static void end_round(Apply *apply) {
+    close_descriptor(&apply->plan);
+    close_descriptor(&apply->shown);
+    close_descriptor(&apply->keeper->scribe);
+    list_clear(&apply->environment);
+}
+
+static int run_round(Apply *apply, const List *words, int round) {
+    Keeper *keeper = apply->keeper;
+    Error error;
+    apply->plan = memfd_create("launchpad-plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    apply->shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
+    /* First, since the plan says which state the scribe is to open. */
+    if (apply->args->plan_file && !copy_plan(apply, &error))
+        return say_error(&error);
+    engine_environment(&keeper->environment, &apply->environment);
+    json_t *order = scribe_order(keeper, words);
+    AUTO_FREE char *id = xasprintf("%s-%d", json_text(order, "id"), round);
+    if (round > 1) /* for a claim and a journal of its own */
+        json_put_text(order, "id", id);
+    scribe_start(keeper, order, apply->plan, apply->shown);
+    bool guarded = is_guarded(keeper);
+    AUTO_JSON json_t *known = guarded ? NULL : scribe_ask(keeper, "known");
+    if (json_int(known, "code"))
+        return (int)json_int(known, "code");
+    return guarded || json_text(known, "state") ? apply_saved_plan(apply) : apply_directly(apply);
 }
 
 int keeper_apply(Keeper *keeper) {
@@ -210,22 +269,20 @@ int keeper_apply(Keeper *keeper) {
     Error error;
     if (!apply_args_parse(&arguments, &keeper->environment, &args, &error))
         return say_error(&error);
-    AUTO_CLOSE int plan = memfd_create("launchpad-plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    AUTO_CLOSE int shown = memfd_create("launchpad-plan-json", MFD_CLOEXEC);
-    Apply apply = {.keeper = keeper, .args = &args, .plan = plan, .shown = shown};
-    /* First, since the plan says which state the scribe is to open. */
-    if (args.plan_file && !copy_plan(&apply, &error))
-        return say_error(&error);
-    engine_environment(&keeper->environment, &apply.environment);
     AUTO_LIST List words = {0};
     list_add(&words, "apply");
     list_extend(&words, arguments.items);
-    scribe_start(keeper, scribe_order(keeper, &words), plan, shown);
-    bool guarded = is_guarded(keeper);
-    AUTO_JSON json_t *known = guarded ? NULL : scribe_ask(keeper, "known");
-    int code = (int)json_int(known, "code");
-    if (code == 0)
-        code = guarded || json_text(known, "state") ? apply_saved_plan(&apply) : apply_directly(&apply);
-    list_clear(&apply.environment);
-    return code;
+    Apply apply = {.keeper = keeper, .args = &args};
+    for (int round = 1;; round++) {
+        keeper->imported = false;
+        int code = run_round(&apply, &words, round);
+        end_round(&apply);
+        if (!keeper->imported || keeper->interrupted)
+            return code;
+        if (args.plan_file || round == ROUNDS) {
+            say("the state now has what the earlier run had made. Plan again, and apply that plan");
+            return code;
+        }
+        say("the state now has what the earlier run had made, so the apply begins again");
+    }
 }

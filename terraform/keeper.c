@@ -235,8 +235,8 @@ static int run_command(Keeper *keeper) {
         return keeper_step(keeper, &step);
     bool touched = false;
     scribe_start(keeper, scribe_order(keeper, &words), -1, -1);
-    AUTO_JSON json_t *reply = scribe_ask(keeper, "unplanned");
-    return json_int(reply, "code") ? (int)json_int(reply, "code") : scribe_step(keeper, &step, &touched);
+    int code = scribe_clear_to_start(keeper, "unplanned", &keeper->environment, NULL);
+    return code ? code : scribe_step(keeper, &step, &touched);
 }
 
 static int keep(Keeper *keeper) {

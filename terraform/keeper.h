@@ -27,6 +27,7 @@ typedef struct {
     int sentinel;   /* likewise */
     json_t *ground; /* what the container stands on */
     bool job_ended, interrupted;
+    bool imported;              /* the objects over which the last apply failed */
     Millis credential_lifetime; /* 0 if the credentials outlive the job */
 } Keeper;
 

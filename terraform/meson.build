@@ -13,6 +13,7 @@ sources += files(
   'guard_nodes.c',
   'helper.c',
   'keeper.c',
+  'moves.c',
   'output.c',
   'plan.c',
   'plan_file.c',

@@ -80,6 +80,9 @@ static void begin_error(OutputReader *reader, const char *summary) {
     reader->over = true;
     reader->interrupted |= strstr(summary, "Plugin did not respond") || strstr(summary, "Plugin error") ||
                            strstr(summary, "Request cancelled");
+    reader->lock_failed |= strstr(summary, "acquiring the state lock") != NULL;
+    reader->save_failed |=
+        strstr(summary, "Failed to save state") || strstr(summary, "Failed to persist state");
     reader->unlock_failed |= strstr(summary, "releasing the state lock") != NULL;
     reader->exists = strcasestr(summary, "already exists") || strstr(summary, "AlreadyExists");
     free(reader->existing_id);

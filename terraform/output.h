@@ -27,7 +27,7 @@ typedef struct {
     size_t events;
     bool waited;      /* for the lock */
     bool interrupted; /* or a provider died, which leaves as much unknown */
-    bool unlock_failed;
+    bool lock_failed, unlock_failed, save_failed;
     bool abandoned; /* after a second interrupt */
     bool over;      /* Terraform has begun to say how it ended */
 

@@ -135,15 +135,16 @@ static const json_t *module_of(const json_t *plan, const char *address) {
     return module;
 }
 
-const json_t *plan_provider_of(const json_t *plan, const json_t *change) {
-    const json_t *resources = json_at(module_of(plan, json_text(change, "module_address")), "resources");
-    for (size_t i = 0; i < json_array_size(resources); i++) {
-        const json_t *resource = json_array_get(resources, i);
+const json_t *plan_block_of(const json_t *plan, const json_t *change) {
+    JSON_EACH (resource, json_at(module_of(plan, json_text(change, "module_address")), "resources"))
         if (text_equal(json_text(resource, "mode"), "managed") &&
             text_equal(json_text(resource, "type"), json_text(change, "type")) &&
             text_equal(json_text(resource, "name"), json_text(change, "name")))
-            return json_object_get(json_at(plan, "configuration.provider_config"),
-                                   text_or(json_text(resource, "provider_config_key"), ""));
-    }
+            return resource;
     return NULL;
+}
+
+const json_t *plan_provider_of(const json_t *plan, const json_t *change) {
+    return json_object_get(json_at(plan, "configuration.provider_config"),
+                           text_or(json_text(plan_block_of(plan, change), "provider_config_key"), ""));
 }

@@ -16,5 +16,7 @@ bool change_has_action(const json_t *change, const char *action);
 /* `attribute` may be a path. An unknown value counts as a change. Null and empty count as the same. */
 bool change_touches(const json_t *change, const char *attribute);
 bool change_is_unknown(const json_t *change, const char *attribute);
+/* The resource block that declares it, or NULL. */
+const json_t *plan_block_of(const json_t *plan, const json_t *change);
 /* The provider block that serves the resource, through modules and aliases, or NULL. */
 const json_t *plan_provider_of(const json_t *plan, const json_t *change);

@@ -101,6 +101,19 @@ void run_record(int events, json_t *event) {
     json_decref(event);
 }
 
+bool run_output_reserve(int fd, int64_t *reserved) {
+    struct stat file;
+    if (fstat(fd, &file) < 0)
+        return false;
+    bool first = *reserved == 0;
+    *reserved = MAX(*reserved, (int64_t)OUTPUT_ROOM);
+    bool had_room = file.st_size + (off_t)(4 * KIB) < *reserved;
+    if (file.st_size + (off_t)(OUTPUT_ROOM / 2) > *reserved &&
+        (fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, OUTPUT_ROOM) == 0 || errno == EOPNOTSUPP))
+        *reserved = file.st_size + (off_t)OUTPUT_ROOM;
+    return had_room || (first && *reserved > file.st_size);
+}
+
 bool run_output_is_cut(int fd) {
     struct stat file;
     struct statvfs disk;

@@ -37,6 +37,9 @@ char *own_folder(const char *name);
 int run_create(const char *runs_folder, const json_t *order, uid_t reader, Error *error);
 /* Takes `event`. */
 void run_record(int events, json_t *event);
+/* Keeps room on the disk ahead of that output. `reserved` is where the room ends, or at first 0. False if the
+ * output has got there meanwhile, and so may have lost lines. */
+bool run_output_reserve(int fd, int64_t *reserved);
 /* Whether that output has used up its room, and the disk is full. */
 bool run_output_is_cut(int fd);
 

@@ -79,11 +79,22 @@ json_t *scribe_ask(Keeper *keeper, const char *op) {
     return json_pack("{si}", "code", EXIT_FAILED);
 }
 
+int scribe_clear_to_start(Keeper *keeper, const char *op, List *environment, char **state) {
+    AUTO_JSON json_t *reply = scribe_ask(keeper, op);
+    if (json_text(reply, "variable"))
+        list_add(environment, json_text(reply, "variable"));
+    if (state)
+        *state = xstrdup(json_text(reply, "state"));
+    return (int)json_int(reply, "code");
+}
+
 int scribe_plan_step(Keeper *keeper, Launch *step) {
     bool claims =
         json_text(keeper->order, "platform") != NULL; /* no supervisor watches a container's engines */
     AUTO_JSON json_t *message = message_new(claims ? "planning" : "killed");
     json_put_time(message, "at", wall_now());
+    json_put_int(message, "stdout", lseek(STDOUT_FILENO, 0, SEEK_END));
+    json_put_int(message, "stderr", lseek(STDERR_FILENO, 0, SEEK_END));
     int code = 0;
     pid_t child = keeper_launch(keeper, step, &code);
     if (child <= 0)
@@ -92,11 +103,23 @@ int scribe_plan_step(Keeper *keeper, Launch *step) {
     if (claims)
         tell(keeper, TAKE(message));
     code = keeper_wait(keeper, child);
-    if (claims)
+    if (claims) {
         json_decref(ask(keeper, json_pack("{ss si}", "op", "ended", "code", code)));
-    else if (code > 1) /* with 0 or 1 it has unlocked */
+    } else if (code != 0) {
+        json_put_int(message, "code", code);
         json_decref(ask(keeper, TAKE(message)));
+    }
     return code;
+}
+
+static void await_scribe(Keeper *keeper) {
+    AUTO_JSON json_t *message =
+        keeper_await(keeper, keeper->scribe, 0, ENDING_TIMEOUT) ? scribe_receive(keeper->scribe) : NULL;
+    if (!text_equal(json_text(message, "op"), "importing") ||
+        !keeper_await(keeper, keeper->scribe, keeper->scribe_pid, 0))
+        return;
+    AUTO_JSON json_t *outcome = scribe_receive(keeper->scribe);
+    keeper->imported = text_equal(json_text(outcome, "op"), "imported");
 }
 
 int scribe_step(Keeper *keeper, Launch *step, bool *touched) {
@@ -120,7 +143,7 @@ int scribe_step(Keeper *keeper, Launch *step, bool *touched) {
     tell(keeper, message);
     /* After a success the scribe only tidies up. But a container may end with this run. */
     if (keeper->scribe >= 0 && (code != 0 || json_text(keeper->order, "platform")))
-        keeper_await(keeper, keeper->scribe, 0, ENDING_TIMEOUT);
+        await_scribe(keeper);
     if (code == 0)
         return code;
     AUTO_FREE char *path = xasprintf("%s/stdout", json_text(keeper->order, "folder"));

@@ -4,14 +4,14 @@
  * They talk in lines of JSON on the scribe's standard input. After "open", which describes the run:
  *   "known"    is this a state that Launchpad can reach?
  *   "mend"     recover the state, before a plan is made
- *   "killed"   the engine was, while it made the plan. Free its lock
+ *   "killed"   the plan has failed or was killed. Free its lock, if it left one
  *   "planning" in a container: claim the plan's lock. The reply comes after "ended"
  *   "plan"     may this plan be applied? The plan and its JSON are the two descriptors below
  *   "unplanned" the same, for an apply whose plan nobody has seen
  *   "started"  no reply
- *   "ended"
+ *   "ended"    after a failure, the scribe may say "importing", and then "imported" if it did
  * A reply has "code", which is 0 to go on, "state" if there is one, "kept" if Launchpad keeps its lock, and
- * "credentials_last". */
+ * "credentials_last". One to "plan" or "unplanned" may have a "variable" for the apply's environment. */
 #pragma once
 
 #include "terraform/keeper.h"
@@ -23,6 +23,8 @@
 void scribe_start(Keeper *keeper, json_t *order, int plan, int plan_json);
 /* Never NULL: a scribe that is gone answers with a failure. */
 json_t *scribe_ask(Keeper *keeper, const char *op);
+/* Asks "plan" or "unplanned", and returns the code. `state` may be NULL. */
+int scribe_clear_to_start(Keeper *keeper, const char *op, List *environment, char **state);
 /* keeper_step, for a step that locks the state and changes nothing. */
 int scribe_plan_step(Keeper *keeper, Launch *step);
 /* keeper_step, journalled. `touched` is cleared if the output shows that no resource was. */

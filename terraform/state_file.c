@@ -57,6 +57,8 @@ json_t *state_file_index(const StateFile *file) {
                 json_put_flag(object, "deposed", true);
             else
                 json_put_text(object, "current", id);
+            if (!json_at(instance, "deposed") && text_equal(json_text(instance, "status"), "tainted"))
+                json_put_flag(object, "tainted", true);
             json_put_flag(ids, key, true);
             if (text_ends(json_text(resource, "name"), PARKED))
                 json_put_flag(index, "parked", true);

@@ -15,7 +15,8 @@ typedef struct {
 MUST_USE bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error *error);
 void state_file_clear(StateFile *file);
 
-/* {"objects": {IDENTITY: {"current": ID or "", "deposed": true}}, "ids": {"TYPE id": true}, "parked": true}
+/* {"objects": {IDENTITY: {"current": ID or "", "tainted", "deposed"}}, "ids": {"TYPE id": true}, "parked":
+ * true}
  */
 json_t *state_file_index(const StateFile *file);
 const json_t *state_index_object(const json_t *index, const Address *address);

@@ -73,3 +73,13 @@ char *workspace_state_name(const List *environment) {
     return workspace_locate(".", environment, &spot, &ignored) ? state_name(spot.backend_name, spot.key)
                                                                : NULL;
 }
+
+bool workspace_may_encrypt(const List *environment) {
+    AUTO_LIST List texts = {0};
+    Error ignored;
+    bool may =
+        environment_get(environment, "TF_ENCRYPTION") || !workspace_read_configuration(".", &texts, &ignored);
+    for (size_t i = 0; i < texts.count; i++)
+        may |= strstr(texts.items[i], "key_provider") != NULL;
+    return may;
+}

@@ -13,3 +13,5 @@ MUST_USE bool workspace_locate_plan(const PlanFile *plan, const List *environmen
 char *workspace_state_name(const List *environment);
 /* Adds the text of each of the directory's configuration files. */
 MUST_USE bool workspace_read_configuration(const char *folder, List *texts, Error *error);
+/* Whether OpenTofu may be set to encrypt this directory's state. */
+bool workspace_may_encrypt(const List *environment);

@@ -68,7 +68,7 @@ void fuzz_journal(const Buf *input) {
     AUTO_JSON json_t *index = state_file_index(&file);
     AUTO_JSON json_t *findings = json_array();
     AUTO_LIST List notes = {0};
-    losses_find("run", claim, &journal, index, findings, &notes);
+    losses_find(&(DeadRun){"run", claim, &journal, index}, findings, findings, &notes);
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
         const char *block = json_text(finding, "import_block");

@@ -39,6 +39,9 @@ terraform {
   }
 }
 """
+KEPT = "1a0c4bad-4e97-"
+# As a user who sets the interval has it: what finishes within it is not saved, and must be imported.
+LAZY = {"TF_STATE_PERSIST_INTERVAL": "600"}
 QUICK = 'resource "terraform_data" "a" {}\nresource "terraform_data" "b" {}\n'
 # Holds a plan, with its lock taken and a provider running, until the state server's gate is set.
 SLOW_PLAN = f"""
@@ -193,31 +196,32 @@ class Project:
         wait_until(lambda: gate.reached or client.poll() is not None, 120, "the gate")
         assert gate.reached, client.communicate()[0]
         if everything:
-            await_quiet(self.lab, since)
+            await_journal(self.lab, since)
             self.kill_all()
         else:
             self.kill_engine()
         return client.communicate(timeout=90)[0]
 
 
-def await_quiet(lab: Lab, since: float = 0) -> None:
-    """Until a journal in the lab's storage says that nothing has happened for a while."""
+def await_journal(lab: Lab, since: float = 0) -> None:
+    """Until the lab's storage has a claim on the lock, and a journal that has reached the gate."""
 
-    def quiet() -> bool:
+    def reached() -> bool:
         writes = [e for e in lab.events.requests("PUT", r"\.jsonl$", since=since) if e.status in (200, 201)]
         local = [path.read_text() for path in lab.folder.glob("**/journals/*/*.jsonl")] if not writes else []
-        return any(
-            text.endswith('"quiet"}\n') and '"started"' in text
-            for text in local + [str(e.body) for e in writes[-1:]]
-        )
+        gate = '"provisioning","action":"create","address":"terraform_data.c"'
+        return any(gate in text for text in local + [str(e.body) for e in writes[-1:]])
 
-    wait_until(quiet, 30, "the journal to go quiet")
+    wait_until(reached, 30, "the journal to reach the gate")
+    if lock_id := (lab.backend.holder() or {}).get("ID"):
+        await_claim(lab, lock_id)
 
 
 def await_claim(lab: Lab, lock_id: str) -> None:
     def claimed() -> bool:
         writes = lab.events.requests("PUT", "ledger.json$")
-        kept = [path.read_text() for path in lab.folder.glob("disk-*/home/*/.local/**/ledger.json")]
+        places = ("disk-*/home/*/.local/**/ledger.json", ".local/**/ledger.json")
+        kept = [path.read_text() for place in places for path in lab.folder.glob(place)]
         return lock_id in str(kept + [e.body for e in writes if e.status in (200, 201)])
 
     wait_until(claimed, 30, "a claim on the lock")
@@ -225,6 +229,14 @@ def await_claim(lab: Lab, lock_id: str) -> None:
 
 def await_unlocked(lab: Lab, timeout: float = 30) -> None:
     wait_until(lambda: lab.backend.holder() is None, timeout, "the lock to be freed")
+
+
+def is_kept(lab: Lab) -> bool:
+    return str((lab.backend.holder() or {}).get("ID")).startswith(KEPT)
+
+
+def await_kept(lab: Lab, timeout: float = 30) -> None:
+    wait_until(lambda: is_kept(lab), timeout, "the lock to be kept")
 
 
 def kinds(report: Mapping[str, Any]) -> dict[str, str]:

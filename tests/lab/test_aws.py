@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import names, wait_until
-from project import AWS, Project, addresses, await_claim, await_quiet, await_unlocked, slow_apply
+from project import AWS, Project, addresses, await_claim, await_journal, await_unlocked, slow_apply
 from support import (
     APPLY,
     assert_replaced,
@@ -148,7 +148,7 @@ def test_the_successor_recovers_after_a_hard_kill(group, backend):
     job = project.submit(APPLY)
     job.wait_output("terraform_remote_state.gate: Reading")
     await_claim(lab, lab.backend.holder()["ID"])
-    await_quiet(lab)
+    await_journal(lab)
     lab.fleet.kill(old)
     assert job.wait() == "lost" and "aws_iam_user.made" not in addresses(lab.state())
     lab.state_server.gate.set()

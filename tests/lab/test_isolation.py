@@ -9,7 +9,7 @@ import pytest
 
 from harness import wait_until
 from harness.host import CACHE
-from project import QUICK, Project, await_claim, await_quiet, await_unlocked, kinds, slow_apply
+from project import QUICK, Project, await_claim, await_journal, await_unlocked, kinds, slow_apply
 from support import assert_clean_rollout, ctl, findings, record, start_rollout
 
 ISOLATED = {"isolate_identity": True, "check_interval": "2s"}
@@ -74,7 +74,7 @@ def test_an_http_states_journal_goes_through_the_supervisor_and_nothing_else_doe
     project = Project(lab, slow_apply(gate), instance)
     project.spawn(project.apply_command())
     gate.wait_reached()
-    await_quiet(lab)
+    await_journal(lab)
     await_claim(lab, lab.backend.holder()["ID"])
     project.kill_all()
     await_unlocked(lab)

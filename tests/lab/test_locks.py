@@ -16,7 +16,7 @@ from project import (
     Project,
     addresses,
     await_claim,
-    await_quiet,
+    await_journal,
     await_unlocked,
     kinds,
     slow_apply,
@@ -207,7 +207,7 @@ def test_a_kill_at_either_end_of_the_lock(make_lab, moment):
 def test_a_hosted_runners_lock_takes_an_operator_and_its_journal_still_counts(fleet):
     lab = fleet(runners=1)
     project, _, gate = start_applying(lab, lab.instance(0))
-    await_quiet(lab)
+    await_journal(lab)
     lab.instance(0).retire()
     laptop = Project(lab, slow_apply(gate))
     lock = lab.backend.holder()["ID"]

@@ -19,7 +19,7 @@ from project import (
     Project,
     addresses,
     await_claim,
-    await_quiet,
+    await_journal,
     await_unlocked,
     kinds,
     slow_apply,
@@ -219,7 +219,7 @@ def test_s5_another_instance_recovers_what_a_destroyed_one_created(fleet, engine
         f"launchpadctl apply --engine {engine} -- -auto-approve -no-color", instance=0
     )
     gate.wait_reached()
-    await_quiet(lab)
+    await_journal(lab)
     await_claim(lab, await_lock(lab))
     lab.instance(0).delete()
     await_unlocked(lab)

@@ -54,6 +54,10 @@ void output_follow(OutputReader *reader, int fd, int64_t *offset) {
     output_feed(reader, output->data + from, output->length - from);
 }
 
+bool run_output_reserve(int fd, int64_t *reserved) {
+    return true;
+}
+
 void recovery_print_outcome(const Recovery *recovery, FILE *out) {
 }
 
