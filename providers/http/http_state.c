@@ -1,5 +1,8 @@
 /* Terraform's http backend, GitLab's included. No request reads the lock: the only way to see it is to try
- * for it. Nor can a lock change hands, so a takeover is an unlock by id and a new lock. */
+ * for it. Nor can a lock change hands, so a takeover is an unlock by id and a new lock.
+ *
+ * Some servers, such as TFstate.dev, refuse with an echo of the request, unlock whoever holds the lock, and
+ * fail on an id that they have seen before. So only a 2xx is a grant, and each id is asked for once. */
 #include "providers/state_kinds.h"
 
 #include "base/encoding.h"
@@ -13,6 +16,9 @@ typedef struct {
     const List *environment;
     NetworkConfig network;
     Http *http;
+    List asked;        /* the ids that take has sent */
+    StateLock granted; /* until we unlock it, or see that it is gone */
+    bool echoes;       /* the last refusal named the probe itself */
 } HttpState;
 
 static const char *get(const HttpState *self, const char *key, const char *variable) {
@@ -70,19 +76,15 @@ static const char *lock_url(const HttpState *self) {
     return get(self, "lock_address", "TF_HTTP_LOCK_ADDRESS");
 }
 
-/* `holder` is whoever has the lock afterwards. */
-static bool try_lock(HttpState *self, const StateLock *ours, StateLock *holder, Error *error) {
+/* On ERROR_CONFLICT, `named` is what the refusal says. */
+static bool try_lock(HttpState *self, const StateLock *ours, StateLock *named, Error *error) {
     AUTO_FREE char *info = state_lock_info(ours);
     AUTO(http_reply_clear) HttpReply reply = {0};
-    state_lock_begin(&self->backend, "", holder);
-    holder->held = true;
-    bool granted = call(self, text_or(get(self, "lock_method", "TF_HTTP_LOCK_METHOD"), "LOCK"),
-                        lock_url(self), info, &reply, error);
-    state_lock_parse(granted ? info : reply.body.data, holder);
-    /* GitLab echoes the operation that was asked for. */
-    if (!granted && !state_lock_is_takeover(holder->id) && text_equal(holder->operation, ours->operation))
-        *holder->operation = '\0';
-    return granted || error->kind == ERROR_CONFLICT;
+    if (call(self, text_or(get(self, "lock_method", "TF_HTTP_LOCK_METHOD"), "LOCK"), lock_url(self), info,
+             &reply, error))
+        return true;
+    state_lock_parse(reply.body.data, named);
+    return false;
 }
 
 static bool unlock(HttpState *self, const StateLock *lock, Error *error) {
@@ -93,16 +95,59 @@ static bool unlock(HttpState *self, const StateLock *lock, Error *error) {
                 text_or(url, lock_url(self)), text_or(info, ""), &reply, error);
 }
 
+static bool warn_of_probe(const StateLock *probe, Error *error) {
+    return FAIL(
+        error, error->kind,
+        "%s. Looking may have left lock %s behind. If the state stays locked, run: launchpadctl recover",
+        error->text, probe->id);
+}
+
 static bool state_look(StateBackend *backend, const char *key, StateLock *lock, Error *error) {
     HttpState *self = (HttpState *)backend;
+    state_lock_begin(backend, key, lock);
+    if (!lock_url(self))
+        return true;
     AUTO_FREE char *random = random_hex(16);
-    StateLock probe = state_lock_successor(random);
-    if (lock_url(self) && !try_lock(self, &probe, lock, error))
-        return false;
-    bool ours = lock_url(self) && text_equal(lock->id, probe.id);
-    if (ours || !lock_url(self))
-        state_lock_begin(backend, key, lock);
-    return !ours || unlock(self, &probe, error);
+    StateLock probe = state_lock_successor(random), named = *lock;
+    if (try_lock(self, &probe, &named, error)) {
+        self->granted = (StateLock){0};
+        return unlock(self, &probe, error) || warn_of_probe(&probe, error);
+    }
+    /* Without a reply the lock may be anyone's, so it is not unlocked. */
+    if (error->kind != ERROR_CONFLICT)
+        return error->kind == ERROR_UNKNOWN && warn_of_probe(&probe, error);
+    self->echoes = text_equal(named.id, probe.id);
+    if (!self->echoes)
+        *lock = named;
+    lock->held = true;
+    /* GitLab echoes the operation that was asked for. */
+    if (!state_lock_is_takeover(lock->id) && text_equal(lock->operation, probe.operation))
+        *lock->operation = '\0';
+    if (*lock->id && !text_equal(lock->id, self->granted.id))
+        self->granted = (StateLock){0};
+    return true;
+}
+
+/* Where the holder does not show, a grant to this process is all there is to go by. */
+static bool is_ours(const HttpState *self, const StateLock *holder, const StateLock *ours) {
+    return holder->held && text_equal(text_or(holder->id, self->granted.id), ours->id);
+}
+
+static bool acquire(HttpState *self, const char *key, const StateLock *ours, Error *error) {
+    StateLock holder = {0};
+    bool granted = try_lock(self, ours, &holder, error);
+    if (granted || error->kind != ERROR_UNAVAILABLE)
+        list_add(&self->asked, ours->id);
+    if (granted) {
+        self->granted = *ours;
+        return true;
+    }
+    /* A probe tells an echo from a lock that is ours already, and a lost grant from a lost request. */
+    Error ignored;
+    bool unsure = error->kind == ERROR_UNKNOWN || text_equal(holder.id, ours->id);
+    if (unsure && state_look(&self->backend, key, &holder, &ignored) && is_ours(self, &holder, ours))
+        return true;
+    return error->kind == ERROR_CONFLICT && FAIL(error, ERROR_CONFLICT, "someone else has locked the state");
 }
 
 static bool state_take(StateBackend *backend, const char *key, const StateLock *seen, const StateLock *ours,
@@ -111,14 +156,21 @@ static bool state_take(StateBackend *backend, const char *key, const StateLock *
     StateLock holder;
     if (!lock_url(self))
         return true;
+    bool spent = list_has(&self->asked, ours->id) || (seen->held && text_equal(seen->id, ours->id));
+    if (!seen->held && !spent)
+        return acquire(self, key, ours, error);
     /* Some servers unlock whatever id they are sent, so the holder is checked at the last moment. */
-    if (!try_lock(self, ours, &holder, error))
+    if (!state_look(backend, key, &holder, error))
         return false;
-    if (seen->held && text_equal(holder.id, seen->id) && !text_equal(holder.id, ours->id) &&
-        (!unlock(self, &holder, error) || !try_lock(self, ours, &holder, error)))
-        return false;
-    return text_equal(holder.id, ours->id) ||
-           FAIL(error, ERROR_CONFLICT, "someone else has locked the state");
+    if (is_ours(self, &holder, ours))
+        return true;
+    if (spent)
+        return FAIL(error, ERROR_CONFLICT, "lock %s is gone, or cannot be told from another's", ours->id);
+    /* Behind an echo there is nothing to compare, and the caller's word stands. */
+    if (holder.held && !self->echoes && !text_equal(holder.id, seen->id))
+        return FAIL(error, ERROR_CONFLICT, "someone else has locked the state");
+    return (!holder.held || unlock(self, self->echoes ? seen : &holder, error)) &&
+           acquire(self, key, ours, error);
 }
 
 static bool state_read(StateBackend *backend, const char *key, Stored *stored, Error *error) {
@@ -138,11 +190,10 @@ static bool state_write(StateBackend *backend, const char *key, const StateLock 
                         const char *version, Error *error) {
     HttpState *self = (HttpState *)backend;
     AUTO(stored_clear) Stored stored = {0};
-    StateLock holder = *ours;
-    if (!state_read(backend, key, &stored, error) ||
-        (lock_url(self) && !state_look(backend, key, &holder, error)))
+    StateLock holder;
+    if (!state_read(backend, key, &stored, error) || !state_look(backend, key, &holder, error))
         return false;
-    if (!text_equal(stored.version, version) || !text_equal(holder.id, ours->id))
+    if (!text_equal(stored.version, version) || (lock_url(self) && !is_ours(self, &holder, ours)))
         return FAIL(error, ERROR_CONFLICT, "the state or its lock has changed meanwhile");
     const char *address = get(self, "address", "TF_HTTP_ADDRESS");
     AUTO_FREE char *url = lock_url(self)
@@ -158,10 +209,15 @@ static bool state_release(StateBackend *backend, const char *key, const StateLoc
     StateLock holder;
     if (!lock_url(self))
         return true;
-    if (!try_lock(self, ours, &holder, error))
+    if (!state_look(backend, key, &holder, error))
         return false;
-    return text_equal(holder.id, ours->id) ? unlock(self, ours, error)
-                                           : FAIL(error, ERROR_CONFLICT, "the lock is no longer ours");
+    if (!is_ours(self, &holder, ours))
+        return !holder.held || FAIL(error, ERROR_CONFLICT, "the lock is no longer ours");
+    bool unlocked = unlock(self, ours, error);
+    /* If that may have arrived, the next hidden holder may be someone else. */
+    if (unlocked || error->kind == ERROR_UNKNOWN)
+        self->granted = (StateLock){0};
+    return unlocked;
 }
 
 static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) {
@@ -176,6 +232,7 @@ static void state_destroy(StateBackend *backend) {
     HttpState *self = (HttpState *)backend;
     self->http->destroy(self->http);
     json_decref(self->config);
+    list_clear(&self->asked);
     free(self);
 }
 

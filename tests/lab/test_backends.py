@@ -14,7 +14,7 @@ from harness.backends import BACKENDS, lock_info
 from harness.host import stage
 from project import QUICK, Project
 
-REMOTE = [name for name in BACKENDS if name != "local"]
+SHOW_THE_HOLDER = [name for name in BACKENDS if name not in ("local", "http-echo")]
 
 
 def state_driver(project):
@@ -65,7 +65,7 @@ def test_lock_read_write_and_shelf(make_lab, backend):
     assert drive("shelf-get", name="a/b.json")["version"] == ""
 
 
-@pytest.mark.parametrize("backend", REMOTE)
+@pytest.mark.parametrize("backend", SHOW_THE_HOLDER)
 def test_a_takeover_moves_only_the_lock_that_was_seen(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     drive = state_driver(Project(lab, QUICK))

@@ -1,5 +1,6 @@
 """The state backends: what Terraform and Launchpad are told of each, and a test's own access to it."""
 
+import copy
 import hashlib
 import json
 import re
@@ -14,7 +15,7 @@ from urllib.parse import quote
 from . import names
 from .blobs import Blobs
 from .host import this_host
-from .state_server import GITLAB, StateServer
+from .state_server import ECHO, GITLAB, StateServer, state_name
 from .web import Json, Request
 
 KEY = "app.tfstate"
@@ -256,6 +257,20 @@ class Http(Backend):
     def path(self) -> str:
         return f"{self.folder}/{quote(self.key)}"
 
+    @property
+    def user(self) -> str:
+        return self.env["TF_HTTP_USERNAME"]
+
+    @property
+    def _name(self) -> str:
+        return state_name(self.path, self.user)
+
+    def as_user(self, user: str) -> "Http":
+        """The same address under another user name."""
+        other = copy.copy(self)
+        other.env = self.env | {"TF_HTTP_USERNAME": user}
+        return other
+
     def settings(self) -> Json:
         url = f"https://{names.STATE_HOST}{self.path}"
         if self.folder != GITLAB:
@@ -264,23 +279,23 @@ class Http(Backend):
         return {"address": url, "lock_address": f"{url}/lock", "unlock_address": f"{url}/lock", **methods}
 
     def section(self) -> Json:
-        login = {"username": names.STATE_USER, "password_file": this_host().state_password}
+        login = {"username": self.user, "password_file": this_host().state_password}
         return {"backend": "http", "url": self.settings()["address"], **login}
 
     def get(self) -> bytes | None:
-        return self.server.states.get(self.path)
+        return self.server.states.get(self._name)
 
     def put(self, body: bytes) -> None:
-        self.server.states[self.path] = body
+        self.server.states[self._name] = body
 
     def holder(self) -> Json | None:
-        return self.server.locks.get(self.path)
+        return self.server.locks.get(self._name)
 
     def lock(self, info: Json) -> None:
-        self.server.locks[self.path] = info
+        self.server.locks[self._name] = info
 
     def unlock(self) -> None:
-        self.server.locks.pop(self.path, None)
+        self.server.locks.pop(self._name, None)
 
     def is_state_write(self, request: Request) -> bool:
         return request.method == "POST" and request.path == self.path
@@ -328,6 +343,7 @@ BACKENDS: dict[str, Callable[[Storage, str], Backend]] = {
     "s3-both": lambda storage, engine: S3(storage, engine, table=True),
     "http": Http,
     "http-lax": lambda storage, engine: Http(storage, engine, "/lax"),
+    "http-echo": lambda storage, engine: Http(storage, engine, ECHO),
     "gitlab": lambda storage, engine: Http(storage, engine, GITLAB),
     "local": Local,
 }

@@ -38,6 +38,7 @@ AWS_HOST = "aws.lab.test"
 AWS_KEY_ID, AWS_SECRET = "AKIALABLABLABLABLAB0", "lab-aws-secret"
 STATE_HOST = "state.lab.test"
 STATE_USER, STATE_PASSWORD = "ci-bot", "lab-state-password"
+OTHER_STATE_USER = "staging-bot"
 
 WEBHOOK_HOST, WEBHOOK_SECRET = "hooks.lab.test", "T0/B0/lab-webhook-secret"
 GITHUB_API_HOST, STATUS_TOKEN, APP_ID = "api.github.test", "lab-status-token", "4242"

@@ -1,7 +1,8 @@
-"""A server for Terraform's http backend, in three manners.
+"""A server for Terraform's http backend, in four manners.
 
 /plain/NAME checks the lock's id on unlocking and writing. /lax/NAME checks neither, as the protocol allows.
 /api/v4/projects/1/terraform/state/NAME follows GitLab. /gate/NAME answers once `gate` is set.
+/echo/NAME follows TFstate.dev: it never shows who holds a lock, and keeps a state for each user.
 """
 
 import base64
@@ -14,15 +15,22 @@ from . import names
 from .web import Json, Request, Response, json_response
 
 GITLAB = "/api/v4/projects/1/terraform/state"
+ECHO = "/echo"
 EMPTY_STATE = {"version": 4, "serial": 1, "lineage": "gate", "outputs": {}, "resources": []}
 _FIELDS = ("ID", "Operation", "Info", "Who", "Version", "Created", "Path")
-_LOGIN = "Basic " + base64.b64encode(f"{names.STATE_USER}:{names.STATE_PASSWORD}".encode()).decode()
+
+
+def state_name(path: str, user: str) -> str:
+    """The key in `states` and `locks`."""
+    return f"{user}:{path}" if path.startswith(f"{ECHO}/") else path
 
 
 class StateServer:
     def __init__(self) -> None:
         self.states: dict[str, bytes] = {}
         self.locks: dict[str, Json] = {}
+        self.passwords = dict.fromkeys((names.STATE_USER, names.OTHER_STATE_USER), names.STATE_PASSWORD)
+        self.lock_ids: list[str] = []  # of every request for a lock, granted or not
         self.gate = threading.Event()
         self._mutex = threading.Lock()
 
@@ -30,7 +38,7 @@ class StateServer:
         if request.path.startswith("/gate/"):
             self.gate.wait(120)
             return json_response(200, EMPTY_STATE)
-        if request.headers.get("authorization") != _LOGIN:
+        if (user := self._user(request)) is None:
             return Response(401)
         checksum = base64.b64encode(hashlib.md5(request.body).digest()).decode()
         if request.headers.get("content-md5", checksum) != checksum:
@@ -42,9 +50,40 @@ class StateServer:
         elif gitlab and action in ("LOCK", "UNLOCK"):
             return Response(405)
         with self._mutex:
-            return self._act(request, name, action, gitlab)
+            if action == "LOCK":
+                self.lock_ids.append(json.loads(request.body or "{}").get("ID", ""))
+            if name.startswith(f"{ECHO}/"):
+                return self._act_blindly(request, state_name(name, user), action)
+            return self._act(request, name, action, gitlab, user)
 
-    def _act(self, request: Request, name: str, action: str, gitlab: bool) -> Response:
+    def _user(self, request: Request) -> str | None:
+        for user, password in self.passwords.items():
+            login = base64.b64encode(f"{user}:{password}".encode()).decode()
+            if request.headers.get("authorization") == f"Basic {login}":
+                return user
+        return None
+
+    def _act_blindly(self, request: Request, name: str, action: str) -> Response:
+        held = self.locks.get(name)
+        if action == "GET":
+            return Response(200, self.states[name]) if name in self.states else Response(404)
+        if action == "POST" and held is not None and request.query.get("ID") == held.get("ID"):
+            self.states[name] = request.body
+            return Response(200)
+        if action == "UNLOCK":
+            self.locks.pop(name, None)
+            return Response(200)
+        if action != "LOCK":
+            return Response(400)
+        asked = json.loads(request.body)
+        if self.lock_ids.count(asked["ID"]) > 1:
+            return Response(500)
+        if held is not None:
+            return json_response(409, asked)
+        self.locks[name] = asked
+        return Response(200)
+
+    def _act(self, request: Request, name: str, action: str, gitlab: bool, user: str) -> Response:
         held = self.locks.get(name)
         checks = not name.startswith("/lax/")
         if action == "GET":
@@ -67,5 +106,5 @@ class StateServer:
         if held is not None:
             return json_response(409, asked | held) if gitlab else json_response(423, held)
         now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.000Z")
-        self.locks[name] = {"ID": asked["ID"], "Who": names.STATE_USER, "Created": now} if gitlab else asked
+        self.locks[name] = {"ID": asked["ID"], "Who": user, "Created": now} if gitlab else asked
         return Response(200)
