@@ -34,11 +34,14 @@ void refuse_removal(const Check *check, const json_t *change, const char *what, 
         return;
     }
     AUTO_BUF Buf causes = {0};
+    AUTO_LIST List named = {0};
     const json_t *paths = json_at(change, "change.replace_paths");
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const char *name = json_string_value(json_array_get(json_array_get(paths, i), 0));
-        if (text_is_word(name, "_") && !strstr(buf_text(&causes), name))
-            buf_printf(&causes, "%s%s", causes.length ? ", " : "", name);
+        if (!text_is_word(name, "_") || list_has(&named, name))
+            continue;
+        list_add(&named, name);
+        buf_printf(&causes, "%s%s", causes.length ? ", " : "", name);
     }
     if (!remedy && !causes.length)
         remedy =

@@ -55,6 +55,13 @@ def test_each_refusal_names_its_rule_and_the_lines_to_add(ctl, judge, name, rule
     assert judge(load(name), *(f"--allow={rule}" for rule in rules))[0] == []
 
 
+def test_each_cause_of_a_replacement_is_named_once(ctl):
+    plan = load("replace-admin-username")
+    scale_set(plan)["change"]["replace_paths"] = [["computer_name_prefix"], ["name"], ["name", 0]]
+    done = ctl("guard", "--fleet", FLEET, "-", input=json.dumps(plan))
+    assert "ignore_changes = [computer_name_prefix, name]" in done.stdout
+
+
 def test_another_fleet_is_not_our_concern_and_an_unknown_one_is(ctl, judge):
     assert judge(load("replace-admin-username"), fleet=FLEET + "2")[0] == []
     assert judge(load("destroy"), fleet=FLEET.replace("/rg/", "/rg2/"))[0] == []
