@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "recovery/rescue.h"
 
 #include <malloc.h>
 #include <systemd/sd-daemon.h>
@@ -146,7 +147,9 @@ static int on_tick(sd_event_source *source, uint64_t now, void *context) {
     bool unsettled = local_busy(local) || local->closing || local->waiter || supervisor->engines ||
                      local->listening < local->units;
     Error error;
-    if (machine_stirred(supervisor) || unsettled || supervisor->look_wanted ||
+    /* A state can be rescued long after the process that does it has started. */
+    bool rescued = rescues_count() != local->rescued;
+    if (machine_stirred(supervisor) || unsettled || rescued || supervisor->look_wanted ||
         monotonic_now() - supervisor->looked_at >= (supervisor->polls ? POLLED_GAP : LONGEST_GAP))
         log_trouble(&supervisor->trouble, "watch-failed", look(supervisor, &error) ? NULL : &error);
     renew_isolation(supervisor);

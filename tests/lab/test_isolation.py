@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -121,3 +122,11 @@ def test_a_jobs_own_word_gets_no_state_pushed_and_doctor_sees_rules_that_are_gon
 
     subprocess.run(["nft", "delete table inet launchpad"], check=True)
     assert "not loaded" in findings(ctl(instance, "doctor", "--json", check=False), "problem")["isolation"]
+
+
+def test_an_idle_supervisor_notices_a_rescued_state_though_no_process_starts(fleet):
+    instance = fleet(runners=1).instance(0)
+    time.sleep(3)  # until the boot's last process is no news
+    started = instance.journal("launchpad-recover").count("Starting")
+    instance.path(f"/var/lib/launchpad/rescued/{'0' * 16}.json").write_text("{}")
+    wait_until(lambda: instance.journal("launchpad-recover").count("Starting") > started, 10, "a recovery")
