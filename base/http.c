@@ -76,13 +76,11 @@ static void set_network(CURL *curl, const NetworkConfig *network, bool direct) {
 
 /* Read for each request, so that a new password needs no restart. */
 static bool set_proxy_credentials(CURL *curl, const char *path, Error *error) {
-    AUTO_BUF Buf bytes = {0};
-    AUTO_BUF Buf text = {0};
-    if (!file_read(path, 4 * KIB, &bytes, error) || !typed_text_decode(&bytes, &text, error))
+    AUTO_FREE char *user = secret_read_line(path, error);
+    if (!user)
         return FAIL(error, ERROR_UNAVAILABLE, "proxy_credentials_file: %s", error->text);
-    AUTO_FREE char *user = text_trim(buf_take(&text));
     char *colon = strchr(user, ':');
-    if (!colon || strpbrk(user, "\r\n"))
+    if (!colon)
         return FAIL(error, ERROR_UNAVAILABLE, "%s must hold one line: USER:PASSWORD", path);
     *colon = '\0';
     /* libcurl decodes them. */

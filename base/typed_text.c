@@ -62,14 +62,27 @@ bool typed_text_decode(const Buf *bytes, Buf *text, Error *error) {
     return true;
 }
 
-char *secret_read(const char *path, Error *error) {
+char *secret_read_line(const char *path, Error *error) {
     AUTO_BUF Buf bytes = {0};
-    AUTO_BUF Buf decoded = {0};
-    if (!file_read(path, 16 * KIB, &bytes, error) || !typed_text_decode(&bytes, &decoded, error))
+    if (!file_read(path, 16 * KIB, &bytes, error))
         return NULL;
-    AUTO_FREE char *text = text_trim(buf_take(&decoded));
-    if (*text && !strpbrk(text, "\r\n \t"))
-        return TAKE(text);
-    error_set(error, ERROR_USAGE, "%s must hold one value and nothing else", path);
+    if (!typed_text_narrow(&bytes, error)) {
+        error_prefix(error, "%s", path);
+        return NULL;
+    }
+    const char *marked = text_after(buf_text(&bytes), "\xef\xbb\xbf");
+    const char *line = marked ? marked : buf_text(&bytes);
+    size_t length = strcspn(line, "\r\n");
+    if (text_in(line + length, (const char *const[]){"", "\n", "\r\n", NULL}))
+        return xstrndup(line, length);
+    error_set(error, ERROR_USAGE, "%s must hold one line, with no empty line before or after it", path);
+    return NULL;
+}
+
+char *secret_read(const char *path, Error *error) {
+    AUTO_FREE char *line = secret_read_line(path, error);
+    if (!line || (*line && !strpbrk(line, " \t")))
+        return TAKE(line);
+    error_set(error, ERROR_USAGE, "%s must hold one value and nothing else, not even a space", path);
     return NULL;
 }

@@ -72,11 +72,10 @@ static bool from_profile(Aws *aws, const char *profile) {
     AUTO_FREE char *path = *named == '~'
                                ? xasprintf("%s%s", text_or(get(aws, NULL, "HOME"), "/nonexistent"), named + 1)
                                : xstrdup(named);
-    AUTO_BUF Buf bytes = {0};
     AUTO_BUF Buf text = {0};
     AUTO_JSON json_t *settings = json_object();
     Error ignored;
-    if (!file_read(path, MIB, &bytes, &ignored) || !typed_text_decode(&bytes, &text, &ignored))
+    if (!file_read(path, MIB, &text, &ignored) || !typed_text_narrow(&text, &ignored))
         return false;
     ini_max_line = ini_initial_alloc = 16 * KIB; /* session tokens are long */
     ini_allow_multiline = false;

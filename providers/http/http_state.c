@@ -6,9 +6,9 @@
 #include "providers/state_kinds.h"
 
 #include "base/encoding.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/http.h"
+#include "base/typed_text.h"
 
 typedef struct {
     StateBackend backend;
@@ -29,12 +29,11 @@ static bool call(HttpState *self, const char *method, const char *url, const cha
                  Error *error) {
     AUTO_LIST List headers = {0};
     const char *user = get(self, "username", "TF_HTTP_USERNAME"), *file = get(self, "password_file", NULL);
-    AUTO_FREE char *saved = file ? file_read_word(file) : NULL;
+    AUTO_FREE char *saved = file ? secret_read_line(file, error) : NULL;
     if (file && !saved)
-        return FAIL_ERRNO(error, "cannot read %s", file);
+        return FAIL_WITHIN(error, "password_file");
     if (user) {
-        const char *password = text_or(text_after(saved, "\xef\xbb\xbf"),
-                                       text_or(saved, get(self, "password", "TF_HTTP_PASSWORD")));
+        const char *password = text_or(saved, get(self, "password", "TF_HTTP_PASSWORD"));
         AUTO_FREE char *pair = xasprintf("%s:%s", user, text_or(password, ""));
         AUTO_FREE char *encoded = base64_encode(pair, strlen(pair));
         list_addf(&headers, "Authorization: Basic %s", encoded);

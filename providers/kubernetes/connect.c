@@ -89,9 +89,8 @@ static void list_kubeconfigs(const json_t *config, const List *environment, List
 
 /* The first file to name a thing wins. */
 static bool merge_kubeconfig(json_t *merged, const char *path, Error *error) {
-    AUTO_BUF Buf bytes = {0};
     AUTO_BUF Buf text = {0};
-    if (!file_read(path, FILE_LIMIT, &bytes, error) || !typed_text_decode(&bytes, &text, error))
+    if (!file_read(path, FILE_LIMIT, &text, error) || !typed_text_narrow(&text, error))
         return error->kind == ERROR_NOT_FOUND || FAIL(error, ERROR_USAGE, "%s: %s", path, error->text);
     AUTO_JSON json_t *file = yaml_read(&text, path, error);
     static const char *const lists[] = {"clusters", "contexts", "users"};

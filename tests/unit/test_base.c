@@ -1,8 +1,16 @@
 #include "tests/unit/unit.h"
 
 #include "base/encoding.h"
+#include "base/file.h"
 #include "base/http.h"
+#include "base/typed_text.h"
 #include "base/xml.h"
+
+#include <arpa/inet.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define ODD_SECRET "it\u2019s\u00a0\u201cmine\u201d\u200b"
 
 static void durations_read_as_people_write_them(void **state) {
     static const char *const same[] = {"90m", "1h 30min", "1h30m", "1.5h", "5400 s", "1 Hour 30 Minutes"};
@@ -68,6 +76,56 @@ static void xml_is_walked_and_a_dtd_refused(void **state) {
     assert_false(xml_walk(BUF("<A><B>"), collect, &seen, &error));
 }
 
+static char *file_with(const char *text, int *fd) {
+    *fd = memfd_create("secret", MFD_CLOEXEC);
+    assert_true(write_all(*fd, text, strlen(text)));
+    return xasprintf("/proc/self/fd/%d", *fd);
+}
+
+static void a_token_loses_only_its_mark_and_its_line_ending(void **state) {
+    static const char *const same[] = {ODD_SECRET, ODD_SECRET "\n", "\ufeff" ODD_SECRET "\r\n"};
+    static const char *const wrong[] = {"", "\n", " token\n", "token \n", "token\n\n", "two\nlines"};
+    Error error;
+    for (size_t i = 0; i < COUNT(same); i++) {
+        AUTO_CLOSE int fd = -1;
+        AUTO_FREE char *path = file_with(same[i], &fd);
+        AUTO_FREE char *token = secret_read(path, &error);
+        assert_string_equal(text_or(token, ""), ODD_SECRET);
+    }
+    for (size_t i = 0; i < COUNT(wrong); i++) {
+        AUTO_CLOSE int fd = -1;
+        AUTO_FREE char *path = file_with(wrong[i], &fd);
+        AUTO_FREE char *token = secret_read(path, &error);
+        assert_null(token);
+        assert_contains(error.text, "must hold one");
+    }
+}
+
+/* The proxy never answers, and the request waits in its socket. */
+static void a_proxy_gets_its_password_as_it_was_saved(void **state) {
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof(address);
+    AUTO_CLOSE int listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    assert_int_equal(bind(listener, (struct sockaddr *)&address, size), 0);
+    assert_int_equal(listen(listener, 1), 0);
+    assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &size), 0);
+    AUTO_CLOSE int fd = -1;
+    AUTO_FREE char *path = file_with("\ufeffme:" ODD_SECRET " \r\n", &fd);
+    AUTO_FREE char *proxy = xasprintf("http://127.0.0.1:%d", ntohs(address.sin_port));
+    NetworkConfig network = {.proxy = proxy, .no_proxy = "", .proxy_credentials_file = path};
+    Http *http = http_new(&network);
+    AUTO(http_reply_clear) HttpReply reply = {0};
+    Error error;
+    assert_false(http->send(http, &(HttpRequest){"GET", proxy, .timeout = SECOND}, &reply, &error));
+    http->destroy(http);
+
+    AUTO_CLOSE int client = accept(listener, NULL, NULL);
+    char request[1024] = "";
+    assert_true(read(client, request, sizeof(request) - 1) > 0);
+    AUTO_FREE char *login = base64_encode("me:" ODD_SECRET " ", strlen("me:" ODD_SECRET " "));
+    assert_contains(request, login);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(durations_read_as_people_write_them),
@@ -76,6 +134,8 @@ int main(void) {
         cmocka_unit_test(packed_lists_keep_every_byte),
         cmocka_unit_test(origins_are_compared_as_curl_reads_them),
         cmocka_unit_test(xml_is_walked_and_a_dtd_refused),
+        cmocka_unit_test(a_token_loses_only_its_mark_and_its_line_ending),
+        cmocka_unit_test(a_proxy_gets_its_password_as_it_was_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
