@@ -4,6 +4,9 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export LAUNCHPAD_LAB_CACHE=${LAUNCHPAD_LAB_CACHE:-/var/cache/launchpad-lab}
 export LAUNCHPAD_STAGE=${LAUNCHPAD_STAGE:-$ROOT/build/stage}
+# The last release, which tools/released builds for the lab.
+RELEASED=a6fcc2c510b337df38c54a52dbb70ecd7c1f758b
+export LAUNCHPAD_RELEASED_STAGE=$LAUNCHPAD_LAB_CACHE/released/$RELEASED
 # The distribution's own interpreter is the one that sees apt's pytest.
 export PYTHON=/usr/bin/python3
 # Unprivileged users inside the lab's instances read what these scripts install and stage.

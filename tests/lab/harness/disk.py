@@ -79,6 +79,7 @@ class Image:
     prepare: Callable[[Path], None] | None = None
     runner: RunnerKind = "github"
     metrics: bool = True  # GitLab's listen_address
+    released: bool = False  # the last release in the place of this build
 
     @property
     def units(self) -> int:

@@ -32,6 +32,19 @@ def stage() -> Path:
     return Path(os.environ.get("LAUNCHPAD_STAGE", REPOSITORY / "build/stage")).resolve()
 
 
+def released_stage() -> Path:
+    """The last release, staged as this build is."""
+    path = os.environ.get("LAUNCHPAD_RELEASED_STAGE", "")
+    if not os.path.isdir(path):
+        raise LabError("the last release is not built: use `tools/test lab`, or run tools/released")
+    return Path(path).resolve()
+
+
+def released_ctl() -> str:
+    """For use outside any instance. It runs none of this build's programs."""
+    return str(released_stage() / "usr/local/bin/launchpadctl")
+
+
 def tool(name: str) -> Path:
     path = CACHE / "bin" / name
     if not path.exists():

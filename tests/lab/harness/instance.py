@@ -15,7 +15,7 @@ from .cgroups import Cgroup
 from .commands import SPAWN_DEFAULTS, Command, argv, finish
 from .container import Container, InnerProcess, process_status
 from .events import EventLog
-from .host import CLEAN_ROOT, PROVIDERS, Host, LabError, stage, tool
+from .host import CLEAN_ROOT, PROVIDERS, Host, LabError, released_stage, stage, tool
 from .vm import Vm
 
 
@@ -149,7 +149,8 @@ class Instance:
 
     def _mounts(self) -> list[str]:
         shared = self._site.host.shared
-        local = stage() / "usr/local" if self.image.launchpad else shared / "empty"
+        build = released_stage() if self.image.released else stage()
+        local = build / "usr/local" if self.image.launchpad else shared / "empty"
         if not local.is_dir():
             raise LabError(f"{local} is missing: stage Launchpad with `meson install --destdir`")
         system = [] if self.image.clean else ["/usr", f"{local}:/usr/local", "/etc/alternatives"]
