@@ -37,8 +37,11 @@ static bool take_post(Sizer *sizer, Record *record, Error *error) {
     json_put_text(sizing, "watcher", sizer->site->identity.instance);
     json_put_time(sizing, "until", site_now(sizer->site) + intervals(sizer, TERM));
     json_put_flag(sizing, "growing", false);
-    if (!record->turn.retire)
+    /* The last sizer's choice lapses, but may have been carried out: that sizer may be the one that left. */
+    if (!record->turn.retire && json_text(sizing, "leaver")) {
+        json_put_flag(sizing, "may_have_left", true);
         json_put_text(sizing, "leaver", NULL);
+    }
     return record_save(sizer->site, record, error) && record_load(sizer->site, record, error);
 }
 

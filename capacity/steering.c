@@ -29,6 +29,8 @@ static const char *obstacle(const Record *record, const FleetView *view) {
 
 static void note_size(json_t *sizing, const Record *record, const FleetView *view, Millis now) {
     int64_t size = (int64_t)view->capacity, before = json_int(sizing, "size");
+    bool dismissed = json_text(sizing, "leaver") || json_flag(sizing, "may_have_left");
+    json_object_del(sizing, "may_have_left");
     json_put_int(sizing, "count", (int64_t)view->count);
     if (view->count >= view->capacity || !json_time(sizing, "short_since"))
         json_put_time(sizing, "short_since", view->count < view->capacity ? now : 0);
@@ -36,7 +38,7 @@ static void note_size(json_t *sizing, const Record *record, const FleetView *vie
         json_put_int(sizing, "asked", 0);
     if (record->spare.phase || size == before)
         return;
-    bool ours = size == json_int(sizing, "asked") || (json_text(sizing, "leaver") && size == before - 1);
+    bool ours = size == json_int(sizing, "asked") || (dismissed && size == before - 1);
     if (before && !ours) {
         json_t *meddled = json_pack("{sI sI}", "from", (json_int_t)before, "to", (json_int_t)size);
         json_put_time(meddled, "at", now);

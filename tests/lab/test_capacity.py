@@ -7,6 +7,7 @@ import time
 import pytest
 
 from harness import names, wait_until
+from harness.disk import UNITS, write
 from harness.host import this_host
 from support import APPLY, await_rollout, ctl, findings, history, hold_job, long, record, start_rollout
 
@@ -52,6 +53,16 @@ def await_size(lab, wanted, timeout=120):
     wait_until(settled, timeout, f"a fleet of {wanted}")
 
 
+def await_sizer(lab):
+    """If the sizer was among those that left, its post can be vacant until its term ends."""
+
+    def current():
+        sizing = record(lab)["capacity"]
+        return sizing["watcher"] in [each.id for each in lab.instances] and sizing["size"] == size(lab)
+
+    wait_until(current, 60, "a sizer that knows the size")
+
+
 def burst(lab, count):
     gates = [lab.gate() for _ in range(count)]
     return [lab.submit([gate.step], checkout=False) for gate in gates], gates
@@ -92,6 +103,7 @@ def test_a_burst_grows_the_fleet_and_quiet_shrinks_it_around_the_last_job(sized,
         assert lab.instances == [jobs[last].instance]
     finish(lab, jobs, gates)
     await_size(lab, 1)
+    await_sizer(lab)
     assert len(lab.fleet.every_instance) == 3 and not lab.rbac.denied
     assert "capacity" in findings(ctl(lab.instances[0], "doctor", "--json"), "ok")
 
@@ -133,6 +145,24 @@ def test_an_outdated_instance_leaves_before_a_newer_one(sized):
     await_size(lab, 1)
     assert first not in lab.instances and not lab.events.reimages()
     assert ctl(lab.instances[0], "reserve", "4", check=False).returncode == 64
+
+
+@pytest.mark.long
+def test_a_sizer_that_leaves_is_not_taken_for_a_meddler_by_a_late_successor(sized):
+    def hold_back_the_sizer(disk):
+        write(
+            disk / UNITS / "launchpad-capacity.service.d/late.conf", "[Unit]\nConditionPathExists=/run/go\n"
+        )
+
+    lab = sized(capacity={"metric": "none"}, overrides={"1": {"prepare": hold_back_the_sizer}})
+    lab.fleet.change_model(custom_data="v2")
+    ctl(lab.instance(0), "reserve", "1", "--for", "1h")
+    await_size(lab, 2)
+    ctl(lab.instance(0), "reserve", "0")
+    await_size(lab, 1)
+    lab.instance(1).run("touch /run/go")
+    await_sizer(lab)
+    assert "meddled" not in record(lab)["capacity"]
 
 
 @pytest.mark.long
