@@ -117,10 +117,13 @@ size_t steer(Record *record, const Census *census, const Site *site, Millis now,
     /* Where instances are replaced, one that comes or goes does not lock the size. */
     bool settled = view->settled || (site->fleet->replaces && size > view->capacity);
     bool due = size && now >= json_time(sizing, "retry_at") && settled;
-    if (!waiting && !size && wanted < view->capacity && !turn->retire)
-        waiting = shrink(sizing, census, site->identity.instance, chosen);
-    else if (!leaves || (turn->phase == PHASE_DRAINING && (waiting || wanted >= view->capacity)))
+    /* Nobody takes the turn in a pause. Were the leaver named only afterwards, it would be reimaged first. */
+    if ((!waiting || record->pause.at) && !size && wanted < view->capacity && !turn->retire) {
+        const char *hindrance = shrink(sizing, census, site->identity.instance, chosen);
+        waiting = text_or(waiting, hindrance);
+    } else if (!leaves || (turn->phase == PHASE_DRAINING && (waiting || wanted >= view->capacity))) {
         json_put_text(sizing, "leaver", NULL);
+    }
     if (size && (!due || turn->phase))
         waiting = !settled ? "the cloud is changing the fleet"
                   : due    ? "an instance has the turn"

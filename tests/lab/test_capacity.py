@@ -9,7 +9,18 @@ import pytest
 from harness import names, wait_until
 from harness.disk import UNITS, write
 from harness.host import this_host
-from support import APPLY, await_rollout, ctl, findings, history, hold_job, long, record, start_rollout
+from support import (
+    APPLY,
+    await_rollout,
+    ctl,
+    findings,
+    history,
+    hold_job,
+    long,
+    record,
+    start_rollout,
+    stays_untouched,
+)
 
 pytestmark = pytest.mark.capacity
 API = f"https://{names.GITHUB_API_HOST}"
@@ -125,10 +136,13 @@ def test_during_a_rollout_it_grows_first_and_the_outdated_leave_first(sized, clo
     await_words(first, "3, and waiting: rollouts are paused")
     wait_until(lambda: not first.vm.protected_from_scale_in, 30, "the first to be idle")
     await_words(first, "1 runner at 1 each")
+    wait_until(lambda: record(lab)["capacity"].get("leaver") == first.id, 15, "the first to be named")
+    stays_untouched(lab, seconds=2)
+    assert size(lab) == 3 and "turn" not in record(lab)
     ctl(first, "resume")
     await_size(lab, 1)
     await_rollout(lab)
-    assert first not in lab.instances and lab.events.max_down() <= 1
+    assert first not in lab.instances and lab.events.max_down() <= 1 and not lab.events.reimages()
 
 
 @pytest.mark.long
