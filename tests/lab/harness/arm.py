@@ -10,6 +10,7 @@ from . import documents, names, run_command
 from .events import EventLog
 from .identity import Identity
 from .instance import Instance
+from .objects import Objects
 from .operations import Operation
 from .rbac import Rbac
 from .resources import Resources
@@ -74,10 +75,11 @@ class Arm:
         identity: Identity,
         rbac: Rbac,
         resources: Resources,
+        objects: Objects,
         throttle: Throttle,
         events: EventLog,
     ) -> None:
-        self._rbac, self._resources = rbac, resources
+        self._rbac, self._resources, self._objects = rbac, resources, objects
         self._fleet, self._identity, self._throttle, self._events = fleet, identity, throttle, events
         self._operations: dict[str, Operation] = {}
         self._signature = secrets.token_urlsafe(2200)
@@ -99,7 +101,8 @@ class Arm:
                 "subscriptionId": names.SUBSCRIPTION,
             }
             return json_response(200, {"value": [subscription | {"displayName": "lab", "state": "Enabled"}]})
-        if answer := self._resources.serve(request, _body(request)):
+        body = _body(request)
+        if answer := self._resources.serve(request, body) or self._objects.serve(request, body):
             return answer
         if (request.method, path) == ("POST", _KEYS.lower()):
             return json_response(200, {"keys": [{"keyName": "key1", "value": names.ACCOUNT_KEY}]})

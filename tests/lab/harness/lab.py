@@ -25,6 +25,7 @@ from .identity import Identity
 from .imds import Imds
 from .instance import Instance, Site
 from .job import Hold, Job
+from .objects import Objects
 from .rbac import Rbac
 from .receivers import Receivers
 from .releases import Releases
@@ -143,8 +144,8 @@ class Lab:
             self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(site, auth, id)
         )
         self._cleanup.callback(self.github.close)
-        self.made = Resources(self.rbac, self.create_container)
-        arm = Arm(self.fleet, self.identity, self.rbac, self.made, self.throttle, self.events)
+        self.made, self.objects = Resources(self.rbac, self.create_container), Objects()
+        arm = Arm(self.fleet, self.identity, self.rbac, self.made, self.objects, self.throttle, self.events)
         self.state_server = StateServer()
         others: dict[str, tuple[str, Callable[[Request], Response]]] = {
             names.AWS_HOST: ("aws", self._serve_aws),
