@@ -1,15 +1,25 @@
-"""The story in two acts: the bug, then the same change under Launchpad."""
+"""The story in three acts: the bug, the same change under Launchpad, and a kill in mid-apply."""
 
+import hashlib
 import re
 import sys
 import time
 from typing import Callable
 
+from azure_objects import AZURE, IDENTITY, identity
 from harness import Job, Lab, wait_until
+from project import Project
 from support import APPLY, await_rollout, await_supervisors, ctl, options
 
 CHANGE = {"custom_data": "v2"}
 WORTH_SHOWING = re.compile(r"^launchpad: |: (Creat|Modif)|^Plan: |^Apply complete|^A later step|up to date\]")
+# The cloud keeps a hash of the password that it was given, as a database would.
+PASSWORD_IN_USE = (
+    AZURE
+    + 'resource "random_password" "admin" { length = 24 }\n'
+    + identity("database", tags={"password": "${nonsensitive(sha256(random_password.admin.result))}"})
+    + identity("app", f"{IDENTITY}.database")
+)
 
 
 def heading(text: str) -> None:
@@ -18,6 +28,12 @@ def heading(text: str) -> None:
 
 def tell(text: str) -> None:
     print(f"  {text}", flush=True)
+
+
+def show(output: str) -> None:
+    for line in output.splitlines():
+        if WORTH_SHOWING.search(line) or line.startswith("Error: "):
+            tell("| " + re.sub(r' \[id=.*|/subscriptions/[^"]*/', "", line).partition(" - to be managed")[0])
 
 
 def follow(job: Job, until: Callable[[], bool] = lambda: False) -> None:
@@ -88,12 +104,55 @@ def the_cure() -> bool:
         return outcome(lab, job)
 
 
+def stored_password(lab: Lab) -> str | None:
+    """Its hash."""
+    for resource in lab.backend.state().get("resources", []):
+        for each in resource["instances"] if resource["type"] == "random_password" else []:
+            return hashlib.sha256(each["attributes"]["result"].encode()).hexdigest()
+    return None
+
+
+def password_survives(launchpad: bool) -> bool:
+    with Lab(runners=1, launchpad=launchpad) as lab:
+        await_supervisors(lab)
+        project = Project(lab, PASSWORD_IN_USE, lab.instance(0))
+        command = APPLY if launchpad else "terraform apply -auto-approve -no-color"
+        heading(f"   $ {command}")
+        with lab.faults.add("hold", "GET", "/id-app$") as last:
+            client = project.spawn(f"exec {command}")
+            last.wait_hit()
+            time.sleep(0.5)  # for the engine to print that it has begun
+            project.kill_engine()
+        show(client.communicate(timeout=90)[0])
+        tell("Terraform got SIGKILL.")
+        used = lab.objects.all()["id-database"].tags["password"]
+        if not launchpad and (holder := lab.backend.holder()):
+            command = f"terraform force-unlock -force {holder['ID']} && {command}"
+        heading(f"   $ {command}")
+        again = project.run(f"exec 2>&1; {command}", check=False)
+        show(again.stdout)
+        stored = stored_password(lab)
+        print()
+        tell(f"The next apply: {'failed' if again.returncode else 'succeeded'}")
+        tell(f"The database:   was given the password with hash {used[:8]}")
+        tell(f"The state:      has {'the one with hash ' + stored[:8] if stored else 'no password'}")
+        tell(f"The password:   {'survived' if stored == used else 'is lost'}")
+        return stored == used and again.returncode == 0
+
+
+def the_kill() -> bool:
+    heading("3. SIGKILL in mid-apply, once a generated password is in use: bare, then under Launchpad")
+    survived_alone, survived = password_survives(False), password_survives(True)
+    return survived and not survived_alone
+
+
 def main() -> int:
     began = time.monotonic()
     print("Real Terraform, azurerm provider and systemd, on Azurite and a simulated Azure and GitHub.")
     survived_alone, survived = the_bug(), the_cure()
+    password_kept = the_kill()
     print(f"\nDone in {time.monotonic() - began:.0f} s.")
-    return 0 if survived and not survived_alone else 1
+    return 0 if survived and not survived_alone and password_kept else 1
 
 
 if __name__ == "__main__":
