@@ -1,10 +1,12 @@
-"""Stops a real apply at seeded moments, and recovers it three ways: Launchpad, `force-unlock` and a timer.
+"""Stops a real apply at seeded moments, once under Launchpad and once bare, and judges the next run.
 
-The baselines get a copy of the state and lock that the fault left, under a key of their own.
-Verdicts come from moto's own list of objects, from the states, and from whether the holder was alive.
+Each side has a new lab, the same saved plan and the same fault. Nobody helps afterwards: the next run is
+`launchpadctl apply`, or `force-unlock` and `apply`.
+
+LAUNCHPAD_BENCH_SEEDS is a number of kills, or seeds such as 7,20-29. LAUNCHPAD_BENCH_JOBS labs run at once.
+LAUNCHPAD_BENCH_LOGS names a folder for what each run printed.
 """
 
-import json
 import os
 import random
 import re
@@ -12,194 +14,318 @@ import signal
 import statistics
 import sys
 import time
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, Iterator
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from subprocess import CompletedProcess, Popen
+from typing import Callable, Iterator, NamedTuple
 
-from harness import Lab, wait_until
-from harness.backends import KEY
+from clouds import CLOUDS, EVENTS, PLAN, Cloud
+from harness import Instance, Lab, wait_until
 from harness.host import this_host
-from harness.web import Json
-from project import AWS, Project, addresses
+from harness.web import Request
+from prepared import Prepared, initialise
+from project import Project
 from result import Result
 from support import await_supervisors
+from verdict import Verdict, Wreck, attributes, judge, plain
 
-SEEDS = int(os.environ.get("LAUNCHPAD_BENCH_SEEDS", 50))
-FAULTS = ["process"] * 6 + ["machine"] * 3 + ["stall"]
-EXPIRY = 10
-WAVES, WIDTH = 4, 5
-WAVE = """
-resource "aws_vpc_dhcp_options" "w{wave}" {{
-  count       = {width}
-  domain_name = "w{wave}-${{count.index}}.test"
-  depends_on  = [{before}]
-}}
-resource "random_id" "w{wave}" {{
-  byte_length = 4
-  depends_on  = [aws_vpc_dhcp_options.w{wave}]
-}}
+SEEDS = os.environ.get("LAUNCHPAD_BENCH_SEEDS", "200")
+JOBS = int(os.environ.get("LAUNCHPAD_BENCH_JOBS", 3))
+LOGS = os.environ.get("LAUNCHPAD_BENCH_LOGS")
+FAULTS = ["sigkill"] * 3 + ["reboot", "peer", "peer", "disk", "disk", "store-kill", "store-exit"]
+KILLS_PER_STALL = 20
+EVENT = re.compile(r": (Creating|Modifying|Destroying)\.\.\.|: \w+ complete after")
+# A third of a provider's start goes on collecting garbage, and on keys for its socket to the engine.
+ENV = {"GOGC": "400", "TF_DISABLE_PLUGIN_TLS": "1"}
+SMALL_DISK = """set -e
+folders="/tmp /home/runner $(ls -d /var/lib/launchpad 2>/dev/null || true)"
+[ ! -e /var/lib/launchpad ] || systemctl stop launchpad.socket launchpad
+mkdir /small && mount -t tmpfs -o size=8m small /small
+for folder in $folders; do cp -a $folder /small && mount --bind /small/${folder##*/} $folder; done
+[ ! -e /var/lib/launchpad ] || systemctl start launchpad
 """
-MAIN = AWS + "".join(
-    WAVE.format(wave=n, width=WIDTH, before=f"random_id.w{n - 1}" if n else "") for n in range(WAVES)
-)
+
+
+class Setup(NamedTuple):
+    cloud: str
+    engine: str
+    backend: str
 
 
 @dataclass
-class Score:
-    wrong_unlocks: int = 0
-    lost: int = 0
-    duplicates: int = 0
-    seconds: list[float] = field(default_factory=list)
-
-
-@dataclass
-class Wreck:
+class Case:
+    seed: int
+    setup: Setup
     fault: str
-    state: bytes
-    lock: Json
-    objects: dict[str, str]
-    lock_age: float
-    ended: float
+    events: int  # of the engine's, before the fault
+    pause: float  # between the last of them and the fault
+    lasts: float  # from the start of a full disk or a failing store to the kill
+    only_saves: bool  # the failing store refuses the state, and takes locks and all else
+
+    @classmethod
+    def of(cls, seed: int) -> "Case":
+        chance = random.Random(seed)
+        cloud = "aws" if seed % 4 == 3 else "azurerm"
+        setup = Setup(cloud, chance.choice(["terraform", "tofu"]), ("azurerm", "s3", "http")[seed % 3])
+        fault = chance.choice(FAULTS)
+        if seed % (KILLS_PER_STALL + 1) == KILLS_PER_STALL:
+            fault, setup = "stall", setup._replace(backend=chance.choice(["azurerm", "s3", "http"]))
+        events = chance.randint(0, EVENTS)
+        # With no pause, the fault falls inside a burst, between a resource's end and its save.
+        pause = chance.choice([0, chance.uniform(0, 0.1)]) if events else chance.uniform(0, 0.5)
+        return cls(seed, setup, fault, events, pause, chance.uniform(0.05, 0.6), chance.random() < 0.5)
+
+    def __str__(self) -> str:
+        fault = self.fault + " (saves only)" * (self.only_saves and self.fault.startswith("store"))
+        return f"seed {self.seed}: {' '.join(self.setup)}, {fault} at event {self.events}"
 
 
-def objects() -> dict[str, str]:
-    """The address that each object in the cloud was made for, by id."""
-    listing = this_host().moto.query("ec2", "DescribeDhcpOptions")
-    found = {}
-    for item in listing.split("<dhcpOptionsId>")[1:]:
-        if name := re.search(r"w(\d)-(\d)\.test", item):
-            found[item.partition("<")[0]] = f"aws_vpc_dhcp_options.w{name[1]}[{name[2]}]"
-    return found
+@dataclass
+class Trial:
+    case: Case
+    ours: Verdict
+    bare: Verdict
 
 
-def judge(lab: Lab, score: Score, wreck: Wreck, earlier: set[str], said: str) -> None:
-    kept = set(addresses(lab.backend.state()).values())
-    score.lost += sum(id not in kept and name not in said for id, name in wreck.objects.items())
-    score.duplicates += sum(
-        name in wreck.objects.values() for id, name in objects().items() if id not in earlier
-    )
+def chosen_seeds() -> list[int]:
+    if SEEDS.isdigit():
+        return list(range(int(SEEDS) + int(SEEDS) // KILLS_PER_STALL))
+    spans = [part.split("-") for part in SEEDS.split(",") if part]
+    return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
 
 
-def cause(lab: Lab, project: Project, fault: str, chance: random.Random) -> tuple[Wreck, Any]:
-    """After a seeded number of Terraform's events, or before the first."""
-    project.tf("plan -out=plan")
-    client = project.spawn(project.apply_command("-no-color plan"))
-    lock = wait_until(lab.backend.holder, 60, "the lock")
-    (pid,) = project.engine_pids()
-    events = max(0, chance.randrange(-6, 2 * WAVES * (WIDTH + 1) - 3))
-    for _ in range(events):
-        next(line for line in client.stdout or [] if "Creati" in line)
-    time.sleep(chance.uniform(0, 0.01 if events else 0.5))
-    if fault == "machine":
-        lab.instance(0).power_off()
-    else:
-        os.kill(pid, signal.SIGSTOP if fault == "stall" else signal.SIGKILL)
-    age = time.time() - datetime.fromisoformat(re.sub(r"\.\d+Z", "+00:00", lock["Created"])).timestamp()
-    return Wreck(fault, lab.backend.get() or b"", lock, {}, age, time.monotonic()), client
-
-
-def follow_advice(project: Project, report: Json) -> None:
-    """A person who does as `recover` says: looks for each thing listed, and imports what is there."""
-    listed = {name for f in report["findings"] for name in [f["address"], *f.get("unstarted", [])]}
-    blocks = [
-        f'import {{\n  to = {name}\n  id = "{id}"\n}}\n' for id, name in objects().items() if name in listed
-    ]
-    project.write("found.tf", "".join(blocks))
-    runs = [word for run in {finding["run"] for finding in report["findings"]} for word in ("--dismiss", run)]
-    if runs:
-        project.recover("--yes", *runs, "--reason", "looked for each")
-
-
-def with_launchpad(
-    lab: Lab, project: Project, wreck: Wreck, client: Any, score: Score, freed: list[float]
-) -> None:
-    if wreck.fault == "process":
-        wait_until(lambda: lab.backend.holder() is None, 60, "the lock to be freed")
-        freed.append(time.monotonic() - wreck.ended)
-        client.wait()
-    time.sleep(0.3)  # a request that was on its way may still land
-    wreck.objects = objects()
-    if wreck.fault == "machine":
-        lab.instance(0).power_on()
+@contextmanager
+def new_cloud(setup: Setup, launchpad: bool, instances: int = 1) -> Iterator[Cloud]:
+    with Lab(
+        instances, 1, launchpad=launchpad, engine=setup.engine, backend=setup.backend, suffix="kills"
+    ) as lab:
+        if setup.backend == "s3":  # a bucket outlives its lab
+            moto, bucket = this_host().moto, lab.states.container
+            while keys := re.findall(r"<Key>(.*?)<", moto.call("s3", "GET", f"/{bucket}").body.decode()):
+                for key in keys:
+                    moto.call("s3", "DELETE", f"/{bucket}/{key}")
+        cloud = CLOUDS[setup.cloud](lab)
+        cloud.plant()
         await_supervisors(lab)
-    report = project.recover("--yes")
-    if wreck.fault == "stall":
-        time.sleep(max(0, EXPIRY - wreck.lock_age))
-        score.wrong_unlocks += lab.backend.holder() != wreck.lock
-        os.kill(project.engine_pids()[0], signal.SIGCONT)
-        client.communicate()
-    elif report["lock"]:
-        print(f"a person had to release: {report['lock']['evidence']}", file=sys.stderr)
-        report = project.recover("--yes", "--release", report["lock"]["id"] or "anonymous")
-    follow_advice(project, report)
-    applied = project.apply()
-    if applied.returncode != 0:
-        raise RuntimeError(f"{report}\n{applied.stdout}{applied.stderr}")
-    if wreck.fault != "stall":
-        score.seconds.append(time.monotonic() - wreck.ended)
-    judge(lab, score, wreck, set(wreck.objects), json.dumps(report["findings"]))
+        yield cloud
+        if errors := lab.events.find("harness_error"):
+            raise RuntimeError(errors[0].detail)
 
 
-def with_script(lab: Lab, project: Project, wreck: Wreck, forced: Score, timed: Score) -> None:
-    """A timer does what the script does, once the lock is EXPIRY old. So one run scores both."""
-    if wreck.state:
-        lab.backend.put(wreck.state)
-    lab.backend.lock(wreck.lock)
-    earlier, began = set(objects()), time.monotonic()
-    said = project.tf(f"force-unlock -force {wreck.lock['ID']}").stdout
-    wrong = wreck.fault == "stall" and lab.backend.holder() is None
-    said += project.tf("apply -auto-approve").stderr
-    seconds = time.monotonic() - began
-    for score, wait in ((forced, 0), (timed, max(0, EXPIRY - wreck.lock_age))):
-        score.wrong_unlocks += wrong
-        if wreck.fault != "stall":
-            score.seconds.append(wait + seconds)
-        judge(lab, score, wreck, earlier, said)
+def prepare(setup: Setup) -> Prepared:
+    with new_cloud(setup, launchpad=False) as cloud:
+        project = initialise(cloud.lab, cloud.after(), ENV)
+        project.write("main.tf", cloud.before())
+        project.tf("apply -auto-approve")
+        project.write("main.tf", cloud.after())
+        return Prepared.plan(project, PLAN)
 
 
-def start_afresh(lab: Lab, project: Project, key: str) -> None:
-    lab.backend.key = key
-    project.write("backend.tf", lab.backend.block())
-    project.write("found.tf", "")
-    project.tf("init -reconfigure")
+def applying(instance: Instance, engine: str) -> list[int]:
+    pids = []
+    for pid in instance.pids(engine):
+        with suppress(OSError):
+            pids += [pid] * (b"\0apply\0" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    return pids
+
+
+def await_moment(lab: Lab, case: Case, client: Popen[str], lines: list[str]) -> list[int]:
+    """Returns the engine's pid, found beforehand so that the search does not delay the fault."""
+
+    def started() -> list[int]:
+        if client.poll() is not None:
+            raise RuntimeError("the apply ended before its fault:\n" + "".join(lines))
+        return applying(lab.instance(0), lab.engine) if lab.backend.holder() is not None else []
+
+    pids = wait_until(started, 120, "the engine to take its lock")
+    deadline = time.monotonic() + 120
+    while sum(bool(EVENT.search(line)) for line in list(lines)) < case.events:
+        if client.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError("the apply did not reach its fault:\n" + "".join(lines))
+        time.sleep(0.002)
+    time.sleep(case.pause)
+    return pids
+
+
+def strike(lab: Lab, case: Case, pids: list[int]) -> None:
+    instance = lab.instance(0)
+
+    def of_store(request: Request) -> bool:
+        if case.only_saves:
+            return lab.backend.is_state_write(request)
+        return lab.backend.type == "http" or request.path.startswith(f"/{lab.states.container}")
+
+    if case.fault in ("reboot", "peer"):
+        return instance.power_off()
+    if case.fault == "disk":
+        filler = Path(f"/proc/{pids[0]}/root/small/filler")
+        with suppress(OSError), filler.open("wb", buffering=0) as file:
+            while file.write(bytes(1 << 20)):
+                pass
+        if os.statvfs(filler).f_bavail:
+            raise RuntimeError("the disk did not fill")
+    elif case.fault.startswith("store"):
+        service = lab.backend.service
+        lab.faults.add("reject", count=None, service=service, status=403, code="AccessDenied", when=of_store)
+    if case.fault in ("disk", "store-kill"):
+        time.sleep(case.lasts)
+    for pid in pids if case.fault != "store-exit" else []:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP if case.fault == "stall" else signal.SIGKILL)
+
+
+def mend(lab: Lab, case: Case) -> None:
+    """Ends the fault. Nothing here touches the state, its lock or the cloud's objects."""
+    lab.faults.clear()
+    if case.fault == "disk":
+        lab.instance(0).run("rm /small/filler")
+    elif case.fault == "peer":
+        lab.instance(0).delete()
+    elif case.fault == "reboot":
+        lab.instance(0).power_on()
+        lab.wait_listening()
+
+
+def unrelayed(instance: Instance) -> str:
+    """What the engine printed into a run's files, which a client that died may not have passed on."""
+    files = instance.path("/var/lib/launchpad/runs").glob("*/stdout")
+    return "".join(file.read_text(errors="replace") for file in files)
+
+
+def force_unlock(project: Project) -> None:
+    if holder := project.lab.backend.holder():
+        project.tf(f"force-unlock -force {holder['ID']}", check=False)
+
+
+def unguarded(cloud: Cloud) -> bool:
+    if cloud.lab.backend.holder() is not None:
+        return False
+    saved = [values["id"] for values in attributes(cloud.lab.backend.state()).values()]
+    return any(thing.id not in saved for thing in cloud.things())
+
+
+def next_run(project: Project, launchpad: bool) -> CompletedProcess[str]:
+    command = project.apply_command() if launchpad else f"exec {project.engine} apply -auto-approve"
+    return project.run(command, check=False, timeout=240)
+
+
+def beside_a_live_holder(project: Project, launchpad: bool) -> Verdict:
+    held = wait_until(project.lab.backend.holder, 5, "the stalled engine's lock")
+    if launchpad:
+        said = next_run(project, launchpad).stderr
+    else:
+        said = ""
+        force_unlock(project)
+    return Verdict(wrong_unlock=(project.lab.backend.holder() or {}).get("ID") != held["ID"], said=said)
+
+
+def one_side(case: Case, prepared: Prepared, launchpad: bool) -> Verdict:
+    # The reader ends last: closing the lab is what ends a stalled client.
+    with ThreadPoolExecutor(1) as reader, new_cloud(
+        case.setup, launchpad, 1 + (case.fault == "peer")
+    ) as cloud:
+        lab, planted, first = cloud.lab, cloud.things(), cloud.lab.instance(0)
+        lab.backend.put(prepared.state)
+        project = prepared.checkout(lab, first)
+        if case.fault == "disk":
+            first.run(SMALL_DISK)
+        lines: list[str] = []
+        with cloud.hold_last():
+            bare = f"exec {lab.engine} apply tfplan"
+            client = project.spawn(project.apply_command("tfplan") if launchpad else bare)
+            reading = reader.submit(lambda: lines.extend(map(plain, client.stdout or [])))
+            strike(lab, case, await_moment(lab, case, client, lines))
+        if case.fault == "stall":
+            return beside_a_live_holder(prepared.checkout(lab, first), launchpad)
+        reading.result(180)
+        client.wait()
+        printed = "".join(lines) + "\n" + unrelayed(first) * (case.fault in ("reboot", "peer"))
+        mend(lab, case)
+        time.sleep(0.2)  # a request that was on its way may still land
+        wreck = Wreck(planted, printed, cloud.things(), cloud.used())
+        if case.fault == "peer":
+            project = prepared.checkout(lab, lab.instance(1))
+        began = time.monotonic()
+        if not launchpad:
+            force_unlock(project)
+        exposed = unguarded(cloud)
+        run = next_run(project, launchpad)
+        seconds = time.monotonic() - began
+        verdict = judge(wreck, run, lab.backend.state(), cloud.things())
+        verdict.unguarded, verdict.seconds = exposed, seconds
+        verdict.said = f"{''.join(lines)}\n--- the next run, exit {run.returncode}\n{verdict.said}"
+        return verdict
+
+
+def run_cases(cases: list[Case]) -> list[Trial]:
+    """Of one setup, in a process of its own. A seed that raises is left out, and counted by the caller."""
+    trials, prepared = [], None
+    for case in cases:
+        try:
+            prepared = prepared or prepare(case.setup)
+            began = time.monotonic()
+            trial = Trial(case, one_side(case, prepared, True), one_side(case, prepared, False))
+        except Exception:
+            print(f"{case}: NOT JUDGED\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+            continue
+        trials.append(trial)
+        took = time.monotonic() - began
+        print(
+            f"{case}, {took:.0f} s | Launchpad: {trial.ours} | bare: {trial.bare}",
+            file=sys.stderr,
+            flush=True,
+        )
+        for side, verdict in (("launchpad", trial.ours), ("bare", trial.bare)) if LOGS else ():
+            Path(str(LOGS)).mkdir(parents=True, exist_ok=True)
+            Path(str(LOGS), f"{case.seed}-{side}.log").write_text(f"{case}\n{verdict}\n{verdict.said}")
+    return trials
+
+
+def count(name: str, trials: list[Trial], of: Callable[[Verdict], int], target: float) -> Result:
+    faults: Counter[str] = Counter()
+    for trial in trials:
+        faults[trial.case.fault] += of(trial.ours)
+    ours = ", ".join(f"{fault} {number}" for fault, number in (+faults).most_common())
+    beside = f"bare {sum(of(trial.bare) for trial in trials)}" + f"; ours by fault: {ours}" * bool(ours)
+    return Result(name, faults.total(), target, "", beside, digits=0)
+
+
+def summary(cloud: str, trials: list[Trial]) -> Iterator[Result]:
+    none = float("inf")
+    yield count(f"{cloud}: resources finished before {len(trials)} kills", trials, lambda v: v.finished, none)
+    yield count("  lost", trials, lambda v: len(v.lost), 0)
+    yield count("  unsaved, and named by a run that stopped", trials, lambda v: len(v.named), none)
+    yield count("  unsaved, and harmless: never used, or a delete", trials, lambda v: len(v.harmless), none)
+    yield count("  duplicates", trials, lambda v: v.duplicates, 0)
+    yield count("  lock free while the state lacked an object", trials, lambda v: v.unguarded, none)
+    yield count(
+        "  kills that needed a person", trials, lambda v: bool(v.person), none if cloud == "aws" else 0
+    )
+    ours, bare = Counter(t.ours.person for t in trials), Counter(t.bare.person for t in trials)
+    for why in filter(None, dict((ours + bare).most_common())):
+        yield Result("    for this reason", ours[why], none, "", f"bare {bare[why]}: {why}", digits=0)
+    seconds = statistics.median(trial.bare.seconds for trial in trials)
+    median = statistics.median(trial.ours.seconds for trial in trials)
+    yield Result("  the next run (median)", median, none, "s", f"bare {seconds:.1f} s, on a busy machine")
 
 
 def kills() -> Iterator[Result]:
-    ours, forced, timed = Score(), Score(), Score()
-    freed: list[float] = []
-    with Lab(launchpad=True, runners=1, backend="s3") as lab:
-        await_supervisors(lab)
-        project, outside = Project(lab, MAIN, lab.instance(0)), Project(lab, MAIN)
-        for seed in range(SEEDS):
-            start_afresh(lab, project, f"{seed}/{KEY}")
-            wreck, client = cause(lab, project, FAULTS[seed % len(FAULTS)], random.Random(seed))
-            with_launchpad(lab, project, wreck, client, ours, freed)
-            start_afresh(lab, outside, f"{seed}/script/{KEY}")
-            with_script(lab, outside, wreck, forced, timed)
-            for id in objects():
-                this_host().moto.query("ec2", "DeleteDhcpOptions", DhcpOptionsId=id)
-            print(
-                f"seed {seed}: {wreck.fault}, {len(wreck.objects)} objects, {ours.lost} lost", file=sys.stderr
-            )
-    for name, measure in [
-        ("wrong_unlocks", "wrong unlocks"),
-        ("lost", "resources lost without a word"),
-        ("duplicates", "duplicates created"),
-    ]:
-        beside = f"force-unlock {getattr(forced, name)}, timer {getattr(timed, name)}"
-        yield Result(f"{measure}, {SEEDS} faults", getattr(ours, name), 0, "", beside)
-    medians = [statistics.median(score.seconds) for score in (ours, forced, timed)]
-    yield Result(
-        "to the next clean apply (median)",
-        medians[0],
-        float("inf"),
-        "s",
-        "force-unlock {1:.1f} s, timer {2:.1f} s".format(*medians),
-    )
-    yield Result(
-        "a killed process's lock is free (worst)",
-        max(freed),
-        5,
-        "s",
-        f"median {statistics.median(freed):.2f} s",
-    )
+    cases = [Case.of(seed) for seed in chosen_seeds()]
+    groups = [[case for case in cases if case.setup == setup] for setup in sorted({c.setup for c in cases})]
+    # Processes, because labs in one would share a moto, and the interpreter's lock.
+    with ProcessPoolExecutor(JOBS, get_context("spawn")) as pool:
+        trials = [
+            each for done in pool.map(run_cases, sorted(groups, key=len, reverse=True)) for each in done
+        ]
+    stalls = [trial for trial in trials if trial.case.fault == "stall"]
+    for cloud in CLOUDS:
+        if killed := [t for t in trials if t.case.setup.cloud == cloud and t.case.fault != "stall"]:
+            yield from summary(cloud, killed)
+    yield count(f"wrong unlocks, in {len(stalls)} stalls", stalls, lambda v: v.wrong_unlock, 0)
+    failed = sorted({case.seed for case in cases} - {trial.case.seed for trial in trials})
+    yield Result("seeds that could not be judged", len(failed), 0, "", ",".join(map(str, failed)), digits=0)

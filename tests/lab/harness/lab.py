@@ -51,7 +51,8 @@ class Lab:
 
     `managed` creates the scale set with a real apply. `overrides` changes fields of the Image by
     instance id, and `switches` sets fields of Switches before anything boots. With `proxy`,
-    Launchpad's requests go through a real one.
+    Launchpad's requests go through a real one. `suffix` ends the names of its containers: labs that
+    follow each other with the same one can use the same saved plan.
     """
 
     fleet_id = names.FLEET_ID
@@ -73,6 +74,7 @@ class Lab:
         backend: str = "azurerm",
         runner: disk.RunnerKind = "github",
         proxy: Literal["http", "https"] | None = None,
+        suffix: str | None = None,
     ) -> None:
         self.engine = engine
         self.vars: dict[str, object] = {"instances": instances, **(vars or {})}
@@ -85,7 +87,7 @@ class Lab:
         self._numbers = itertools.count(1)
         self._cleanup = ExitStack()
         try:
-            self._assemble()
+            self._assemble(suffix or os.urandom(4).hex())
             self.backend = BACKENDS[backend](Storage(self.states, self.state_server, self.folder), engine)
             if backend != "azurerm":
                 self.image.conf = {"state main": self._state_section(), **self.image.conf}
@@ -105,7 +107,7 @@ class Lab:
             finally:
                 self.close()
 
-    def _assemble(self) -> None:
+    def _assemble(self, suffix: str) -> None:
         host = this_host()
         self.folder = Path(tempfile.mkdtemp(prefix="lab-", dir=host.folder))
         self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
@@ -114,7 +116,6 @@ class Lab:
         gates = self.folder / "gates"
         gates.mkdir()
         gates.chmod(0o777)
-        suffix = os.urandom(4).hex()
         self.store = Blobs(host.azurite, f"launchpad-{suffix}")
         self.states = Blobs(host.azurite, f"tfstate-{suffix}")
 
