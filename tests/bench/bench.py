@@ -20,6 +20,7 @@ from kills import kills
 from output import output
 from result import HEADING, Result
 from rollout import rollout
+from saving import saving
 from scale import scale
 from support import await_event, await_supervisors, ctl, hold_job, start_rollout
 
@@ -86,6 +87,7 @@ PARTS: dict[str, Callable[[], Iterable[Result]]] = {
     "reaction": lambda: map(reaction, (False, True)),
     "memory": memory,
     "kills": kills,
+    "saving": saving,
     "scale": scale,
 }
 GROUPS = {"costs": ["rollout", "idle", "status", "output", "calls", "capacity"], "all": list(PARTS)}
