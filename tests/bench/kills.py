@@ -244,7 +244,7 @@ def one_side(case: Case, prepared: Prepared, launchpad: bool) -> Verdict:
             return beside_a_live_holder(prepared.checkout(lab, first), launchpad)
         reading.result(180)
         client.wait()
-        printed = "".join(lines) + "\n" + unrelayed(first) * (case.fault in ("reboot", "peer"))
+        printed = "".join(lines) + "\n" + unrelayed(first)
         mend(lab, case)
         time.sleep(0.2)  # a request that was on its way may still land
         wreck = Wreck(planted, printed, cloud.things(), cloud.used())

@@ -69,6 +69,8 @@ def reason(run: CompletedProcess[str]) -> str:
     errors = re.findall(r"Error: (.*)", said)
     ours = [line for line in re.findall(r"(?m)^launchpad\w*: (.*)", said) if not line.startswith("warning")]
     line = (errors[:1] if errors and run.returncode == 1 else ours[-1:] or errors[:1]) or ["nothing said"]
+    # What is open says more than the refusal that follows it.
+    line = re.findall(r"(?s)needs? a person:\s+\S+: ([^\n]*)", said) or line
     general = re.sub(r'"[^"]*"|\b(?:azurerm|aws|random)_\w+\.\w+|\S*\d\S*', "_", line[0])
     return f"exit {run.returncode}: {general[:90]}"
 
