@@ -220,12 +220,45 @@ static bool weigh_journal(Recovery *recovery, const char *id, const json_t *clai
     return true;
 }
 
+typedef enum {
+    OF_THIS_STATE,
+    OF_ANOTHER,
+    OF_EITHER,
+} Belonging;
+
+/* At one address, some servers keep a state for each user name, and others share one. */
+static bool find_belonging(Recovery *recovery, const char *id, const json_t *claim, Belonging *belonging,
+                           Error *error) {
+    const char *own = recovery->state.backend->account, *account = json_text(claim, "account");
+    const char *lock_id = json_text(claim, "lock_id"), *lineage = json_text(claim, "lineage");
+    *belonging = OF_THIS_STATE;
+    if (!account || text_equal(account, own) || text_equal(json_text(claim, "seen_by"), own) ||
+        !json_flag(claim, "changes") || holds_lock(recovery, id, claim) ||
+        (lock_id && text_equal(state_lock_kept(lock_id).id, recovery->lock.id)))
+        return true;
+    if (lineage && !recovery_read_state(recovery, error))
+        return false;
+    if (!text_equal(lineage, recovery->file.lineage))
+        *belonging = !lineage && recovery_is_kept(recovery) ? OF_EITHER : OF_ANOTHER;
+    return true;
+}
+
 static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim, json_t **index,
                         Error *error) {
     Liveness is = claim_judge(&recovery->witness, claim).is;
     bool holds = holds_lock(recovery, id, claim), dismissed = json_flag(claim, "dismissed_whole");
     bool named = text_equal(recovery->release, id) || (holds && recovery_may_take(recovery));
     if (is == HOLDER_ALIVE || (is == HOLDER_UNKNOWN && !named && (holds || !recovery->looked)))
+        return true;
+    Belonging belonging = OF_THIS_STATE;
+    if (!dismissed && !find_belonging(recovery, id, claim, &belonging, error))
+        return false;
+    if (belonging == OF_EITHER)
+        json_array_append_new(recovery->findings,
+                              finding_new(id, id, "other-state",
+                                          "it ran under another user name, which may select another state at "
+                                          "this address. Run 'launchpadctl recover' under that name"));
+    if (belonging != OF_THIS_STATE)
         return true;
     AUTO(journal_clear) Journal journal = {0};
     if (json_flag(claim, "journal") && !dismissed && !journal_load(&recovery->state, id, &journal, error))

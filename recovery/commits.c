@@ -25,8 +25,17 @@ static bool is_ancestor(const State *state, const Checkout *checkout, const char
     return false;
 }
 
-bool commit_check(const State *state, const Checkout *checkout, Error *error) {
-    const char *last = json_text(state->ledger, "last_commit");
+/* Another user name at this address may have another state. The lineage tells. */
+static const char *last_commit(const State *state, const char *lineage) {
+    const char *last = json_text(state->ledger, "last_commit"), *own = state->backend->account;
+    const json_t *entry = ledger_entry(state, "commits", last);
+    bool same_state = !json_text(entry, "account") || text_equal(json_text(entry, "account"), own) ||
+                      text_equal(json_text(entry, "lineage"), lineage);
+    return same_state ? last : json_member_text(state->ledger, "last_commits", own);
+}
+
+bool commit_check(const State *state, const char *lineage, const Checkout *checkout, Error *error) {
+    const char *last = last_commit(state, lineage);
     if (!*checkout->commit || !last || text_equal(last, checkout->commit))
         return true;
     AUTO_LIST List own = {0};
@@ -40,7 +49,7 @@ bool commit_check(const State *state, const Checkout *checkout, Error *error) {
                 checkout->commit, last);
 }
 
-void commit_record(const Checkout *checkout, const char *run, json_t *clean, json_t *patch) {
+void commit_record(const Checkout *checkout, const char *run, const json_t *claim, json_t *patch) {
     AUTO_LIST List ancestors = {0};
     if (!*checkout->commit)
         return;
@@ -48,7 +57,11 @@ void commit_record(const Checkout *checkout, const char *run, json_t *clean, jso
     json_t *entry = patch_entry(patch, "commits", checkout->commit);
     json_put_time(entry, "at", wall_now());
     json_put_text(entry, "run", run);
-    json_object_set(entry, "clean", clean);
+    json_object_set(entry, "clean", json_at(claim, "clean"));
+    json_put_text(entry, "account", json_text(claim, "account"));
+    json_put_text(entry, "lineage", json_text(claim, "lineage"));
+    if (json_text(claim, "account"))
+        json_put_text(json_child(patch, "last_commits"), json_text(claim, "account"), checkout->commit);
     json_object_set_new(entry, "ancestors", json_from_list(&ancestors));
     json_put_text(patch, "last_commit", checkout->commit);
 }

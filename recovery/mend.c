@@ -77,6 +77,10 @@ static bool mark_claims(Recovery *recovery, Error *error) {
             continue;
         json_t *entry = patch_entry(patch, "claims", id);
         json_put_flag(entry, "unlocked", true);
+        /* Its lock is this state's, so its work is too. */
+        json_put_text(entry, "seen_by", text_or(recovery->state.backend->account, NULL));
+        if (!json_at(claim, "lineage") && json_flag(claim, "changes"))
+            json_put_text(entry, "lineage", text_or(recovery->file.lineage, NULL));
         if (*lock->id)
             json_put_text(entry, "lock_id", lock->id);
         if (named)

@@ -38,7 +38,7 @@ typedef struct {
     bool read;
     Stored stored;
     StateFile file;
-    json_t *rescues; /* by id, each with a "verdict": push, settled or stays */
+    json_t *rescues; /* by id, each with a "verdict": push, settled, stays or elsewhere */
     json_t *over;    /* the claims whose process no longer counts, by id */
     json_t *findings, *repeats;
     List notes;

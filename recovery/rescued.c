@@ -79,6 +79,12 @@ static bool weigh(Recovery *recovery, json_t *rescue, const char *stored_hash, E
     if (!whole && error->kind != ERROR_REFUSED)
         return false;
     bool same_line = whole && text_equal(file.lineage, recovery->file.lineage);
+    /* It is for the state of another user name at this address. */
+    if (whole && !same_line && json_text(rescue, "account") && !lock_vouches(recovery, rescue) &&
+        !text_equal(json_text(rescue, "account"), recovery->state.backend->account)) {
+        json_put_text(rescue, "verdict", "elsewhere");
+        return true;
+    }
     bool behind = same_line && file.serial <= recovery->file.serial;
     bool only_here = rescue == recovery->errored && !json_flag(rescue, "spooled");
     if (behind &&
@@ -119,7 +125,7 @@ static void gather(Recovery *recovery) {
     json_t *rescue = NULL, *listed = json_at(state->ledger, "rescues");
     json_object_foreach (listed, id, rescue) {
         json_t *known = json_child(recovery->rescues, id);
-        static const char *const trusted[] = {"at", "who", "base", "lock_id"};
+        static const char *const trusted[] = {"at", "who", "base", "lock_id", "account"};
         for (size_t i = 0; i < COUNT(trusted); i++) /* never a path */
             json_object_set(known, trusted[i], json_at(rescue, trusted[i]));
         json_put_text(known, "id", id);
@@ -192,7 +198,7 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
 }
 
 bool rescue_save(Recovery *recovery, json_t *rescue, Error *error) {
-    static const char *const kept[] = {"at", "who", "base", "lock_id"};
+    static const char *const kept[] = {"at", "who", "base", "lock_id", "account"};
     State *state = &recovery->state;
     AUTO_FREE char *key = vault_key(rescue);
     AUTO_BUF Buf body = {0};

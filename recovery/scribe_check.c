@@ -117,7 +117,8 @@ int scribe_check(Scribe *scribe, json_t *plan) {
     Error error;
     if (monotonic_now() - scribe->loaded_at > FRESH_FOR && !ledger_load(&recovery->state, &error))
         return say_error(&error);
-    if (!list_has(&allowed, RULE_OLDER_COMMIT) && !commit_check(&recovery->state, &scribe->checkout, &error))
+    if (!list_has(&allowed, RULE_OLDER_COMMIT) &&
+        !commit_check(&recovery->state, scribe->plan_file.lineage, &scribe->checkout, &error))
         return say_error(&error);
     bool news = !scribe->mended || !json_equal(claims, json_at(recovery->state.ledger, "claims"));
     recovery->changed = false;

@@ -20,6 +20,7 @@ void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unloc
     if (scribe->recovery.state.backend) {
         json_put_text(found, "state", scribe->recovery.state.name);
         json_put_text(found, "table", scribe->recovery.state.backend->table);
+        json_put_text(found, "account", text_or(scribe->recovery.state.backend->account, NULL));
     }
     json_put_text(found, "lock_id", lock_id);
     if (!rescue_spool(found, &error)) {
@@ -41,9 +42,9 @@ void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unloc
     bool spooled = rescue_is_spooled(found) && rescue_spool(found, &error);
     /* The coordinator may be moving it beside the state just now. */
     json_t *patch = json_object();
-    json_object_set_new(
-        json_child(patch, "rescues"), json_text(found, "id"),
-        json_pack("{sO sO ss}", "at", json_at(found, "at"), "who", json_at(found, "who"), "base", base));
+    json_object_set_new(json_child(patch, "rescues"), json_text(found, "id"),
+                        json_pack("{sO sO ss sO?}", "at", json_at(found, "at"), "who", json_at(found, "who"),
+                                  "base", base, "account", json_at(found, "account")));
     if (!ledger_merge(&scribe->recovery.state, patch, &error) && !spooled)
         say("%s", error.text);
 }

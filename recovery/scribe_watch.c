@@ -74,6 +74,7 @@ json_t *watch_claim_new(const Scribe *scribe, const json_t *started) {
     json_put_flag(claim, "lockless", !scribe->options.locks);
     json_put_int(claim, "creates", (int64_t)scribe->journal.creates);
     json_put_text(claim, "lineage", text_or(scribe->plan_file.lineage, NULL));
+    json_put_text(claim, "account", text_or(scribe->recovery.state.backend->account, NULL));
     json_put_flag(claim, "state_assumed", scribe->state_assumed);
     json_put_text(claim, "plan", text_or(scribe->plan_hash, NULL));
     json_put_text(claim, "job_url", text_or(json_text(scribe->order, "job_url"), NULL));
@@ -122,7 +123,7 @@ bool watch_send_claim(Watch *watch, bool succeeded, Error *error) {
         json_object_set_new(json_child(patch, "plans"), scribe->plan_hash,
                             json_pack("{sO ss}", "at", json_at(watch->claim, "at"), "run", scribe->run));
     if (commits)
-        commit_record(&scribe->checkout, scribe->run, json_at(watch->claim, "clean"), patch);
+        commit_record(&scribe->checkout, scribe->run, watch->claim, patch);
     if (!ledger_merge(state, patch, error))
         return false;
     watch->commit_sent |= commits;

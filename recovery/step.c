@@ -53,6 +53,7 @@ bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *er
     if (!ledger_load(state, error))
         return false;
     json_put_text(claim, "lock_id", lock.id);
+    json_put_text(claim, "account", text_or(state->backend->account, NULL));
     AUTO_FREE char *id = xasprintf("step-%.8s-%d-%lld", text_or(json_text(witness->machine, "boot_id"), "0"),
                                    engine->id.pid, (long long)engine->id.started);
     json_t *patch = json_object();

@@ -120,8 +120,10 @@ static bool state_look(StateBackend *backend, const char *key, StateLock *lock, 
         *lock = named;
     lock->held = true;
     /* GitLab echoes the operation that was asked for. */
-    if (!state_lock_is_takeover(lock->id) && text_equal(lock->operation, probe.operation))
+    if (!state_lock_is_launchpads(lock->id) && text_equal(lock->operation, probe.operation))
         *lock->operation = '\0';
+    if (text_equal(lock->info, probe.info))
+        *lock->info = '\0';
     if (*lock->id && !text_equal(lock->id, self->granted.id))
         self->granted = (StateLock){0};
     return true;
@@ -267,6 +269,9 @@ static StateBackend *state_new(json_t *config, const List *environment, NetworkC
                             "a holder that is still alive";
     AUTO_FREE char *name = name_of(get(self, "address", "TF_HTTP_ADDRESS"));
     SET_TEXT(self->backend.name, "%s", name);
+    SET_TEXT(self->backend.account, "%.16s",
+             sha256_text(text_or(get(self, "username", "TF_HTTP_USERNAME"), "")).hex);
+    self->backend.keeps_no_lock = !lock_url(self);
     return &self->backend;
 }
 
@@ -294,4 +299,11 @@ StateBackend *http_state_configured(const StateConfig *state, const NetworkConfi
     return state_new(config, &no_variables, *network);
 }
 
-const StateKind http_state_kind = {"http", locate, open_backend};
+/* A password lasts, unless it is one of the job's own tokens. */
+static bool credentials_last(const json_t *config, const List *environment) {
+    const char *password = state_setting(config, "password", environment, "TF_HTTP_PASSWORD");
+    return !text_equal(password, state_setting(config, NULL, environment, "CI_JOB_TOKEN")) &&
+           !text_after(password, "ghs_") && !text_after(password, "eyJ");
+}
+
+const StateKind http_state_kind = {"http", locate, open_backend, credentials_last};

@@ -1,8 +1,11 @@
 """A record belongs to the state that was applied, whatever the directory is set up for."""
 
+import json
+
 import pytest
 
-from project import ENCRYPTED, Project, addresses, created, gated, kinds
+from harness import names
+from project import ENCRYPTED, LAZY, Project, addresses, created, gated, is_kept, kinds
 
 RANDOM = 'resource "random_id" "r" { byte_length = 4 }\n'
 
@@ -40,3 +43,46 @@ def test_an_encrypted_plan_of_another_key_leaves_nothing_to_import_here(make_lab
     report = project.recover("--yes")
     assert (report["code"], report["findings"], report["imported"]) == (0, [], [])
     assert lab.locked("prod.tfstate") and not lab.locked("dev.tfstate")
+
+
+def as_other_user(lab, main):
+    first, lab.backend = lab.backend, lab.backend.as_user(names.OTHER_STATE_USER)
+    other = lab.backend, Project(lab, main)
+    lab.backend = first
+    return other
+
+
+@pytest.mark.parametrize("applied_before", [False, True])
+def test_two_user_names_with_a_state_each_at_one_address(make_lab, applied_before):
+    lab = make_lab(instances=0, backend="http-echo")
+    gate = lab.gate()
+    mine = Project(lab, 'resource "terraform_data" "old" {}', env=LAZY)
+    if applied_before:
+        mine.tf("apply -auto-approve")
+    mine.write("more.tf", RANDOM + gated(gate, "random_id.r"))
+    made = created(mine.crash(gate))
+    theirs, other = as_other_user(lab, RANDOM)
+    assert "1 added" in other.apply().stdout and made["random_id.r"] not in str(theirs.get())
+    report = mine.recover("--yes", "--release", "anonymous")
+    assert kinds(report) == {"terraform_data.c": "in-flight"}, report
+    assert made.items() <= addresses(lab.backend.state()).items()
+
+
+def test_two_users_of_one_state_share_its_ledger(make_lab):
+    lab = make_lab(instances=0, backend="gitlab")
+    gate = lab.gate()
+    main = RANDOM + gated(gate, "random_id.r")
+    made = created(Project(lab, main, env=LAZY).crash(gate))
+    report = as_other_user(lab, main)[1].recover("--yes")
+    assert kinds(report) == {"terraform_data.c": "in-flight"} and is_kept(lab), report
+    assert addresses(lab.backend.state()) == made
+
+
+def test_nothing_is_imported_into_a_state_of_another_lineage(make_lab):
+    lab = make_lab(instances=0)
+    gate = lab.gate()
+    project = Project(lab, RANDOM + gated(gate, "random_id.r"), env=LAZY)
+    project.crash(gate, everything=True)
+    lab.backend.put(another := json.dumps(lab.backend.state() | {"lineage": "another"}).encode())
+    assert list(kinds(project.recover("--yes")).values()) == ["other-state"]
+    assert lab.backend.get() == another and is_kept(lab)
