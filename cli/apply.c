@@ -23,13 +23,14 @@ static void warn_about_az_login(void) {
         job_current().worker.pid)
         say("warning: Terraform seems to sign in through the az CLI. That login is cleared when the job "
             "ends, and an "
-            "apply that outlives its job then cannot save its state. Prefer ARM_USE_OIDC=true");
+            "apply that outlives its job is then interrupted early. Prefer ARM_USE_OIDC=true");
 }
 
 static void warn_about_job_token(void) {
     if (!text_empty(getenv("CI_JOB_TOKEN")) && text_equal(getenv("CI_JOB_TOKEN"), getenv("TF_HTTP_PASSWORD")))
         say("warning: the state's password is CI_JOB_TOKEN. That token ends with the job, and an apply that "
-            "outlives its job then cannot save its state. Prefer a project access token");
+            "outlives its job then stops at its next save, and needs recovery. Prefer a project access "
+            "token");
 }
 
 static int apply(const Options *options) {

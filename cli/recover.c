@@ -4,8 +4,9 @@
 #include "recovery/rescue.h"
 #include "terraform/apply_args.h"
 #include "terraform/checkout.h"
-#include "terraform/engine.h"
+#include "terraform/workspace.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 typedef struct {
@@ -26,15 +27,39 @@ static void session_clear(Session *session) {
     places_clear(&session->places);
 }
 
+/* The engine works on the directory's state, so a plan of another would mislead. */
+static bool use_plan(Session *session, const char *name, Error *error) {
+    const List *environment = &session->places.environment;
+    AUTO_CLOSE int fd = open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    AUTO(plan_file_clear) PlanFile file = {0};
+    AUTO(state_spot_clear) StateSpot spot = {0};
+    if (fd < 0)
+        return FAIL(error, ERROR_USAGE,
+                    "there is no plan file '%s'. Leave it out, and give the plan's -var options", name);
+    if (plan_file_read(fd, &file) && !workspace_locate_plan(&file, environment, &spot, error))
+        return false;
+    AUTO_FREE char *planned = spot.key ? state_name(spot.backend_name, spot.key) : NULL;
+    if (planned && !text_equal(planned, session->recovery.state.name))
+        return FAIL(error, ERROR_USAGE,
+                    "%s is a plan for %s, and this directory is set up for %s. Switch with 'terraform init "
+                    "-reconfigure' or 'terraform workspace select', and run this again",
+                    name, planned, session->recovery.state.name);
+    AUTO_JSON json_t *plan = session->engine_path ? engine_show(&session->engine, name, error) : NULL;
+    engine_take_variables(&session->engine, plan);
+    return plan || !session->engine_path;
+}
+
+/* It takes every option of an apply, so that a script can pass both the same. Most have no bearing here. */
 static bool open_checkout(const Options *options, Session *session, Error *error) {
     const List *environment = &session->places.environment;
     AUTO(apply_args_clear) ApplyArgs args = {0};
-    AUTO(apply_args_clear) ApplyArgs typed = {0};
-    if (!apply_args_sort("plan", &options->operands, &(List){0}, &typed, error) ||
+    AUTO(apply_args_clear) ApplyArgs for_apply = {0};
+    if (!apply_args_sort("apply", &(List){0}, environment, &for_apply, error) ||
         !apply_args_sort("plan", &options->operands, environment, &args, error))
         return false;
-    if (typed.plan_file || typed.planning.count || typed.shared.count || typed.applying.count)
-        return FAIL(error, ERROR_USAGE, "after --, recover takes only -var, -var-file and -chdir");
+    if (engine_options(&args.shared, &(List){0}).elsewhere)
+        return FAIL(error, ERROR_USAGE,
+                    "an apply with -state keeps no journal, so there is nothing to recover from");
     /* Without an engine it can still free a lock. */
     if (!(session->engine_path = engine_find(options->engine, error)) && options->engine)
         return false;
@@ -49,10 +74,11 @@ static bool open_checkout(const Options *options, Session *session, Error *error
     checkout_open(".", &session->checkout);
     session->engine = (Engine){session->engine_path, .commit = session->checkout.commit};
     engine_environment(environment, &session->engine.environment);
+    list_extend(&session->engine.variables, for_apply.variables.items);
     list_extend(&session->engine.variables, args.variables.items);
     session->recovery.engine = session->engine_path ? &session->engine : NULL;
     session->recovery.errored = rescue_describe(".", environment, 0);
-    return true;
+    return !args.plan_file || use_plan(session, args.plan_file, error);
 }
 
 static bool open_session(const Options *options, Session *session, Error *error) {
@@ -88,8 +114,15 @@ static bool names_any_run(const Options *options, const Recovery *recovery) {
     return false;
 }
 
+/* Whoever frees a lock mends this too, but `terraform force-unlock` does not. */
+static bool check_torn(Recovery *recovery, Error *error) {
+    StateBackend *backend = recovery->state.backend;
+    return recovery->lock.held || !backend->can->is_torn ||
+           backend->can->is_torn(backend, recovery->state.key, &recovery->torn, error);
+}
+
 static bool examine(const Options *options, Recovery *recovery, Error *error) {
-    if (!recovery_look(recovery, error) || !check_release(recovery, error))
+    if (!recovery_look(recovery, error) || !check_release(recovery, error) || !check_torn(recovery, error))
         return false;
     if (!recovery_weigh(recovery, error) ||
         (recovery_may_take(recovery) && !recovery_read_state(recovery, error)))
@@ -251,8 +284,8 @@ const Command command_recover = {
     "engine state dry-run yes release dismiss reason config json ",
     0,
     MANY,
-    "[OPTIONS] [-- -var-file=FILE ...]",
-    "Free a dead lock, push rescued state and import lost resources",
+    "[OPTIONS] [-- APPLY-ARGS]",
+    "Settle what a dead apply left open, and free its lock",
     "Run it where 'terraform plan' works, or on an instance with --state. It shows its evidence, asks, "
     "backs\n"
     "the state up and changes no infrastructure. It exits with 0 when nothing is left, 3 when something "

@@ -1,7 +1,7 @@
 #include "recovery/recovery.h"
 
 #include "base/file.h"
-#include "terraform/engine.h"
+#include "terraform/plan.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -95,4 +95,31 @@ bool engine_pull(Engine *engine, Buf *plain, Error *error) {
     const char *start = *buf_text(&said) == '{' ? said.data : text_or(strstr(buf_text(&said), "\n{"), "");
     buf_add(plain, start, strlen(start));
     return true;
+}
+
+json_t *engine_show(Engine *engine, const char *path, Error *error) {
+    AUTO_LIST List words = {0};
+    AUTO_BUF Buf text = {0};
+    list_extend(&words, (char *[]){"show", "-json", NULL});
+    engine_add_decryption(engine, &words);
+    list_add(&words, path);
+    AUTO_JSON json_t *shown =
+        engine_call(engine, &words, &text, error) ? plan_parse(&text, "the plan's JSON", error) : NULL;
+    return shown && plan_check(shown, error) ? TAKE(shown) : NULL;
+}
+
+void engine_take_variables(Engine *engine, json_t *plan) {
+    AUTO_BUF Buf text = {0};
+    const char *name = NULL;
+    json_t *variable = NULL, *variables = json_at(plan, "variables");
+    json_object_foreach (variables, name, variable) {
+        const json_t *declared = json_object_get(json_at(plan, "configuration.root_module.variables"), name);
+        AUTO_FREE char *value =
+            declared && json_at(variable, "value") ? hcl_from_json(json_at(variable, "value")) : NULL;
+        if (value)
+            buf_printf(&text, "%s = %s\n", name, value);
+    }
+    char path[64];
+    if (text.length && engine_file(text.data, path) >= 0) /* it stays open for as long as this process runs */
+        list_addf(&engine->variables, "-var-file=%s", path);
 }

@@ -207,17 +207,6 @@ static void judge(json_t *finding, const json_t *change) {
         json_put_flag(finding, "clean", change_has_action(change, "no-op"));
 }
 
-static json_t *show(Engine *engine, const char *path, Error *error) {
-    AUTO_LIST List words = {0};
-    AUTO_BUF Buf text = {0};
-    list_extend(&words, (char *[]){"show", "-json", NULL});
-    engine_add_decryption(engine, &words);
-    list_add(&words, path);
-    AUTO_JSON json_t *shown =
-        engine_call(engine, &words, &text, error) ? plan_parse(&text, "the preview", error) : NULL;
-    return shown && plan_check(shown, error) ? TAKE(shown) : NULL;
-}
-
 bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, Error *error) {
     char path[64];
     close_descriptor(&preview->plan);
@@ -226,7 +215,7 @@ bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, E
         return false;
     if (!json_array_size(candidates))
         return true;
-    AUTO_JSON json_t *shown = show(recovery->engine, path, error);
+    AUTO_JSON json_t *shown = engine_show(recovery->engine, path, error);
     AUTO_JSON json_t *by_address = json_object();
     const json_t *changes = json_at(shown, "resource_changes");
     size_t imports = 0;

@@ -1,10 +1,12 @@
 /* Whether a rescued state may be pushed. A higher serial does not show that it follows the stored state: that
- * takes a "base", the stored state's hash at the time, or a lock that has been held ever since. */
+ * takes a "base", the stored state's hash at the time, or a lock that has been held ever since. In a checkout
+ * it is enough that it holds all that the stored state does. */
 #include "recovery/recovery.h"
 
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/paths.h"
+#include "base/words.h"
 #include "recovery/rescue.h"
 
 #define BASE_WITHIN (10 * SECOND)
@@ -60,8 +62,10 @@ static const char *objection(const Recovery *recovery, const json_t *rescue, con
     if ((!stored->empty && file->serial <= stored->serial) ||
         (json_at(rescue, "base") && !text_equal(json_text(rescue, "base"), stored_hash)))
         return "the stored state has moved on since";
-    if (!json_at(rescue, "base") && !lock_vouches(recovery, rescue))
-        return "nothing shows that the stored state has stood still since";
+    /* Whatever a later apply added or changed would be missing from it. */
+    bool loses_nothing = !recovery->unattended && !stored->empty && state_file_covers(file, stored);
+    if (!json_at(rescue, "base") && !lock_vouches(recovery, rescue) && !loses_nothing)
+        return "nothing shows that the stored state has stood still since, and it may hold something newer";
     return NULL;
 }
 
@@ -104,13 +108,19 @@ static bool weigh(Recovery *recovery, json_t *rescue, const char *stored_hash, E
     problem = !problem && rescue_to_push(recovery) ? "another rescued state goes first" : problem;
     json_put_text(rescue, "verdict", problem ? "stays" : "push");
     json_put_int(rescue, "serial", file.serial);
+    AUTO_BUF Buf file_name = {0};
+    words_quote(&file_name, json_at(rescue, "path") ? place : ERRORED_STATE);
     if (problem)
         json_array_append_new(
             recovery->findings,
-            finding_new(id, id, "rescued-state",
-                        "a state that Terraform could not store for %s is not pushed, because %s. Compare %s "
-                        "with 'terraform state pull', then push it or dismiss it",
-                        text_or(json_text(rescue, "who"), "someone"), problem, place));
+            finding_new(
+                id, id, "rescued-state",
+                "a state that Terraform could not store for %s is not pushed, because %s. Its copy is "
+                "%s%s. Compare the two with: terraform state pull | diff - %s. If the copy is right, "
+                "free any kept lock and run: terraform state push %s",
+                text_or(json_text(rescue, "who"), "someone"), problem, place,
+                json_at(rescue, "path") ? "" : ", which you can download as " ERRORED_STATE, file_name.data,
+                file_name.data));
     else
         json_put_text(rescue, "base", stored_hash);
     if (!json_at(rescue, "lock_id") && lock_vouches(recovery, rescue))

@@ -15,23 +15,6 @@ static bool is_left_behind(const Scribe *scribe) {
            json_at(ledger, "parked") || json_object_size(spooled);
 }
 
-/* A saved plan comes without its -var options, so a preview takes the values from the plan. */
-static void pass_variables(Scribe *scribe, json_t *plan) {
-    AUTO_BUF Buf text = {0};
-    const char *name = NULL;
-    json_t *variable = NULL, *variables = json_at(plan, "variables");
-    json_object_foreach (variables, name, variable) {
-        const json_t *declared = json_object_get(json_at(plan, "configuration.root_module.variables"), name);
-        AUTO_FREE char *value =
-            declared && json_at(variable, "value") ? hcl_from_json(json_at(variable, "value")) : NULL;
-        if (value)
-            buf_printf(&text, "%s = %s\n", name, value);
-    }
-    char path[64];
-    if (text.length && engine_file(text.data, path) >= 0) /* it stays open for as long as the scribe runs */
-        list_addf(&scribe->engine.variables, "-var-file=%s", path);
-}
-
 /* Terraform would wait too, but if the holder died it would go ahead the moment that the lock was freed. */
 static bool mend_after_holder(Scribe *scribe, Error *error) {
     Recovery *recovery = &scribe->recovery;
@@ -51,7 +34,7 @@ static bool mend_after_holder(Scribe *scribe, Error *error) {
 
 static bool recover(Scribe *scribe, json_t *plan, Error *error) {
     Recovery *recovery = &scribe->recovery;
-    pass_variables(scribe, plan);
+    engine_take_variables(&scribe->engine, plan);
     bool ok = mend_after_holder(scribe, error) && recovery_adopt(recovery, error);
     if (recovery->done.count)
         say("an earlier run left %s in need of recovery", recovery->state.name);

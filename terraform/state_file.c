@@ -67,6 +67,35 @@ json_t *state_file_index(const StateFile *file) {
     return index;
 }
 
+static json_t *objects_by_address(const StateFile *file) {
+    json_t *objects = json_object();
+    JSON_EACH (resource, json_at(file->document, "resources")) {
+        JSON_EACH (instance, managed_instances(resource)) {
+            AUTO_FREE char *identity = identity_of(resource, instance);
+            AUTO_FREE char *key = xasprintf("%s %s", identity, text_or(json_text(instance, "deposed"), ""));
+            json_object_set_new(
+                objects, key,
+                json_pack("[O?O?]", json_at(instance, "attributes"), json_at(instance, "status")));
+        }
+    }
+    return objects;
+}
+
+static bool has_all(const json_t *whole, json_t *part) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (part, key, value)
+        if (!json_equal(json_object_get(whole, key), value))
+            return false;
+    return true;
+}
+
+bool state_file_covers(const StateFile *whole, const StateFile *part) {
+    AUTO_JSON json_t *all = objects_by_address(whole), *some = objects_by_address(part);
+    return !whole->encrypted && !part->encrypted && has_all(all, some) &&
+           has_all(json_at(whole->document, "outputs"), json_at(part->document, "outputs"));
+}
+
 const json_t *state_index_object(const json_t *index, const Address *address) {
     AUTO_FREE char *identity = address_identity(address->module, address->type, address->name, address->key);
     return json_object_get(json_at(index, "objects"), identity);

@@ -15,6 +15,9 @@ typedef struct {
 MUST_USE bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error *error);
 void state_file_clear(StateFile *file);
 
+/* Whether `whole` has every object and output of `part`, unchanged. False if either is encrypted. */
+bool state_file_covers(const StateFile *whole, const StateFile *part);
+
 /* {"objects": {IDENTITY: {"current": ID or "", "tainted", "deposed"}}, "ids": {"TYPE id": true}, "parked":
  * true}
  */

@@ -115,6 +115,18 @@ static bool mend_digest(S3State *self, const char *key, const char *path, Error 
            table_set_digest(&self->aws, path, old, digest.hex, error);
 }
 
+/* Terraform skips the check where there is no digest. */
+static bool state_is_torn(StateBackend *backend, const char *key, bool *torn, Error *error) {
+    S3State *self = (S3State *)backend;
+    AUTO_FREE char *path = item_path(self, key);
+    AUTO_FREE char *digest = *backend->table ? table_digest(&self->aws, path, error) : xstrdup("");
+    AUTO(stored_clear) Stored stored = {0};
+    if (!digest || (*digest && !state_read(backend, key, &stored, error)))
+        return false;
+    *torn = *stored.version && !text_equal(digest, md5(stored.body.data, stored.body.length).hex);
+    return true;
+}
+
 static bool state_release(StateBackend *backend, const char *key, const StateLock *ours, Error *error) {
     S3State *self = (S3State *)backend;
     AUTO_FREE char *name = xasprintf("%s" LOCK_SUFFIX, key);
@@ -149,8 +161,9 @@ static void state_destroy(StateBackend *backend) {
 
 /* Takes `config`. */
 static StateBackend *state_new(json_t *config, const List *environment, NetworkConfig network) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,  state_take,
-                                               state_write, state_release, state_shelf, state_destroy};
+    static const StateOperations operations = {state_locks, state_look,    state_read,
+                                               state_take,  state_write,   state_release,
+                                               state_shelf, state_destroy, state_is_torn};
     S3State *self = xcalloc(1, sizeof(*self));
     const char *region = text_or(state_setting(config, "region", environment, "AWS_REGION"),
                                  text_or(environment_get(environment, "AWS_DEFAULT_REGION"), "us-east-1"));
