@@ -103,13 +103,7 @@ static bool push(Recovery *recovery, const json_t *rescue, const StateLock *ours
     recovery->changed = true;
     list_addf(&recovery->done, "pushed the rescued state %s, serial %lld", json_text(rescue, "id"),
               (long long)json_int(rescue, "serial"));
-    /* Terraform wrote it as its last act, so its run lost nothing. */
-    json_t *patch = json_object(), *claim = NULL, *claims = json_at(state->ledger, "claims");
-    const char *id = NULL;
-    json_object_foreach (claims, id, claim)
-        if (text_equal(json_text(claim, "lock_id"), json_text(rescue, "lock_id")))
-            json_put_flag(patch_entry(patch, "claims", id), "orderly", true);
-    return ledger_merge(state, patch, error) && rescue_settle(recovery, rescue, false, error);
+    return rescue_settle(recovery, rescue, false, error);
 }
 
 /* A journal or a state that cannot be read may hide anything, so it counts as open. `damage` says why. */

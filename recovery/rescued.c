@@ -194,6 +194,16 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
     patch_remove(patch, "rescues", id);
     if (!ledger_entry(state, "pushed", id))
         json_put_time(patch_entry(patch, "pushed", id), "at", wall_now());
+    /* Terraform wrote it as its last act, so its run lost nothing. */
+    const char *run = NULL;
+    json_t *claim = NULL,
+           *claims = keep || ledger_entry(state, "pushed", id) ? NULL : json_at(state->ledger, "claims");
+    json_object_foreach (claims, run, claim) {
+        if (!text_equal(json_text(claim, "lock_id"), json_text(rescue, "lock_id")))
+            continue;
+        json_put_flag(patch_entry(patch, "claims", run), "orderly", true);
+        json_put_flag(patch_entry(patch, "claims", run), "saved", true);
+    }
     /* It may be dismissed on one machine while its only copy is on another. */
     if (keep)
         json_put_flag(patch_entry(patch, "pushed", id), "dismissed", true);

@@ -11,6 +11,7 @@ from typing import Any, Mapping
 
 from harness import Instance, Job, Lab, disk, names, wait_until
 from harness.container import process_status
+from harness.state_server import ECHO
 from harness.waiting import Gate
 
 AWS = f"""
@@ -117,6 +118,12 @@ class Project:
         for path in (self.folder, (self.folder / name).parent, self.folder / name) if self.instance else ():
             os.chown(path, disk.USERS["runner"], disk.USERS["runner"])
 
+    def install(self, name: str, script: str) -> None:
+        """From now on, the engine is this script."""
+        self.write(f"bin/{name}", script)
+        (self.folder / "bin" / name).chmod(0o755)
+        self.engine = f"{self.cwd}/bin/{name}"
+
     def spawn(self, command: str | list[str], **options: Any) -> "subprocess.Popen[str]":
         if self.instance:
             return self.instance.spawn(
@@ -173,7 +180,9 @@ class Project:
 
     def engine_pids(self) -> list[int]:
         return [
-            pid for pid in self.pids(self.engine[:4]) if "provi" not in process_status(pid).get("Name", "")
+            pid
+            for pid in self.pids(self.lab.engine[:4])
+            if "provi" not in process_status(pid).get("Name", "")
         ]
 
     def kill_engine(self) -> None:
@@ -195,8 +204,10 @@ class Project:
         client = self.spawn(self.apply_command(arguments))
         wait_until(lambda: gate.reached or client.poll() is not None, 120, "the gate")
         assert gate.reached, client.communicate()[0]
-        if everything:
+        # Labs share this host, and the names of their http states: only a claim ties such a lock to its run.
+        if everything or (self.lab.backend.type == "http" and ECHO not in str(self.lab.backend.settings())):
             await_journal(self.lab, since)
+        if everything:
             self.kill_all()
         else:
             self.kill_engine()

@@ -1,6 +1,7 @@
 """What the product's tests share: short timers, and ways to ask Launchpad and to judge a rollout."""
 
 import json
+import socket
 import subprocess
 import time
 from typing import Any, Sequence
@@ -162,3 +163,21 @@ def assert_replaced(lab: Lab, size: int, spare: bool = False, custom_data: str =
     assert len(ended) == size + spare and len(lab.events.find("launched")) == 2 * size + spare
     assert fewest_serving(lab, ended[0].time) == size - 1 + spare
     assert lab.events.jobs_killed() == []
+
+
+SMALL_DISK = """set -e
+systemctl stop launchpad.socket launchpad
+mkdir /small && mount -t tmpfs -o size=4m small /small
+cp -a /var/lib/launchpad /tmp /small
+mount --bind /small/launchpad /var/lib/launchpad && mount --bind /small/tmp /tmp
+systemctl start launchpad
+"""
+
+
+def fill_disk(instance: Instance) -> None:
+    assert "No space left" in instance.run("cat /dev/zero >>/small/filler", check=False).stderr
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

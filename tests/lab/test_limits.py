@@ -13,7 +13,7 @@ import pytest
 from harness import Instance, names, wait_until, web
 from harness.container import process_status
 from project import QUICK, Project, addresses, gated, slow_apply
-from support import APPLY, RECORD, SUPERVISOR, ctl, history, record, runs, status
+from support import SMALL_DISK, fill_disk, APPLY, RECORD, SUPERVISOR, ctl, history, record, runs, status
 
 # Holds connections of the given users, and sends `text` on each. It reads nothing until its input ends,
 # and then prints each connection's last line.
@@ -171,19 +171,6 @@ def test_a_plan_and_a_state_are_limited(fleet):
         project.write(".terraform/terraform.tfstate", json.dumps({"backend": backend}))
         project.write("errored.tfstate", json.dumps({"version": 4, "serial": 2, "lineage": "l"}))
         assert "over the limit of 1 GiB" in project.recover()["said"]
-
-
-SMALL_DISK = """set -e
-systemctl stop launchpad.socket launchpad
-mkdir /small && mount -t tmpfs -o size=4m small /small
-cp -a /var/lib/launchpad /tmp /small
-mount --bind /small/launchpad /var/lib/launchpad && mount --bind /small/tmp /tmp
-systemctl start launchpad
-"""
-
-
-def fill_disk(instance):
-    assert "No space left" in instance.run("cat /dev/zero >>/small/filler", check=False).stderr
 
 
 def test_a_disk_that_fills_ends_no_run_and_stops_no_supervisor(fleet):

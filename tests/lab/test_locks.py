@@ -11,13 +11,15 @@ import pytest
 from harness import wait_until
 from harness.backends import lock_info
 from project import (
+    LAZY,
     QUICK,
     SLOW_PLAN,
     Project,
     addresses,
     await_claim,
     await_journal,
-    await_unlocked,
+    await_kept,
+    is_kept,
     kinds,
     slow_apply,
 )
@@ -34,7 +36,7 @@ def stays_locked(lab, project, lock_id):
 
 def start_applying(lab, instance):
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate), instance)
+    project = Project(lab, slow_apply(gate), instance, env=LAZY)
     client = project.spawn(project.apply_command())
     gate.wait_reached()
     await_claim(lab, lab.backend.holder()["ID"])
@@ -42,22 +44,22 @@ def start_applying(lab, instance):
 
 
 @pytest.mark.parametrize("backend", ["azurerm", "s3-both", long("gitlab")])
-def test_a_run_frees_its_own_lock_with_no_state_section(fleet, backend):
+def test_a_run_takes_over_its_own_lock_with_no_state_section(fleet, backend):
     lab = fleet(runners=1, backend=backend, conf={"state main": None})
     project, client, _ = start_applying(lab, lab.instance(0))
     project.kill_engine()
     output = client.communicate(timeout=60)[0]
-    assert client.returncode == 137 and "released lock" in output and lab.backend.holder() is None
+    assert client.returncode == 137 and "took over lock" in output and is_kept(lab)
 
 
 @pytest.mark.parametrize("fate", ["reboot", "wipe"])
-def test_an_instance_frees_the_lock_of_its_earlier_boot(fleet, fate):
+def test_an_instance_takes_over_the_lock_of_its_earlier_boot(fleet, fate):
     lab = fleet(runners=1)
     start_applying(lab, lab.instance(0))
     getattr(lab.instance(0), fate)()
-    await_unlocked(lab)
+    await_kept(lab)
     assert lab.states.list("app.tfstate.launchpad/backups/")
-    wait_until(lambda: ("0", "lock-released") in history(lab), 30, "the history to tell")
+    wait_until(lambda: (None, "state-alert") in history(lab), 30, "the history to tell")
 
 
 def test_a_peer_goes_by_the_cloud_or_a_later_boot_and_not_by_silence(fleet):
@@ -68,7 +70,7 @@ def test_a_peer_goes_by_the_cloud_or_a_later_boot_and_not_by_silence(fleet):
     assert stays_locked(lab, peer, lab.backend.holder()["ID"]) == "unknown"
     lab.instance(0).reboot()
     wait_until(lambda: "restarted" in peer.recover("--dry-run")["lock"]["evidence"], 30, "proof")
-    assert peer.recover("--yes")["released"] and lab.backend.holder() is None
+    assert "took over lock" in str(peer.recover("--yes")["done"]) and is_kept(lab)
 
 
 def test_a_dead_lock_does_not_strand_a_rollout(fleet):
@@ -81,7 +83,7 @@ def test_a_dead_lock_does_not_strand_a_rollout(fleet):
     assert_clean_rollout(lab)
 
 
-def test_an_ordinary_applys_unlock_is_not_called_a_recovery(fleet):
+def test_an_ordinary_applys_lock_is_kept_until_a_person_has_looked(fleet):
     lab = fleet(runners=1)
     gate = lab.gate()
     project = Project(lab, slow_apply(gate), lab.instance(0))
@@ -89,7 +91,7 @@ def test_an_ordinary_applys_unlock_is_not_called_a_recovery(fleet):
     gate.wait_reached()
     await_claim(lab, lab.backend.holder()["ID"])
     project.kill_engine()
-    await_unlocked(lab)
+    await_kept(lab)
     gate.open()
     ((name, kind),) = kinds(project.recover("--yes")).items()
     assert kind == "no-journal" and project.apply().returncode == 3
@@ -161,7 +163,7 @@ def test_a_claim_from_another_fleet_is_not_judged_by_this_ones_instances(fleet):
 def test_a_lock_retaken_between_the_look_and_the_release_stays(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate))
+    project = Project(lab, slow_apply(gate), env=LAZY)
     project.crash(gate, everything=True)
     if backend == "http-lax":  # whose third try for the lock is the takeover
         last_moment = lab.faults.add("hold", "LOCK", skip=3)

@@ -21,6 +21,7 @@ from support import (
     await_supervisors,
     ctl,
     findings,
+    free_port,
     hold_job,
     long,
     options,
@@ -168,8 +169,7 @@ def test_the_commit_that_caused_the_rollout_gets_its_outcome(told, tmp_path, cre
 
 
 def test_metrics_are_clean_and_a_draining_instance_is_healthy(fleet):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     settings = {"patience": "1s", "health_timeout": "20s"}
     lab = fleet(conf={"monitor": {"listen": f"127.0.0.1:{port}"}}, fleet=settings)
 

@@ -10,7 +10,20 @@ import time
 import pytest
 
 from harness import wait_until
-from project import AWS, ENCRYPTED, QUICK, Project, addresses, created, gated, kinds, slow_apply, writes
+from project import (
+    AWS,
+    ENCRYPTED,
+    LAZY,
+    QUICK,
+    Project,
+    addresses,
+    created,
+    gated,
+    is_kept,
+    kinds,
+    slow_apply,
+    writes,
+)
 from support import long
 
 ENGINES = ["terraform", "terraform-1.5", "tofu"]
@@ -43,7 +56,9 @@ def shelf(lab):
 def test_modules_keys_deletes_and_replacements(make_lab, engine):
     lab = make_lab(instances=0, engine=engine)
     gate = lab.gate()
-    project = Project(lab, SHAPES, files={"m/main.tf": 'resource "random_id" "r" { byte_length = 2 }'})
+    project = Project(
+        lab, SHAPES, files={"m/main.tf": 'resource "random_id" "r" { byte_length = 2 }'}, env=LAZY
+    )
     project.tf(
         "apply -auto-approve -var bytes=3 -target=random_id.replaced -target=random_id.first "
         "-target=terraform_data.deleted"
@@ -119,7 +134,7 @@ def test_secrets_are_neither_stored_nor_imported(make_lab):
         "aws_iam_access_key.k",
         "aws_route.r",
     )
-    project = Project(lab, AWS + main + gated(gate, *after), env={"TF_VAR_hidden": f"secret-{tag}"})
+    project = Project(lab, AWS + main + gated(gate, *after), env=LAZY | {"TF_VAR_hidden": f"secret-{tag}"})
     made = created(project.crash(gate))
     assert (
         made["random_string.s"] not in shelf(lab)
@@ -152,7 +167,7 @@ def test_a_provisioner_cannot_forge_an_entry(make_lab, option):
     }}
     resource "terraform_data" "late" {{ depends_on = [terraform_data.c] }}
     """
-    project = Project(lab, forger + gated(gate, "terraform_data.forger"))
+    project = Project(lab, forger + gated(gate, "terraform_data.forger"), env=LAZY)
     assert "[id=forged]" in project.crash(gate, f"-auto-approve {option}")
     report = project.recover("--yes")
     assert report["imported"] == ["terraform_data.forger"] and kinds(report) == {
@@ -167,7 +182,9 @@ def test_apply_recovers_first_and_refuses_a_spent_or_stale_plan(make_lab):
     main = 'variable "n" {}\nresource "random_id" "a" { byte_length = var.n.size }\n' + gated(
         gate, "random_id.a"
     )
-    project = Project(lab, main.replace('"n" {}', '"n" { type = object({ size = number, text = string }) }'))
+    project = Project(
+        lab, main.replace('"n" {}', '"n" { type = object({ size = number, text = string }) }'), env=LAZY
+    )
     variable = """-var 'n={size=3, text="$${x}"}'"""
     project.tf(f"plan -out=plan {variable}")
     made = created(project.crash(gate, "plan", everything=True))
@@ -178,7 +195,7 @@ def test_apply_recovers_first_and_refuses_a_spent_or_stale_plan(make_lab):
         and "imported random_id.a" in refused.stderr
         and "terraform_data.c" in refused.stderr
     )
-    assert addresses(lab.backend.state()) == made and lab.backend.holder() is None
+    assert addresses(lab.backend.state()) == made and is_kept(lab)
     project.write("import.tf", 'import {\n  to = terraform_data.c\n  id = "found"\n}\n')
     assert "1 imported, 0 added" in project.apply(f"-auto-approve {variable}").stdout
     assert project.recover()["code"] == 0
@@ -188,7 +205,7 @@ def test_apply_recovers_first_and_refuses_a_spent_or_stale_plan(make_lab):
 def test_a_plan_that_was_applied_in_part_is_refused_though_the_state_has_not_moved(make_lab):
     lab = make_lab(instances=0)
     gate = lab.gate()
-    project = Project(lab, gated(gate))
+    project = Project(lab, gated(gate), env=LAZY)
     project.tf("plan -out=plan")
     project.crash(gate, "plan")
     gate.open()
@@ -199,7 +216,7 @@ def test_a_plan_that_was_applied_in_part_is_refused_though_the_state_has_not_mov
 
 def test_a_saved_plan_is_stale_after_an_import(make_lab):
     lab = make_lab(instances=0)
-    project = Project(lab, QUICK)
+    project = Project(lab, QUICK, env=LAZY)
     project.tf("plan -out=one")
     project.tf("plan -out=two -refresh=false")
     with lab.faults.add("hold", when=lab.backend.is_state_write) as write:
@@ -216,16 +233,15 @@ def test_a_journal_that_was_cut_in_mid_burst_says_so(make_lab):
     gate = lab.gate()
     project = Project(lab, slow_apply(gate))
     with lab.faults.add("reject", "PUT", "jsonl", count=None, when=lambda r: b'"started"' in r.body):
-        lab.faults.add("reject", "PUT", "jsonl", count=None, when=lambda r: b'"quiet"' in r.body)
         client = project.spawn(project.apply_command())
         gate.wait_reached()
         wait_until(lambda: "lock_id" in shelf(lab), 30, "a claim")
         project.kill_all()
         client.wait()
     (finding,) = project.recover("--yes")["findings"]
-    assert finding["kind"] == "journal-cut" and "any of these 3 exist" in finding["reason"]
+    assert finding["kind"] == "journal-cut" and is_kept(lab)
     # The kill may have come before the first part, which names them.
-    assert "terraform_data.a" in finding["reason"] or 201 not in [
+    assert finding["unstarted"] == ["terraform_data.c"] or 201 not in [
         e.status for e in lab.events.requests("PUT", "jsonl")
     ]
 
@@ -233,7 +249,7 @@ def test_a_journal_that_was_cut_in_mid_burst_says_so(make_lab):
 def test_recover_shows_asks_and_tells_how_to_undo(make_lab):
     lab = make_lab(instances=0)
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate))
+    project = Project(lab, slow_apply(gate), env=LAZY)
     project.crash(gate, everything=True)
     before, since = lab.backend.get(), time.time()
 
@@ -256,6 +272,7 @@ def test_recover_shows_asks_and_tells_how_to_undo(make_lab):
     )[1]
     assert lab.states.get(backup) == before
     project.write("backup.tfstate", before.decode())
+    project.recover("--yes", "--release", lab.backend.holder()["ID"])
     project.tf("state push -force backup.tfstate")
     assert not addresses(lab.backend.state())
 
@@ -272,7 +289,7 @@ def leave_errored_state(lab, project, gate):
 def test_a_rescued_state_is_not_pushed_over_one_that_has_moved_on(make_lab, backend):
     lab = make_lab(instances=0, backend=backend, engine="tofu")
     gate = lab.gate()
-    project = Project(lab, 'resource "terraform_data" "old" {}')
+    project = Project(lab, 'resource "terraform_data" "old" {}', env=LAZY)
     project.tf("apply -auto-approve")
     project.write("more.tf", slow_apply(gate))
     leave_errored_state(lab, project, gate)
@@ -332,23 +349,19 @@ def test_a_newer_ledger_is_refused_and_unknown_fields_survive(make_lab):
 def test_encrypted_state_is_recovered_and_stays_encrypted(make_lab):
     lab = make_lab(instances=0, backend="s3", engine="tofu")
     gate = lab.gate()
-    sized = 'variable "n" { default = 4 }\nresource "random_id" "r" { byte_length = var.n }\n'
-    project = Project(lab, ENCRYPTED + sized)
-    project.tf("apply -auto-approve -var n=3")
-    project.write("gate.tf", gated(gate, "random_id.r"))
+    project = Project(lab, ENCRYPTED + 'resource "terraform_data" "old" {}', env=LAZY)
+    project.tf("apply -auto-approve")
+    project.write("gate.tf", 'resource "terraform_data" "r" {}\n' + gated(gate, "terraform_data.r"))
     made = created(project.crash(gate))
-    report = project.recover("--yes")
-    assert (
-        report["imported"] == ["random_id.r"]
-        and addresses(json.loads(project.tf("state pull").stdout)) == made
-    )
+    assert project.recover("--yes")["imported"] == ["terraform_data.r"]
+    assert made.items() <= addresses(json.loads(project.tf("state pull").stdout)).items()
     assert project.recover("--dismiss", "terraform_data.c", "--reason", "gone")["code"] == 0
 
     leave_errored_state(lab, project, gate)
     assert project.recover("--yes")["code"] == 0 and project.plan_is_empty()
     assert lab.backend.get() == (project.folder / "aside").read_bytes()
     stored = [e.body for e in lab.events.requests("PUT", r"\.tfstate$")]
-    assert len(stored) > 4 and all("encrypted_data" in body for body in stored)
+    assert len(stored) > 3 and all("encrypted_data" in body for body in stored)
 
 
 @pytest.mark.parametrize("engine", ["terraform", "tofu"])
@@ -364,7 +377,7 @@ def test_local_state(make_lab, engine):
 def test_a_run_of_terraform_is_journalled_too(make_lab):
     lab = make_lab(instances=0)
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate))
+    project = Project(lab, slow_apply(gate), env=LAZY)
     client = project.spawn("cd .. && exec launchpadctl run -- terraform -chdir=$OLDPWD apply -auto-approve")
     gate.wait_reached()
     project.kill_engine()
@@ -414,7 +427,7 @@ def test_recover_says_when_the_checkout_differs(make_lab):
 def test_a_rescued_state_is_not_pushed_after_its_lock_was_broken(make_lab):
     lab = make_lab(instances=0, engine="tofu")
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate))
+    project = Project(lab, slow_apply(gate), env=LAZY)
     client = project.spawn(project.apply_command())
     gate.wait_reached()
     lab.backend.unlock()
@@ -443,7 +456,7 @@ def test_a_create_whose_provider_died_is_not_forgotten(make_lab):
 def test_neither_a_dismissal_nor_a_placeholder_loses_a_resource(make_lab):
     lab = make_lab(instances=0)
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate))
+    project = Project(lab, slow_apply(gate), env=LAZY)
     project.crash(gate)
     gate.open()
     finding = project.recover("--dry-run")["findings"][-1]

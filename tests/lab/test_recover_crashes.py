@@ -7,7 +7,7 @@ import pytest
 
 from harness import wait_until
 from harness.host import stage
-from project import Project, addresses, gated
+from project import LAZY, Project, addresses, gated, is_kept
 from support import long
 
 SWAPPED = """
@@ -28,7 +28,7 @@ class Wreck:
 
     def __init__(self, lab, rescued):
         self.lab, gate = lab, lab.gate()
-        self.project = project = Project(lab, SWAPPED)
+        self.project = project = Project(lab, SWAPPED, env=LAZY)
         project.tf("apply -auto-approve -var n=3")
         self.old = addresses(lab.backend.state())["random_id.swapped"]
         project.write(
@@ -53,9 +53,7 @@ class Wreck:
 
     def check(self, report):
         assert [finding["kind"] for finding in report["findings"]] == ["in-flight"], report
-        assert (
-            self.lab.backend.holder() is None and not (self.project.folder / "launchpad_preview.tf").exists()
-        )
+        assert is_kept(self.lab) and not (self.project.folder / "launchpad_preview.tf").exists()
         state = self.lab.backend.state()
         deposed = [
             each["attributes"]["id"]
@@ -125,6 +123,6 @@ def test_two_at_once(make_lab, backend):
     twin = Project(lab, SWAPPED, files={"gate.tf": (wreck.project.folder / "gate.tf").read_text()})
     both = [project.spawn(project.recover_command("--yes")) for project in (wreck.project, twin)]
     outputs = [process.communicate(timeout=120)[0] for process in both]
-    assert sum("released lock" in output for output in outputs) == 1, outputs
+    assert sum("took over lock" in output for output in outputs) == 1, outputs
     assert sum(output.count("imported random_id") for output in outputs) == 2, outputs
     wreck.check(twin.recover("--yes"))

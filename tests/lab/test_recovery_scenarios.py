@@ -14,12 +14,14 @@ from harness.backends import lock_info
 from harness.host import this_host
 from project import (
     AWS,
+    LAZY,
     QUICK,
     SLOW_PLAN,
     Project,
     addresses,
     await_claim,
     await_journal,
+    await_kept,
     await_unlocked,
     kinds,
     slow_apply,
@@ -215,14 +217,14 @@ def test_s4_the_same_for_an_ordinary_step(fleet, hooks):
 def test_s5_another_instance_recovers_what_a_destroyed_one_created(fleet, engine, backend):
     lab = fleet(instances=2, runners=1, engine=engine, backend=backend)
     gate = lab.gate()
-    job = Project(lab, slow_apply(gate), init=False).submit(
+    job = Project(lab, slow_apply(gate), init=False, env=LAZY).submit(
         f"launchpadctl apply --engine {engine} -- -auto-approve -no-color", instance=0
     )
     gate.wait_reached()
     await_journal(lab)
     await_claim(lab, await_lock(lab))
     lab.instance(0).delete()
-    await_unlocked(lab)
+    await_kept(lab)
     survivor = lab.instance(1)
     wait_until(lambda: "3 things to recover" in alerts(survivor), 30, "an alert")
     unattended = ctl(

@@ -56,10 +56,10 @@ def as_other_user(lab, main):
 def test_two_user_names_with_a_state_each_at_one_address(make_lab, applied_before):
     lab = make_lab(instances=0, backend="http-echo")
     gate = lab.gate()
-    mine = Project(lab, 'resource "terraform_data" "old" {}', env=LAZY)
+    main = 'resource "terraform_data" "old" {}\n' + RANDOM + gated(gate, "random_id.r", "terraform_data.old")
+    mine = Project(lab, main, env=LAZY)
     if applied_before:
-        mine.tf("apply -auto-approve")
-    mine.write("more.tf", RANDOM + gated(gate, "random_id.r"))
+        mine.tf("apply -auto-approve -target=terraform_data.old")
     made = created(mine.crash(gate))
     theirs, other = as_other_user(lab, RANDOM)
     assert "1 added" in other.apply().stdout and made["random_id.r"] not in str(theirs.get())
