@@ -101,6 +101,7 @@ static bool push(Recovery *recovery, const json_t *rescue, const StateLock *ours
     if (!state->backend->can->write(state->backend, state->key, ours, body.data, stored->version, error))
         return FAIL_WITHIN(error, "cannot push the rescued state, so the lock is kept");
     recovery->changed = true;
+    recovery->read = false;
     list_addf(&recovery->done, "pushed the rescued state %s, serial %lld", json_text(rescue, "id"),
               (long long)json_int(rescue, "serial"));
     return rescue_settle(recovery, rescue, false, error);

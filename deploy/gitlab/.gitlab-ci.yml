@@ -42,7 +42,7 @@ plan:
   stage: plan
   resource_group: $STATE_NAME
   script:
-    # Frees the lock of a job whose instance is gone, and imports what that job had created.
+    # Settles what a job that died has left open, and frees its lock.
     - launchpadctl recover --yes
     - terraform plan -out=tfplan
     - terraform show -json tfplan | launchpadctl guard -

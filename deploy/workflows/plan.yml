@@ -30,12 +30,15 @@ jobs:
       - name: Plan
         shell: bash
         working-directory: launchpad
+        env:
+          # For the pull request that imports what a dead apply left open.
+          LOCK: ${{ vars.PLAN_UNDER_KEPT_LOCK != 'true' }}
         run: |
           token=$(openssl rand -hex 16)
           echo "::stop-commands::$token"
           trap 'printf "\n::%s::\n" "$token"' EXIT
           # Not in the workspace, which the next job can read.
-          terraform plan -input=false -no-color -lock-timeout=10m -out="$RUNNER_TEMP/tfplan" 2>&1
+          terraform plan -input=false -no-color -lock="${LOCK:-true}" -lock-timeout=10m -out="$RUNNER_TEMP/tfplan" 2>&1
           refused=0
           # A runner whose installation of Launchpad failed must still be able to plan the fix.
           if command -v launchpadctl >/dev/null; then

@@ -1,6 +1,5 @@
 """The last release beside this build."""
 
-import json
 import os
 
 from harness import wait_until
@@ -75,7 +74,7 @@ def test_the_releases_rescued_state_is_pushed(make_lab):
     rescued = (project.folder / "errored.tfstate").read_bytes()
     (project.folder / "errored.tfstate").unlink()
     report = project.recover("--yes")
-    assert report["code"] == 0 and lab.backend.get() == rescued, json.dumps(report)
+    assert report["code"] == 0 and lab.backend.get() == rescued, report
 
 
 def test_the_release_frees_neither_a_kept_lock_nor_one_that_is_yet_to_be_kept(fleet):
