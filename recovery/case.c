@@ -24,6 +24,12 @@ static bool has_reason_to_look(Recovery *recovery) {
     const char *id = NULL;
     json_t *claim = NULL, *claims = json_at(ledger, "claims");
     AUTO_JSON json_t *spooled = rescues_spooled();
+    Proof proof;
+    json_object_foreach (claims, id, claim)
+        if (other_at_work(&recovery->witness, json_at(claim, "lent_to"), &proof))
+            return false;
+    if (mender_at_work(&recovery->witness, ledger, &proof))
+        return false;
     json_object_foreach (claims, id, claim)
         if (json_flag(claim, "kept") || json_at(claim, "lent_to") ||
             (!json_flag(claim, "lock_gone") && claim_judge(&recovery->witness, claim).is == HOLDER_DEAD))
@@ -275,7 +281,8 @@ static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim,
             return true;
     }
     bool may_hold = holds || (recovery->lock.held && !json_at(claim, "lock_id") &&
-                              !json_flag(claim, "orderly") && claim_fits(claim, &recovery->lock));
+                              (!json_flag(claim, "orderly") || json_flag(claim, "lock_failed")) &&
+                              claim_fits(claim, &recovery->lock));
     json_object_set_new(recovery->over, id,
                         json_pack("{sI sb sI}", "segments", (json_int_t)journal.segments, "holds", may_hold,
                                   "events", (json_int_t)journal.events));

@@ -119,8 +119,11 @@ bool other_at_work(Witness *witness, const json_t *mender, Proof *proof) {
 static bool took_it_unseen(Witness *witness, const json_t *claim, const StateLock *lock) {
     Millis end = json_time(claim, "at") + LOCKING_TIME;
     end = json_at(claim, "ended_at") ? MIN(end, json_time(claim, "ended_at")) : end;
-    /* One whose request was stored, and whose reply was lost, gives up on its own lock. */
-    bool unlocked = json_flag(claim, "orderly") && !json_flag(claim, "lock_failed");
+    /* One whose request was stored, and whose reply was lost, gives up on its own lock. So does one that a
+     * namesake has beaten to it, which is likely enough where host names are not a fleet's own. */
+    bool gave_up = json_flag(claim, "lock_failed") && json_at(claim, "machine.instance") &&
+                   is_here(witness, claim) && wall_now() - json_time(claim, "ended_at") >= CLAIMING_TIME;
+    bool unlocked = json_flag(claim, "orderly") && !gave_up;
     if (json_at(claim, "lock_id") || unlocked || json_flag(claim, "lockless") ||
         json_flag(claim, "lock_gone") || !strchr(lock->who, '@') || !claim_fits(claim, lock) ||
         lock->created > end)

@@ -5,6 +5,8 @@
 #include "base/process.h"
 #include "providers/state.h"
 
+/* A machine with Launchpad has claimed its lock within this. */
+#define CLAIMING_TIME (7 * SECOND)
 #define KEPT_EVIDENCE "Launchpad keeps it until the state is recovered"
 
 typedef enum {

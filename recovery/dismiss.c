@@ -9,8 +9,8 @@ void finding_dismiss(const json_t *finding, const char *reason, json_t *patch) {
     json_put_text(entry, "reason", reason);
 }
 
-static bool dismiss_one(Recovery *recovery, const char *name, const char *reason, json_t *patch,
-                        Error *error) {
+static bool dismiss_one(Recovery *recovery, const List *names, const char *name, const char *reason,
+                        json_t *patch, Error *error) {
     const json_t *rescue = json_object_get(recovery->rescues, name),
                  *claim = ledger_entry(&recovery->state, "claims", name);
     bool found = false;
@@ -20,7 +20,8 @@ static bool dismiss_one(Recovery *recovery, const char *name, const char *reason
         return FAIL(error, ERROR_REFUSED, "run %s is still going", name);
     for (size_t i = 0; claim && i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
-        if (finding_is(finding, "lost") && text_equal(json_text(finding, "run"), name))
+        if (finding_is(finding, "lost") && text_equal(json_text(finding, "run"), name) &&
+            !list_has(names, json_text(finding, "address")))
             return FAIL(error, ERROR_REFUSED,
                         "run %s created %s, which can still be imported. Run 'launchpadctl recover' in its "
                         "checkout first, or dismiss that address",
@@ -55,7 +56,7 @@ bool recovery_dismiss(Recovery *recovery, const List *names, const char *reason,
     AUTO_FREE char *who = user_at_host(getuid());
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
-        if (!dismiss_one(recovery, name, reason, patch, error))
+        if (!dismiss_one(recovery, names, name, reason, patch, error))
             return false;
         const json_t *earlier = ledger_entry(&recovery->state, "dismissals", name);
         if (text_equal(json_text(earlier, "reason"), reason) && !json_at(patch, "claims"))

@@ -34,9 +34,11 @@ void journal_writer_clear(JournalWriter *writer);
 
 typedef struct {
     /* By address: the fields of its "planned" line, and planned, started, provisioning, done, exists, id,
-     * withheld, destroyed and deposing. */
+     * withheld, destroyed, deposing, and the position of its last start. */
     json_t *resources;
     size_t segments, events;
+    size_t last_done;   /* the position among the events of the last "done" */
+    int64_t unfinished; /* operations of any kind */
     Millis last_at;
     bool hole, sealed;
 } Journal;

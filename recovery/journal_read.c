@@ -39,6 +39,10 @@ static bool read_line(Journal *journal, const json_t *line) {
         return false;
     json_t *resource = json_child(journal->resources, address);
     journal->events += !text_equal(event, "planned");
+    journal->unfinished += text_equal(event, "started") - text_equal(event, "done");
+    journal->last_done = text_equal(event, "done") ? journal->events : journal->last_done;
+    if (text_equal(event, "started"))
+        json_put_int(resource, "position", (int64_t)journal->events);
     if (text_equal(event, "planned")) {
         json_put_flag(resource, "planned", true);
         for (size_t i = 0; i < COUNT(planned); i++)

@@ -169,11 +169,17 @@ static json_t *judge_finished(const Subject *subject, List *notes) {
 }
 
 /* Terraform puts an object in its state before it provisions it, and another resource's save stores that. */
-static json_t *judge_stored_early(const Subject *subject, bool behind) {
+static json_t *judge_stored_early(const Subject *subject, const Journal *journal, bool behind) {
     if (!has_provisioners(subject) || json_flag(subject->object, "tainted") ||
         json_flag(subject->claim, "orderly"))
         return NULL;
-    if (!behind)
+    /* Some finish led to that save. If the journal lacks it, and nothing else was under way, it was its own.
+     */
+    bool unexplained =
+        !journal->sealed && (int64_t)journal->last_done < json_int(subject->resource, "position");
+    if (unexplained && !behind && journal->unfinished == 1)
+        return NULL;
+    if (!behind && !unexplained)
         return finding_new(subject->run, subject->name, "unprovisioned",
                            "the run ended in its provisioner, and the state has it as complete");
     return finding_new(
@@ -286,7 +292,7 @@ static json_t *judge(const DeadRun *dead, const Subject *subject, const Overview
         return judge_finished(subject, notes);
     if (holds_newcomer(subject))
         return started || (overview->cut && json_flag(subject->resource, "planned"))
-                   ? judge_stored_early(subject, overview->behind)
+                   ? judge_stored_early(subject, dead->journal, overview->behind)
                    : NULL;
     if (!started && !may_have_begun(subject, overview))
         return NULL;

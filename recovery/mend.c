@@ -215,18 +215,28 @@ static bool look_for_work(Recovery *recovery, Error *damage, Error *error) {
            weigh_claims(recovery, damage, error);
 }
 
+/* With no look: on an http backend that takes the lock, which the other may need at any moment. */
+static bool await_other_mender(Recovery *recovery, Millis end, Error *error) {
+    Proof proof;
+    for (; ledger_load(&recovery->state, error); sleep_for(200)) {
+        if (!mender_at_work(&recovery->witness, recovery->state.ledger, &proof))
+            return true;
+        if (monotonic_now() >= end)
+            return FAIL(error, ERROR_UNAVAILABLE, "%s. Try again when it has finished", proof.evidence);
+    }
+    return false;
+}
+
 static bool mend_storage(Recovery *recovery, Error *damage, Error *error) {
     Millis end = monotonic_now() + (recovery->unattended ? 0 : MENDER_WAIT);
     for (int conflicts = 0; look_for_work(recovery, damage, error);) {
         Proof proof;
-        bool waits = !recovery_is_named(recovery) &&
-                     mender_at_work(&recovery->witness, recovery->state.ledger, &proof);
-        if (waits && monotonic_now() < end) {
-            sleep_for(200);
+        if (!recovery_is_named(recovery) &&
+            mender_at_work(&recovery->witness, recovery->state.ledger, &proof)) {
+            if (!await_other_mender(recovery, end, error))
+                return false;
             continue;
         }
-        if (waits)
-            return FAIL(error, ERROR_UNAVAILABLE, "%s. Try again when it has finished", proof.evidence);
         if (!has_work(recovery))
             return true;
         /* What was seen before we had the state to ourselves is looked at again. */

@@ -58,6 +58,23 @@ void scribe_tell_of_nameless_lock(const Recovery *recovery) {
             "--release anonymous");
 }
 
+bool scribe_mend_own(Recovery *recovery, const json_t *claim, Error *error) {
+    bool ok = recovery_mend(recovery, error);
+    if (!ok || !json_flag(claim, "lock_failed") || json_flag(claim, "waits") ||
+        recovery->holder.is != HOLDER_UNKNOWN || !recovery->lock.held || !strchr(recovery->lock.who, '@') ||
+        !claim_fits(claim, &recovery->lock))
+        return ok;
+    if (!json_at(claim, "machine.instance")) {
+        say("that lock may be this run's own, if the reply to it was lost. It may also be that of another "
+            "machine "
+            "with this host name. Once you are sure that none is at work: launchpadctl recover --release %s",
+            recovery->lock.id);
+        return true;
+    }
+    sleep_for(CLAIMING_TIME);
+    return recovery_mend(recovery, error);
+}
+
 /* The apply failed over objects that an earlier run may have made as it died. */
 static void import_refused(Recovery *recovery) {
     Error error;
@@ -82,7 +99,7 @@ static bool clean_up(Watch *watch, bool last_try) {
     recovery->changed = false;
     recovery->unattended = true;
     recovery->witness.patient = false;
-    bool ok = watch_send_all(watch) && recovery_mend(recovery, &error);
+    bool ok = watch_send_all(watch) && scribe_mend_own(recovery, watch->claim, &error);
     recovery_end(recovery);
     if (!ok) /* the job's credentials and checkout may be gone by now */
         recovery->engine = NULL;

@@ -27,7 +27,7 @@ static void bury_plan(Scribe *scribe, json_t *claim) {
     recovery->unattended = true;
     recovery->witness.patient = false;
     Error error;
-    bool ok = send_plan_claim(scribe, claim, &error) && recovery_mend(recovery, &error);
+    bool ok = send_plan_claim(scribe, claim, &error) && scribe_mend_own(recovery, claim, &error);
     recovery_end(recovery);
     recovery_print_outcome(recovery, stderr);
     if (!ok)

@@ -36,6 +36,8 @@ bool watch_knows_state(const Watch *watch);
 
 /* scribe_end.c */
 void scribe_rescue(Scribe *scribe, Millis since, const char *lock_id, bool unlocked);
+/* recovery_mend, after this run's own engine has ended. */
+MUST_USE bool scribe_mend_own(Recovery *recovery, const json_t *claim, Error *error);
 /* After a mend. */
 void scribe_tell_of_nameless_lock(const Recovery *recovery);
 void watch_end_badly(Watch *watch);

@@ -40,6 +40,7 @@ terraform {
   }
 }
 """
+AT_GATE = '"provisioning","action":"create","address":"terraform_data.c"'
 KEPT = "1a0c4bad-4e97-"
 # As a user who sets the interval has it: what finishes within it is not saved, and must be imported.
 LAZY = {"TF_STATE_PERSIST_INTERVAL": "600"}
@@ -214,14 +215,13 @@ class Project:
         return client.communicate(timeout=90)[0]
 
 
-def await_journal(lab: Lab, since: float = 0) -> None:
+def await_journal(lab: Lab, since: float = 0, event: str = AT_GATE) -> None:
     """Until the lab's storage has a claim on the lock, and a journal that has reached the gate."""
 
     def reached() -> bool:
         writes = [e for e in lab.events.requests("PUT", r"\.jsonl$", since=since) if e.status in (200, 201)]
         local = [path.read_text() for path in lab.folder.glob("**/journals/*/*.jsonl")] if not writes else []
-        gate = '"provisioning","action":"create","address":"terraform_data.c"'
-        return any(gate in text for text in local + [str(e.body) for e in writes[-1:]])
+        return any(event in text for text in local + [str(e.body) for e in writes[-1:]])
 
     wait_until(reached, 30, "the journal to reach the gate")
     if lock_id := (lab.backend.holder() or {}).get("ID"):

@@ -10,7 +10,7 @@ from harness import names
 from harness.actions import commands, outputs, uses
 from harness.host import REPOSITORY
 from packages import DIST
-from project import Project, addresses, slow_apply
+from project import LAZY, Project, addresses, slow_apply
 from support import FOLDER, assert_clean_rollout, options, record, runs
 
 # As setup-terraform leaves it: a wrapper that hides exit codes and prints commands, beside the real program.
@@ -94,7 +94,7 @@ resource "terraform_data" "a" {{
 def test_a_cancelled_step_leaves_its_apply_going_and_recover_mends_a_crash(fleet):
     lab = fleet(runners=1)
     gate = lab.gate()
-    project = Project(lab, slow_apply(gate), lab.instance(0))
+    project = Project(lab, slow_apply(gate), lab.instance(0), env=LAZY)
     job = project.submit(uses({"command": "apply", "args": "-auto-approve"}))
     gate.wait_reached()
     job.cancel()

@@ -148,9 +148,9 @@ def test_the_successor_recovers_after_a_hard_kill(group, backend):
     job = project.submit(APPLY)
     job.wait_output("terraform_remote_state.gate: Reading")
     await_claim(lab, lab.backend.holder()["ID"])
-    await_journal(lab)
+    await_journal(lab, event='"done","action":"create","address":"aws_iam_user.made"')
     lab.fleet.kill(old)
-    assert job.wait() == "lost" and "aws_iam_user.made" not in addresses(lab.state())
+    assert job.wait() == "lost" and "aws_iam_user.made" in addresses(lab.state())
     lab.state_server.gate.set()
 
     await_unlocked(lab)

@@ -10,7 +10,7 @@ import pytest
 
 from harness import egress, names, wait_until
 from harness.platforms.foundation import API_HOST, UAA_HOST, Foundation
-from harness.platforms.ground import is_quiet
+from harness.platforms.ground import has_creates
 from project import addresses, gated
 from support import long
 
@@ -282,7 +282,7 @@ def begin_apply(cloud, app, pause):
         stored = "".join(
             read(f"/{key}") for key in re.findall(r"<Key>(launchpad/states/.*?)<", read("?list-type=2"))
         )
-        return "lock_id" in stored and is_quiet(stored)
+        return "lock_id" in stored and has_creates(stored)
 
     wait_until(journalled, 30, "the claim and the journal")
     return job, gate, files

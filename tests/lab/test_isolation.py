@@ -10,7 +10,7 @@ import pytest
 
 from harness import wait_until
 from harness.host import CACHE
-from project import QUICK, Project, await_claim, await_journal, await_unlocked, kinds, slow_apply
+from project import LAZY, QUICK, Project, await_claim, await_journal, await_kept, kinds, slow_apply
 from support import assert_clean_rollout, ctl, findings, record, start_rollout
 
 ISOLATED = {"isolate_identity": True, "check_interval": "2s"}
@@ -72,13 +72,13 @@ def test_a_job_gets_no_token_and_the_supervisor_does(fleet):
 def test_an_http_states_journal_goes_through_the_supervisor_and_nothing_else_does(fleet):
     lab = fleet(runners=1, fleet=ISOLATED, backend="http")
     instance, gate = lab.instance(0), lab.gate()
-    project = Project(lab, slow_apply(gate), instance)
+    project = Project(lab, slow_apply(gate), instance, env=LAZY)
     project.spawn(project.apply_command())
     gate.wait_reached()
     await_journal(lab)
     await_claim(lab, lab.backend.holder()["ID"])
     project.kill_all()
-    await_unlocked(lab)
+    await_kept(lab)
     report = project.recover("--yes")
     assert len(report["imported"]) == 2 and kinds(report) == {"terraform_data.c": "in-flight"}
 

@@ -17,6 +17,7 @@ from project import (
     addresses,
     await_journal,
     await_kept,
+    await_unlocked,
     created,
     is_kept,
     kinds,
@@ -120,22 +121,27 @@ def test_a_journal_that_cannot_be_read_keeps_the_lock(fleet):
 
 @pytest.mark.parametrize("how", ["plan", long("-auto-approve")])
 @pytest.mark.parametrize("engine", ["terraform", long("tofu")])
-def test_a_lock_whose_reply_was_lost_is_freed(make_lab, engine, how):
-    lab = make_lab(instances=0, backend="s3", engine=engine)
-    project = Project(lab, QUICK)
+def test_a_lock_whose_reply_was_lost_is_freed(fleet, engine, how):
+    lab = fleet(runners=1, backend="s3", engine=engine)
+    project = Project(lab, QUICK, lab.instance(0))
     project.tf("apply -auto-approve -target=terraform_data.a")
     project.tf("plan -out=plan")
     lost = lab.faults.add("drop_reply", "PUT", r"\.tflock$")
     done = project.apply(how)
-    assert (lost.hits, done.returncode) == (1, 1) and "released lock" in done.stderr
+    assert (lost.hits, done.returncode) == (1, 1)
+    await_unlocked(lab)
     assert project.apply().returncode == 0
 
 
-def test_a_run_that_met_an_older_lock_of_its_own_name_leaves_it(make_lab):
+def test_off_a_fleet_such_a_lock_may_be_a_namesakes_and_stays(make_lab):
     lab = make_lab(instances=0, backend="s3")
     project = Project(lab, QUICK)
-    lab.backend.lock(theirs := lock_info(f"root@{os.uname().nodename}", age=1))
-    assert project.apply().returncode == 1 and lab.backend.holder() == theirs
+    with lab.faults.add("hold", "PUT", r"\.tflock$") as attempt:
+        client = project.spawn(project.apply_command())
+        attempt.wait_hit()
+        lab.backend.lock(theirs := lock_info(f"root@{os.uname().nodename}"))
+    assert f"recover --release {theirs['ID']}" in client.communicate(timeout=60)[0]
+    assert project.recover("--yes")["code"] == 3 and lab.backend.holder() == theirs
 
 
 def test_a_digest_that_force_unlock_left_behind_is_found(make_lab):

@@ -10,7 +10,7 @@ import yaml
 
 from harness import names, wait_until
 from harness.platforms.cluster import Cluster
-from harness.platforms.ground import is_quiet
+from harness.platforms.ground import has_creates
 from harness.state_server import GITLAB
 from project import SLOW_PLAN, addresses, gated
 from support import long
@@ -50,7 +50,7 @@ def begin(cluster, pod, gate, command=APPLY):
     def journals():
         return [text for key, text in sorted(cluster.documents().items()) if key.endswith(".jsonl")]
 
-    wait_until(lambda: is_quiet("".join(journals())), 30, "a quiet journal")
+    wait_until(lambda: has_creates("".join(journals())), 30, "the journal")
     wait_until(lambda: cluster.holder() in str(cluster.claims()), 30, "a claim on the lock")
     return client
 

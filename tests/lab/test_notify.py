@@ -12,7 +12,7 @@ import pytest
 
 from harness import names, wait_until
 from harness.host import REPOSITORY, tool
-from project import Project, await_claim, await_unlocked, slow_apply
+from project import SLOW_PLAN, Project, await_claim, await_unlocked, slow_apply
 from support import (
     APPLY,
     assert_clean_rollout,
@@ -111,6 +111,12 @@ def test_a_recovered_lock_and_a_wait_for_a_dead_peer_are_told(told):
     gate.wait_reached()
     await_claim(lab, lab.backend.holder()["ID"])
     project.kill_all()
+    assert "its lock is kept" in await_message(lab, "state-alert")["detail"]
+    project.recover("--yes", "--dismiss", "terraform_data.c", "--reason", "looked")
+    plan = Project(lab, SLOW_PLAN, lab.instance(0))
+    plan.spawn("exec terraform plan")
+    await_claim(lab, wait_until(lambda: (lab.backend.holder() or {}).get("ID"), 30, "a lock"))
+    plan.kill_engine()
     await_unlocked(lab)
     assert not await_message(lab, "lock-released")["needs_person"]
 

@@ -124,5 +124,5 @@ def test_two_at_once(make_lab, backend):
     both = [project.spawn(project.recover_command("--yes")) for project in (wreck.project, twin)]
     outputs = [process.communicate(timeout=120)[0] for process in both]
     assert sum("took over lock" in output for output in outputs) == 1, outputs
-    assert sum(output.count("imported random_id") for output in outputs) == 2, outputs
+    assert sum(output.count("imported random_id") for output in outputs) == 2, "".join(outputs)
     wreck.check(twin.recover("--yes"))

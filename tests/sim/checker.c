@@ -119,8 +119,8 @@ void check_request(const Request *request) {
         broken(machine, "it is reimaged onto a bad model, despite the spare");
 }
 
-/* A known gap: a machine with no Launchpad shares a name with one whose Terraform was killed, or stalled,
- * before it got the lock. */
+/* A known gap: a machine with no Launchpad shares a name with one whose Terraform was killed, stalled or
+ * failed before it got the lock. */
 static bool is_mistakable(const Task *holder) {
     EACH_MACHINE (each)
         if (!holder->machine && holder->apply && text_ends(holder->apply->who, each->cloud.host) &&

@@ -73,6 +73,8 @@ static void run_engine(Task *task) {
     task_sleep(100 + below(300));
     bool locked = terraform_lock(apply), done = locked && work(apply);
     bool unlocked = locked && !apply->loses_storage && terraform_unlock(apply);
+    if (!locked && apply->machine)
+        apply->machine->stumbled_at = world.now;
     if (!unlocked)
         print(apply,
               locked ? "Error: Error releasing the state lock" : "Error: Error acquiring the state lock");

@@ -11,6 +11,7 @@ import verdicts
 from blows import KINDS, Blows
 from harness import Lab, usage, wait_until
 from harness.host import REPOSITORY
+from project import KEPT
 from support import SUPERVISOR, await_supervisors, history, record
 from workload import ApplyLane, FleetLane, Lane
 
@@ -58,8 +59,13 @@ class Soak:
 
     def await_unlocked(self, lane: ApplyLane) -> None:
         lab, key = self.lab, str(lane.key)
+
+        def is_settled() -> bool:
+            """The lane's next job deals with a kept lock."""
+            return not lab.locked(key) or str((lab.states.lock_info(key) or {}).get("ID")).startswith(KEPT)
+
         with suppress(TimeoutError):
-            wait_until(lambda: not lab.locked(key), 45)
+            wait_until(is_settled, 45)
             return
         lock = lab.states.lock_info(key) or {}
         if verdicts.is_known_gap(lab, key, self.blows.dealt):
@@ -69,7 +75,7 @@ class Soak:
         release = f"launchpadctl recover --yes --release {lock.get('ID', 'anonymous')}"
         checkout = lab.checkout(config="plain", key=key)
         lab.run(f"terraform init >/dev/null && {release}", cwd=checkout, check=False)
-        wait_until(lambda: not lab.locked(key), 10, f"`{release}` to free {key}")
+        wait_until(is_settled, 10, f"`{release}` to free {key}")
 
     def rolled(self) -> bool:
         lab, wanted = self.lab, self.applies[0].wanted

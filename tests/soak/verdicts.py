@@ -62,7 +62,8 @@ def is_known_gap(lab: Lab, key: str, blows: Sequence[Blow]) -> bool:
     else:
         since = datetime.fromisoformat(re.sub(r"(\.\d{1,6})\d*Z", r"\1+00:00", lock["Created"])).timestamp()
         lock_id, host, kinds = lock["ID"], lock["Who"].partition("@")[2], {"power"}
-    claims = json.dumps((lab.states.get_json(f"{key}.launchpad/ledger.json") or {}).get("claims"))
+    ledger = lab.states.get_json(f"{key}.launchpad/ledger.json") or {}
+    claims = json.dumps([ledger.get("claims"), ledger.get("keeping_claims")])
     return lock_id not in claims and any(
         blow.kind in kinds and blow.instance.hostname == host and -1 < blow.time - since < UNCLAIMED_SECONDS
         for blow in blows

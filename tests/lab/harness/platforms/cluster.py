@@ -164,7 +164,11 @@ class Cluster(Ground):
 
     def claims(self) -> Json:
         ledgers = [json.loads(text) for key, text in self.documents().items() if key.endswith("ledger.json")]
-        return {name: claim for ledger in ledgers for name, claim in ledger.get("claims", {}).items()}
+        return {
+            name: claim
+            for ledger in ledgers
+            for name, claim in (ledger.get("claims", {}) | ledger.get("keeping_claims", {})).items()
+        }
 
     def kubernetes_backend(self) -> str:
         for item in self._shipped("state-rbac.yaml"):

@@ -99,9 +99,6 @@ class Ground:
         assert not self.errors, "the simulator itself failed:\n" + "\n".join(self.errors)
 
 
-def is_quiet(journal: str) -> bool:
-    """Whether it has all three of the tests' resources, and says that nothing has happened since."""
-    return (
-        all(f"random_id.r[{index}]" in journal for index in range(3))
-        and '"quiet"}' in journal.rpartition("random_id.r[")[2]
-    )
+def has_creates(journal: str) -> bool:
+    """Whether it shows all three of the tests' resources as finished."""
+    return all(f'"done","action":"create","address":"random_id.r[{index}]"' in journal for index in range(3))
