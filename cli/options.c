@@ -68,10 +68,10 @@ static const Option *find_option(const Command *command, const char *word, Error
     int length = (int)strcspn(word, "="); /* the value may be a secret */
     if (near)
         error_set(error, ERROR_USAGE, "unknown option %.*s. Did you mean --%s?", length, word, near->name);
-    else if (command == &command_apply)
+    else if (text_in(command->name, (const char *const[]){"apply", "recover", NULL}))
         error_set(error, ERROR_USAGE,
-                  "unknown option %.*s. Terraform's own go after --, as in: launchpadctl apply -- %.*s",
-                  length, word, length, word);
+                  "unknown option %.*s. Terraform's own go after --, as in: launchpadctl %s -- %.*s", length,
+                  word, command->name, length, word);
     else
         error_set(error, ERROR_USAGE, "unknown option %.*s. See: launchpadctl %s --help", length, word,
                   command->name);

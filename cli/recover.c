@@ -77,6 +77,7 @@ static bool open_checkout(const Options *options, Session *session, Error *error
     list_extend(&session->engine.variables, for_apply.variables.items);
     list_extend(&session->engine.variables, args.variables.items);
     session->recovery.engine = session->engine_path ? &session->engine : NULL;
+    advice_set(&session->recovery.advice, session->engine_path, &args);
     session->recovery.errored = rescue_describe(".", environment, 0);
     return !args.plan_file || use_plan(session, args.plan_file, error);
 }
@@ -85,6 +86,8 @@ static bool open_session(const Options *options, Session *session, Error *error)
     if (!places_open(options, options->state != NULL, &session->places, error))
         return false;
     session->recovery = (Recovery){.witness = places_witness(&session->places), .release = options->release};
+    if (options->state)
+        advice_set_state(&session->recovery.advice, options->state);
     session->recovery.witness.patient = !options->dry_run;
     return options->state
                ? places_open_named(&session->places, options->state, &session->recovery.state, error)
@@ -164,7 +167,7 @@ static void print_rest(const Recovery *recovery, bool acted) {
         if (acted || !recovery->engine || !finding_is_automatic(finding))
             json_array_append(left, finding);
     }
-    findings_print(left, stdout);
+    findings_print(left, &recovery->advice, stdout);
 }
 
 static int conclude(const Recovery *recovery) {
@@ -182,8 +185,9 @@ static int conclude(const Recovery *recovery) {
     if (recovery_is_kept(recovery) && recovery_count_open(recovery) && !(lost && !recovery->engine))
         say("the state stays locked while anything above is open");
     else if (lock->held && !recovery_may_take(recovery))
-        say("the lock stays, since nothing proves its holder dead. Once you are sure, run this with: "
-            "--release %s",
+        say("the lock stays, since %s. Once you are sure, run this with: --release %s",
+            state_lock_is_kept(lock->id) ? "nothing here shows that the state is whole"
+                                         : "nothing proves its holder dead",
             text_or(lock->id, "anonymous"));
     else if (lost && !recovery->engine)
         say("the state is not recovered yet. To import what it lacks, run this in its checkout, with "

@@ -71,7 +71,7 @@ static bool make_room(Recovery *recovery, Error *error) {
     AUTO_LIST List park = {0};
     for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
-        if (finding_is(finding, "lost") && json_at(finding, "room"))
+        if (finding_is_automatic(finding) && json_at(finding, "room"))
             list_add(text_equal(json_text(finding, "room"), "forget") ? &forget : &park,
                      json_text(finding, "target"));
     }
@@ -89,7 +89,8 @@ static bool make_room(Recovery *recovery, Error *error) {
         !push_edit(recovery, state_make_room(&plain, &forget, &park), error))
         return false;
     for (size_t i = 0; i < forget.count; i++)
-        list_addf(&recovery->done, "removed the old %s from the state, since the run destroyed it",
+        list_addf(&recovery->done,
+                  "removed the old %s from the state, since the run had destroyed or moved it",
                   forget.items[i]);
     return recovery_weigh(recovery, error);
 }

@@ -62,7 +62,8 @@ static bool is_settling(Recovery *recovery) {
                        !holds_lock(recovery, id, claim) && !json_flag(claim, "unlocked"))
             return true;
     }
-    return recovery->lock.held && !*recovery->lock.id && recovery->holder.is != HOLDER_DEAD;
+    return recovery->lock.held && (!*recovery->lock.id || state_lock_is_kept(recovery->lock.id)) &&
+           recovery->holder.is != HOLDER_DEAD;
 }
 
 bool recovery_look(Recovery *recovery, Error *error) {
@@ -193,8 +194,16 @@ static const json_t *moves_of(Engine *engine) {
 }
 
 static bool may_have_changed(const json_t *claim, const Journal *journal) {
-    return journal->events || ((journal->hole || !journal->sealed) && !json_flag(claim, "saved") &&
-                               (json_at(claim, "lock_id") || json_flag(claim, "lockless")));
+    return journal->events ||
+           (journal_is_cut(journal, claim) && (json_at(claim, "lock_id") || json_flag(claim, "lockless")));
+}
+
+/* Whether the state is as that run left it. */
+static bool is_untouched(const Recovery *recovery, const char *id, const json_t *claim) {
+    return holds_lock(recovery, id, claim) ||
+           (recovery_is_kept(recovery) && json_flag(claim, "unlocked") &&
+            !json_is_false(json_at(claim, "kept"))) ||
+           process_same(json_process(claim, "scribe"), process_id(getpid()));
 }
 
 static bool weigh_journal(Recovery *recovery, const char *id, const json_t *claim, const Journal *journal,
@@ -205,7 +214,7 @@ static bool weigh_journal(Recovery *recovery, const char *id, const json_t *clai
     if (!index_state(recovery, index, error))
         return false;
     const char *lineage = json_text(claim, "lineage");
-    bool lost_nothing = json_flag(claim, "saved") && !json_flag(claim, "interrupted");
+    bool lost_nothing = run_lost_nothing(claim);
     if (lineage && !recovery->file.empty && !text_equal(lineage, recovery->file.lineage) && !lost_nothing)
         json_array_append_new(
             recovery->findings,
@@ -214,8 +223,11 @@ static bool weigh_journal(Recovery *recovery, const char *id, const json_t *clai
                         "now, so nothing of it is imported. Compare the next plan's creates "
                         "with its log"));
     else if (*index || lost_nothing)
-        losses_find(&(DeadRun){id, claim, journal, *index, moves_of(recovery->engine)}, recovery->findings,
-                    recovery->repeats, &recovery->notes);
+        losses_find(&(DeadRun){id, claim, journal, *index, moves_of(recovery->engine),
+                               is_untouched(recovery, id, claim)},
+                    recovery->findings, recovery->repeats, &recovery->notes);
+    else if (json_flag(claim, "harmless")) /* as one who could decrypt has found */
+        json_object_del(recovery->over, id);
     else
         json_array_append_new(recovery->findings,
                               finding_new(id, id, "unchecked",

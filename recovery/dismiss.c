@@ -33,7 +33,8 @@ static bool dismiss_one(Recovery *recovery, const List *names, const char *name,
     }
     for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
-        if (!text_equal(json_text(finding, "address"), name))
+        if (!text_equal(json_text(finding, "address"), name) &&
+            !text_equal(json_text(finding, "target"), name))
             continue;
         finding_dismiss(finding, reason, patch);
         found = true;

@@ -43,11 +43,13 @@ static json_t *waits_for(const json_t *block, const char *module, const json_t *
 }
 
 /* The azurerm provider addresses an object by its name, and refuses one that exists. A name that is not known
- * yet comes out the same next time only if it is made from the state. */
-static bool goes_by_name(const json_t *block, const json_t *change) {
+ * yet comes out the same next time only if it is made from other resources, and not by uuid(). */
+static bool goes_by_name(const json_t *block, const json_t *change, const json_t *creates) {
     const char *type = json_text(change, "type");
+    AUTO_JSON json_t *name = json_pack("{sO?}", "expressions", json_at(block, "expressions.name"));
+    AUTO_JSON json_t *sources = waits_for(name, json_text(change, "module_address"), creates);
     return text_after(type, "azurerm_") &&
-           (json_text(change, "change.after.name") || json_at(block, "expressions.name.references") ||
+           (json_text(change, "change.after.name") || json_array_size(sources) ||
             text_ends(type, "_association") || text_equal(type, "azurerm_role_assignment"));
 }
 
@@ -58,7 +60,7 @@ void journal_describe_create(const json_t *plan, const json_t *change, const jso
         json_put_flag(line, "creates_first", true);
     if (json_at(block, "provisioners"))
         json_put_flag(line, "provisioners", true);
-    if (!goes_by_name(block, change))
+    if (!goes_by_name(block, change, creates))
         return;
     AUTO_FREE char *name = change_name_hash(change, "name"),
                    *group = change_name_hash(change, "resource_group_name");

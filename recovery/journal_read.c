@@ -27,7 +27,7 @@ static void read_delete(json_t *resource, const json_t *line, bool done) {
 static bool read_line(Journal *journal, const json_t *line) {
     static const char *const planned[] = {"replaces",    "was",   "secrets",      "creates_first",
                                           "had_deposed", "after", "provisioners", "by_name",
-                                          "name",        "group", "contains"};
+                                          "name",        "group", "contains",     "gone"};
     const char *event = json_text(line, "event"), *address = json_text(line, "address");
     AUTO(address_clear) Address parsed = {0};
     journal->hole |= text_equal(event, "hole");
@@ -38,6 +38,10 @@ static bool read_line(Journal *journal, const json_t *line) {
     if (!address_parse(address, &parsed))
         return false;
     json_t *resource = json_child(journal->resources, address);
+    if (text_equal(event, "moves")) {
+        copy(resource, "moved_from", line, "from");
+        return true;
+    }
     journal->events += !text_equal(event, "planned");
     journal->unfinished += text_equal(event, "started") - text_equal(event, "done");
     journal->last_done = text_equal(event, "done") ? journal->events : journal->last_done;

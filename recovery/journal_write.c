@@ -68,15 +68,45 @@ static void put_id(const JournalWriter *writer, json_t *line, const char *key, c
         json_put_text(line, key, id);
 }
 
-/* `creates` has each resource that the plan creates an instance of, and `deposed` each address with a deposed
- * object. */
-static void plan_change(JournalWriter *writer, const json_t *plan, const json_t *change,
-                        const json_t *creates, const json_t *deposed) {
+/* What the plan as a whole tells of its changes. */
+typedef struct {
+    const json_t *plan;
+    json_t *creates; /* each resource that it creates an instance of */
+    json_t *deposed; /* each address that has a deposed object */
+    json_t *gone; /* by address: what was deleted behind Terraform's back, and is still in the stored state */
+} PlanIndex;
+
+static void plan_index_clear(PlanIndex *index) {
+    json_decref(index->creates);
+    json_decref(index->deposed);
+    json_decref(index->gone);
+}
+
+static PlanIndex plan_index_new(const json_t *plan) {
+    PlanIndex index = {plan, json_object(), json_object(), json_object()};
+    JSON_EACH (change, json_at(plan, "resource_changes")) {
+        AUTO_FREE char *resource = address_resource(json_text(change, "module_address"),
+                                                    json_text(change, "type"), json_text(change, "name"));
+        if (change_has_action(change, "create"))
+            json_put_flag(index.creates, resource, true);
+        if (json_at(change, "deposed"))
+            json_put_flag(index.deposed, text_or(json_text(change, "address"), ""), true);
+    }
+    JSON_EACH (drift, json_at(plan, "resource_drift"))
+        if (change_has_action(drift, "delete"))
+            json_object_set(index.gone, text_or(json_text(drift, "address"), ""), drift);
+    return index;
+}
+
+static void plan_change(JournalWriter *writer, const PlanIndex *index, const json_t *change) {
     const char *address = json_text(change, "address"), *name = NULL;
     AUTO_LIST List values = {0};
     collect_secrets(json_at(change, "change.before"), json_at(change, "change.before_sensitive"), &values);
     collect_secrets(json_at(change, "change.after"), json_at(change, "change.after_sensitive"), &values);
     json_object_set_new(writer->planned, address, json_from_list(&values));
+    if (json_text(change, "previous_address"))
+        add_line(writer, json_pack("{ss ss sO}", "event", "moves", "address", address, "from",
+                                   json_at(change, "previous_address")));
     if (!change_has_action(change, "create"))
         return;
     json_t *made = json_array(), *mark = NULL, *marks = json_at(change, "change.after_sensitive");
@@ -85,11 +115,14 @@ static void plan_change(JournalWriter *writer, const json_t *plan, const json_t 
             json_array_append_new(made, json_string(name));
     json_t *line = json_pack("{ss ss sb so}", "event", "planned", "address", address, "replaces",
                              change_has_action(change, "delete"), "secrets", made);
-    put_id(writer, line, "was", address,
-           text_or(json_text(change, "change.before.id"), json_text(change, "change.before.name")));
-    if (json_object_get(deposed, address))
+    const json_t *gone = json_object_get(index->gone, address),
+                 *before = json_at(gone ? gone : change, "change.before");
+    put_id(writer, line, "was", address, text_or(json_text(before, "id"), json_text(before, "name")));
+    if (gone)
+        json_put_flag(line, "gone", true);
+    if (json_object_get(index->deposed, address))
         json_put_flag(line, "had_deposed", true);
-    journal_describe_create(plan, change, creates, line);
+    journal_describe_create(index->plan, change, index->creates, line);
     add_line(writer, line);
     writer->creates++;
 }
@@ -102,22 +135,14 @@ void journal_plan(JournalWriter *writer, const json_t *plan) {
                         json_at(variable, "sensitive"), &writer->secrets);
     writer->planned = json_object();
     const json_t *changes = json_at(plan, "resource_changes");
-    AUTO_JSON json_t *creates = json_object(), *deposed = json_object();
-    JSON_EACH (change, changes) {
-        AUTO_FREE char *resource = address_resource(json_text(change, "module_address"),
-                                                    json_text(change, "type"), json_text(change, "name"));
-        if (change_has_action(change, "create"))
-            json_put_flag(creates, resource, true);
-        if (json_at(change, "deposed"))
-            json_put_flag(deposed, text_or(json_text(change, "address"), ""), true);
-    }
+    AUTO(plan_index_clear) PlanIndex index = plan_index_new(plan);
     for (size_t i = 0; i < json_array_size(changes); i++) {
         const json_t *change = json_array_get(changes, i);
         const char *address = json_text(change, "address");
         if (address && text_equal(json_text(change, "mode"), "managed") &&
             !change_has_action(change, "no-op") &&
             !(json_at(change, "deposed") && json_object_get(writer->planned, address)))
-            plan_change(writer, plan, change, creates, deposed);
+            plan_change(writer, &index, change);
     }
 }
 

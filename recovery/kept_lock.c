@@ -21,7 +21,7 @@ size_t recovery_count_open(const Recovery *recovery) {
 }
 
 bool recovery_is_kept(const Recovery *recovery) {
-    return recovery->lock.held && state_lock_is_kept(recovery->lock.id);
+    return recovery->lock.held && state_lock_is_kept(recovery->lock.id) && recovery->holder.is == HOLDER_DEAD;
 }
 
 StateLock kept_lock_new(const Recovery *recovery, const char *after) {
@@ -39,11 +39,13 @@ StateLock kept_lock_new(const Recovery *recovery, const char *after) {
                 json_text(finding, "address"));
     if (count > NAMED_LIMIT)
         buf_printf(&names, " and %zu more", count - NAMED_LIMIT);
+    AUTO_FREE char *who = user_at_host(getuid());
+    bool only_here = !recovery->state.beside && !recovery->state.shared;
     if (count)
         SET_TEXT(lock.info,
                  "Launchpad keeps this lock because an apply died and the state may lack %s. Applying now "
-                 "could create duplicates. Do not force-unlock. Run: launchpadctl recover",
-                 text_defuse(names.data));
+                 "could create duplicates. Do not force-unlock. Run%s%s: launchpadctl recover",
+                 text_defuse(names.data), only_here ? " as " : "", only_here ? who : "");
     if (text_equal(lock.id, recovery->lock.id))
         lock.created = recovery->lock.created;
     return lock;
@@ -65,20 +67,23 @@ bool kept_lock_is_due(Recovery *recovery) {
 }
 
 /* Takes `value`. */
-static bool mark_open_claims(Recovery *recovery, const char *key, json_t *value, Error *error) {
+static json_t *mark_open_claims(const Recovery *recovery, const char *key, json_t *value) {
     json_t *patch = json_object();
     JSON_EACH (finding, recovery->findings)
         if (finding_is_open(finding) && ledger_entry(&recovery->state, "claims", json_text(finding, "run")))
             json_object_set(patch_entry(patch, "claims", json_text(finding, "run")), key, value);
     json_decref(value);
-    return ledger_merge(&recovery->state, patch, error);
+    return patch;
 }
 
 bool kept_lock_take(Recovery *recovery, const StateLock *seen, Error *error) {
     StateBackend *backend = recovery->state.backend;
     StateLock ours = kept_lock_new(recovery, seen->held ? seen->id : NULL);
     /* Out of the sight of a release that would close them by its own rules. */
-    if (!mark_open_claims(recovery, "keeps_lock", json_true(), error) ||
+    json_t *patch = mark_open_claims(recovery, "keeps_lock", json_true());
+    if (!ledger_entry(&recovery->state, "kept_locks", ours.id))
+        json_put_time(patch_entry(patch, "kept_locks", ours.id), "at", wall_now());
+    if (!ledger_merge(&recovery->state, patch, error) ||
         !backend->can->take(backend, recovery->state.key, seen, &ours, error))
         return false;
     SET_TEXT(ours.state, "%s", recovery->state.name);
@@ -99,7 +104,8 @@ bool kept_lock_release(Recovery *recovery, Error *error) {
 bool kept_lock_lend(Recovery *recovery, Error *error) {
     StateLock seen = recovery->lock;
     return !recovery_is_kept(recovery) ||
-           (mark_open_claims(recovery, "lent_to", recovery_self(recovery), error) &&
+           (ledger_merge(&recovery->state, mark_open_claims(recovery, "lent_to", recovery_self(recovery)),
+                         error) &&
             kept_lock_take(recovery, &seen, error) && kept_lock_release(recovery, error));
 }
 
@@ -113,6 +119,7 @@ void kept_lock_note(Recovery *recovery, const json_t *claim, bool open, json_t *
     bool kept = open && recovery_is_kept(recovery);
     if (recovery->looked && (kept || json_at(claim, "kept")))
         json_put_flag(entry, "kept", kept);
+    json_put_flag(entry, "harmless", !open);
     if (kept || !open)
         json_put_text(entry, "lent_to", NULL);
 }

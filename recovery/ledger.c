@@ -9,7 +9,7 @@
 static const struct {
     const char *list;
     size_t limit;
-} bounded[] = {{"plans", 50}, {"commits", 100}, {"pushed", 20}, {"dismissals", 100}};
+} bounded[] = {{"plans", 50}, {"commits", 100}, {"pushed", 20}, {"dismissals", 100}, {"kept_locks", 20}};
 
 /* Ids go into the names of documents. */
 static bool is_sound(json_t *ledger) {

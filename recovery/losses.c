@@ -1,5 +1,6 @@
 #include "recovery/losses.h"
 
+#include "base/hash.h"
 #include "terraform/moves.h"
 #include "terraform/state_file.h"
 
@@ -38,7 +39,16 @@ bool finding_is(const json_t *finding, const char *kind) {
 }
 
 bool finding_is_automatic(const json_t *finding) {
-    return finding_is(finding, "lost") || finding_is(finding, "unprovisioned");
+    return finding_is(finding, "lost") || finding_is(finding, "unprovisioned") ||
+           finding_is(finding, "moved");
+}
+
+bool run_lost_nothing(const json_t *claim) {
+    return json_flag(claim, "saved") && !json_flag(claim, "interrupted");
+}
+
+bool journal_is_cut(const Journal *journal, const json_t *claim) {
+    return (!journal->sealed || journal->hole) && !run_lost_nothing(claim);
 }
 
 /* One create of the run. */
@@ -74,7 +84,8 @@ static bool saves_each(const Subject *subject) {
 static bool holds_newcomer(const Subject *subject) {
     const json_t *resource = subject->resource;
     const char *current = json_text(subject->object, "current"), *was = json_text(resource, "was");
-    if (!current || !(json_flag(resource, "replaces") || was) || (was && !text_equal_nocase(current, was)))
+    if (!current || !(json_flag(resource, "replaces") || json_flag(resource, "gone") || was) ||
+        (was && !text_equal_nocase(current, was)))
         return current != NULL;
     /* The ids are alike or withheld, so only the order of the saves can tell. */
     if (json_flag(resource, "creates_first"))
@@ -116,7 +127,8 @@ static json_t *lost(const Subject *subject, const char *id, bool unused) {
     json_object_set(finding, "secrets", json_at(subject->resource, "secrets"));
     if (json_at(subject->object, "current"))
         json_put_text(finding, "room",
-                      json_flag(subject->resource, "destroyed") && !json_flag(subject->object, "deposed")
+                      (json_flag(subject->resource, "destroyed") || json_flag(subject->resource, "gone")) &&
+                              !json_flag(subject->object, "deposed")
                           ? "forget"
                           : "park");
     const json_t *rejection = json_object_get(json_at(subject->claim, "rejected"), subject->name);
@@ -155,37 +167,84 @@ static json_t *judge_finished(const Subject *subject, List *notes) {
     if (makes_secret(subject->address.type))
         return finding_new(subject->run, subject->name, "secret",
                            "the run created it, but it holds a secret that an import would not bring back. "
-                           "Revoke it and let the next apply make a new one");
+                           "Revoke it wherever it was used, and let the next apply make a new one");
     if (!id)
         return finding_new(
             subject->run, subject->name, "not-importable", "the run created it, but %s. Look it up",
             json_flag(subject->resource, "withheld") ? "its id may be sensitive and was not recorded"
                                                      : "Terraform printed no id");
-    if (state_index_has_id(subject->index, subject->address.type, id))
+    if (state_index_count(subject->index, subject->address.type, id))
         return finding_new(subject->run, subject->name, "not-importable",
                            "the run created it, and the state has that id at another address. Dismiss it if "
                            "it was moved there");
     return lost(subject, id, saves_each(subject) && !has_provisioners(subject));
 }
 
-/* Terraform puts an object in its state before it provisions it, and another resource's save stores that. */
-static json_t *judge_stored_early(const Subject *subject, const Journal *journal, bool behind) {
-    if (!has_provisioners(subject) || json_flag(subject->object, "tainted") ||
-        json_flag(subject->claim, "orderly"))
-        return NULL;
+typedef enum {
+    PROVISIONED,
+    UNPROVISIONED,
+    UNSURE,
+} ProvisionerFate;
+
+static ProvisionerFate judge_provisioning(const DeadRun *dead, const Subject *subject, bool behind) {
+    const Journal *journal = dead->journal;
     /* Some finish led to that save. If the journal lacks it, and nothing else was under way, it was its own.
      */
     bool unexplained =
         !journal->sealed && (int64_t)journal->last_done < json_int(subject->resource, "position");
     if (unexplained && !behind && journal->unfinished == 1)
+        return PROVISIONED;
+    return behind || unexplained || !dead->untouched ? UNSURE : UNPROVISIONED;
+}
+
+/* Terraform puts an object in its state before it provisions it, and another resource's save stores that. The
+ * first verdict stands, and for that object alone: one that a later apply has made is whole. */
+static json_t *judge_stored_early(const DeadRun *dead, const Subject *subject, bool behind) {
+    if (!has_provisioners(subject) || json_flag(subject->object, "tainted") ||
+        json_flag(subject->claim, "orderly"))
         return NULL;
-    if (!behind && !unexplained)
-        return finding_new(subject->run, subject->name, "unprovisioned",
-                           "the run ended in its provisioner, and the state has it as complete");
+    const json_t *first = json_object_get(json_at(dead->claim, "stored_early"), subject->name);
+    AUTO_FREE char *object = xstrndup(sha256_text(json_text(subject->object, "current")).hex, 4);
+    ProvisionerFate verdict = judge_provisioning(dead, subject, behind);
+    if (json_at(dead->claim, "open") && !text_equal(json_text(first, "object"), object))
+        return NULL;
+    if (json_at(dead->claim, "open") && !dead->untouched)
+        verdict = json_flag(first, "sure") ? UNPROVISIONED : UNSURE;
+    if (verdict == PROVISIONED)
+        return NULL;
+    json_t *finding =
+        verdict == UNPROVISIONED
+            ? finding_new(subject->run, subject->name, "unprovisioned",
+                          "the run ended in its provisioner, and the state has it as complete")
+            : finding_new(subject->run, subject->name, "in-flight",
+                          "the state has it, but the journal does not show that its provisioner "
+                          "finished. If no job's log does either, dismiss this and then taint it");
+    json_object_set_new(finding, "stored_early",
+                        json_pack("{ss sb}", "object", object, "sure", verdict == UNPROVISIONED));
+    return finding;
+}
+
+/* OpenTofu saves an object that it has changed under its new address, and drops the old one only at the end.
+ * The next plan would destroy the object for that. */
+static json_t *judge_move(const DeadRun *dead, const Subject *subject) {
+    const char *old = json_text(subject->resource, "moved_from"), *id = json_text(subject->object, "current");
+    AUTO(address_clear) Address address = {0};
+    if (!subject->object || json_flag(dead->claim, "saved"))
+        return NULL;
+    if (address_parse(old, &address) && state_index_object(dead->index, &address)) {
+        json_t *finding = finding_new(dead->run, subject->name, "moved",
+                                      "the run moved it, and the state has it as %s too", old);
+        json_put_text(finding, "target", old);
+        json_put_text(finding, "room", "forget");
+        return finding;
+    }
+    if (!json_flag(dead->claim, "unplanned") || is_only_state(subject) || text_empty(id) ||
+        state_index_count(dead->index, subject->address.type, id) < 2)
+        return NULL;
     return finding_new(
-        subject->run, subject->name, "in-flight",
-        "the state has it, but the journal does not show that its provisioner finished. If the "
-        "job's log does not either, taint it with 'terraform taint'");
+        dead->run, subject->name, "duplicate",
+        "the state has its id at another address too. If it was being moved from there, dismiss "
+        "this and remove the old address with 'state rm', or the next apply destroys the object");
 }
 
 /* NULL for what was begun, or may have been, and needs nobody. */
@@ -202,7 +261,9 @@ static json_t *judge_unfinished(const Subject *subject) {
         return NULL;
     return finding_new(subject->run, subject->name, "in-flight", "%s",
                        provisioning ? "the run ended in its provisioner, before it was saved. See what that "
-                                      "provisioner has done so far: the next apply runs it again"
+                                      "provisioner has done. Then "
+                                      "dismiss this, and the next apply creates it anew. An import would "
+                                      "keep the object, and skip the provisioner"
                                     : "the run ended while creating it, so it may exist. Look for it");
 }
 
@@ -238,9 +299,7 @@ static void overview_clear(Overview *overview) {
 
 static Overview overview_new(const DeadRun *dead) {
     const Journal *journal = dead->journal;
-    Overview overview = {json_object(), json_array(),
-                         (!journal->sealed || journal->hole) && !json_flag(dead->claim, "saved"),
-                         journal->hole};
+    Overview overview = {json_object(), json_array(), journal_is_cut(journal, dead->claim), journal->hole};
     const char *name = NULL;
     json_t *resource = NULL;
     json_object_foreach (journal->resources, name, resource) {
@@ -268,7 +327,8 @@ static bool may_have_begun(const Subject *subject, const Overview *overview) {
         if (json_object_get(overview->missing, text_or(json_string_value(earlier), "")))
             return false;
     /* The old object's delete would have been saved first. */
-    return !json_at(subject->object, "current") || json_flag(subject->resource, "creates_first");
+    return !json_at(subject->object, "current") || json_flag(subject->resource, "creates_first") ||
+           json_flag(subject->resource, "gone");
 }
 
 static json_t *repeat_new(const DeadRun *dead, const Subject *subject, const Overview *overview) {
@@ -292,7 +352,7 @@ static json_t *judge(const DeadRun *dead, const Subject *subject, const Overview
         return judge_finished(subject, notes);
     if (holds_newcomer(subject))
         return started || (overview->cut && json_flag(subject->resource, "planned"))
-                   ? judge_stored_early(subject, dead->journal, overview->behind)
+                   ? judge_stored_early(dead, subject, overview->behind)
                    : NULL;
     if (!started && !may_have_begun(subject, overview))
         return NULL;
@@ -342,6 +402,8 @@ void losses_find(const DeadRun *dead, json_t *findings, json_t *repeats, List *n
         bool wanted = is_open(dead, open, name);
         if (!wanted && (!cut_is_open || json_flag(resource, "started") || !is_open(dead, NULL, name)))
             continue;
+        if (wanted)
+            json_array_append_new(findings, judge_move(dead, &subject));
         AUTO_JSON json_t *finding = judge(dead, &subject, &overview, &unstarted, notes);
         if (!finding || !wanted)
             continue;

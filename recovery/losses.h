@@ -2,7 +2,7 @@
  *
  * A finding is JSON: run, address, kind, reason, and for a resource its id, import_block and target, which is
  * its address today. Those of kind "lost" may be imported, and carry "secrets", "unused" and "room" ("forget"
- * or "park") for that. Those of kind "unprovisioned" may be tainted.
+ * or "park") for that. Those of kind "unprovisioned" may be tainted, and those of kind "moved" forgotten.
  *
  * A repeat is a create that was cut off and that the next apply can safely make again. It needs nobody. */
 #pragma once
@@ -19,7 +19,13 @@ typedef struct {
     const Journal *journal;
     const json_t *index; /* state_file_index's */
     const json_t *moves; /* moves_read's, or NULL */
+    bool untouched;      /* nothing has written the state since */
 } DeadRun;
+
+/* It ended by itself, and the engine saved all that it had begun. */
+bool run_lost_nothing(const json_t *claim);
+/* Whether the journal may lack events that matter. */
+bool journal_is_cut(const Journal *journal, const json_t *claim);
 
 void losses_find(const DeadRun *dead, json_t *findings, json_t *repeats, List *notes);
 

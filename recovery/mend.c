@@ -102,8 +102,8 @@ static bool push(Recovery *recovery, const json_t *rescue, const StateLock *ours
         return FAIL_WITHIN(error, "cannot push the rescued state, so the lock is kept");
     recovery->changed = true;
     recovery->read = false;
-    list_addf(&recovery->done, "pushed the rescued state %s, serial %lld", json_text(rescue, "id"),
-              (long long)json_int(rescue, "serial"));
+    list_addf(&recovery->done, "pushed the rescued state %s, serial %lld. Its errored.tfstate can be deleted",
+              json_text(rescue, "id"), (long long)json_int(rescue, "serial"));
     return rescue_settle(recovery, rescue, false, error);
 }
 
@@ -178,7 +178,8 @@ static bool take_over(Recovery *recovery, Error *damage, Error *error) {
     const json_t *rescue = rescue_to_push(recovery);
     if ((rescue && !push(recovery, rescue, &recovery->lock, error)) || !weigh_again(recovery, damage, error))
         return false;
-    bool keeps = recovery_count_open(recovery) && (was.held || due) && !(named && kept) && !unreadable &&
+    bool keeps = recovery_count_open(recovery) && (was.held || due) &&
+                 !(named && state_lock_is_kept(was.id)) && !unreadable &&
                  !recovery->state.backend->keeps_no_lock;
     if (!keeps)
         return release(recovery, &was,
@@ -269,6 +270,9 @@ static bool close_claims(Recovery *recovery, Error *error) {
             json_array_append(open, json_at(finding, "address"));
             unchecked |= finding_is(finding, "unchecked") || finding_is(finding, "other-state");
             harmful |= finding_is_open(finding);
+            if (json_at(finding, "stored_early"))
+                json_object_set(json_child(patch_entry(patch, "claims", id), "stored_early"),
+                                json_text(finding, "address"), json_at(finding, "stored_early"));
         }
         JSON_EACH (repeat, recovery->repeats)
             if (text_equal(json_text(repeat, "run"), id))

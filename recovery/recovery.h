@@ -4,6 +4,7 @@
 
 #include "recovery/claim.h"
 #include "recovery/losses.h"
+#include "terraform/apply_args.h"
 #include "terraform/engine.h"
 #include "terraform/state_file.h"
 
@@ -20,9 +21,16 @@ typedef struct {
     EngineIdentity identity;
 } Engine;
 
+/* What a suggested command needs in order to work where this one was typed. Each starts with a space. */
+typedef struct {
+    char engine[512];     /* Launchpad's own options */
+    char arguments[2048]; /* " --" and Terraform's; or empty */
+} Advice;
+
 typedef struct {
     State state;
     Witness witness;
+    Advice advice;
     Engine *engine;      /* NULL without a checkout */
     const char *release; /* the lock or run that an operator names, or "anonymous" */
     json_t *errored;     /* an errored state in the working directory */
@@ -142,9 +150,11 @@ void engine_catch_interrupts(void);
 bool engine_was_interrupted(void);
 
 /* report.c */
+void advice_set(Advice *advice, const char *engine, const ApplyArgs *args);
+void advice_set_state(Advice *advice, const char *state);
 json_t *lock_to_json(const StateLock *lock, const Proof *holder);
 json_t *recovery_to_json(const Recovery *recovery);
 void recovery_intentions(const Recovery *recovery, List *intentions);
 void recovery_print_case(const Recovery *recovery, FILE *out);
 void recovery_print_outcome(const Recovery *recovery, FILE *out);
-void findings_print(const json_t *findings, FILE *out);
+void findings_print(const json_t *findings, const Advice *advice, FILE *out);

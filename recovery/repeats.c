@@ -23,6 +23,8 @@ static const char *objection(json_t *repeat, const json_t *plan) {
         bool same = json_at(change, "change.importing") ||
                     (names_same(repeat, "name", change, "name") &&
                      names_same(repeat, "group", change, "resource_group_name"));
+        same &= !(change_is_unknown(change, "name") && !json_at(repeat, "name") &&
+                  json_at(plan_block_of(plan, change), "expressions.name"));
         json_put_flag(repeat, "in_plan", same);
         return same ? NULL : "gives it another name or group";
     }

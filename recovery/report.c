@@ -60,6 +60,8 @@ void recovery_intentions(const Recovery *recovery, List *intentions) {
         list_addf(intentions, "release lock %s", text_or(recovery->lock.id, "(anonymous)"));
     for (size_t i = 0; recovery->engine && i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
+        if (finding_is(finding, "moved"))
+            list_addf(intentions, "remove the old address %s from the state", json_text(finding, "target"));
         if (finding_is(finding, "unprovisioned"))
             list_addf(intentions, "taint %s", json_text(finding, "target"));
         if (finding_is(finding, "lost"))
@@ -132,7 +134,45 @@ void recovery_print_case(const Recovery *recovery, FILE *out) {
     lines(out, "Will", &intentions);
 }
 
-void findings_print(const json_t *findings, FILE *out) {
+static void add_word(Buf *command, const char *before, const char *word) {
+    buf_printf(command, " %s", before);
+    if (text_is_word(word, "-_./=:"))
+        buf_printf(command, "%s", word);
+    else
+        words_quote(command, word);
+}
+
+/* A -var is left out, since its value may be a secret. */
+void advice_set(Advice *advice, const char *engine, const ApplyArgs *args) {
+    AUTO_BUF Buf own = {0};
+    AUTO_BUF Buf theirs = {0};
+    if (engine && !text_in(path_name(engine), (const char *const[]){"terraform", "terraform-bin", NULL}))
+        add_word(&own, "--engine ", engine);
+    if (args->chdir)
+        add_word(&theirs, "-chdir=", args->chdir);
+    for (size_t i = 0; i < args->variables.count; i++)
+        if (text_after(args->variables.items[i], "-var-file="))
+            add_word(&theirs, "", args->variables.items[i]);
+    SET_TEXT(advice->engine, "%s", buf_text(&own));
+    SET_TEXT(advice->arguments, "%s%s", theirs.length ? " --" : "", buf_text(&theirs));
+    text_defuse(advice->engine);
+    text_defuse(advice->arguments);
+}
+
+void advice_set_state(Advice *advice, const char *state) {
+    AUTO_BUF Buf own = {0};
+    add_word(&own, "--state ", state);
+    SET_TEXT(advice->engine, "%s", text_defuse(own.data));
+}
+
+static void print_dismissal(const char *name, const Advice *advice, FILE *out) {
+    AUTO_BUF Buf word = {0};
+    add_word(&word, "", name);
+    fprintf(out, "  launchpadctl recover%s --dismiss%s --reason 'checked by hand'%s\n", advice->engine,
+            text_defuse(word.data), advice->arguments);
+}
+
+void findings_print(const json_t *findings, const Advice *advice, FILE *out) {
     size_t count = json_array_size(findings);
     bool blocks = false;
     if (count)
@@ -153,22 +193,20 @@ void findings_print(const json_t *findings, FILE *out) {
     if (!count)
         return;
     fputc('\n', out);
-    if (blocks)
-        fputs("To keep a resource, add its import block to the configuration, with its real id in place of "
-              "any " UNKNOWN_ID ".\nThen run: launchpadctl apply -- -auto-approve\n"
-              "For a saved plan, make it with 'terraform plan -lock=false', since the lock may be kept.\n",
-              out);
-    fputs("Once you have dealt with one in another way, say so:\n", out);
-    for (size_t i = 0; i < MIN(count, COMMAND_LIMIT); i++) {
-        AUTO_BUF Buf name = {0};
-        words_quote(&name, json_text(json_array_get(findings, i), "address"));
-        fprintf(out, "  launchpadctl recover --dismiss %s --reason 'checked by hand'\n",
-                text_defuse(name.data));
+    fputs("Once you have dealt with one by hand, dismiss it:\n", out);
+    for (size_t i = 0; i < MIN(count, COMMAND_LIMIT); i++)
+        print_dismissal(json_text(json_array_get(findings, i), "address"), advice, out);
+    if (count > COMMAND_LIMIT) {
+        fputs("Or dismiss all of that run:\n", out);
+        print_dismissal(json_text(json_array_get(findings, 0), "run"), advice, out);
     }
-    if (count > COMMAND_LIMIT)
+    if (blocks)
         fprintf(out,
-                "Or for all of that run:\n  launchpadctl recover --dismiss %s --reason 'checked by hand'\n",
-                json_text(json_array_get(findings, 0), "run"));
+                "Or to keep an object, add its import block, with its real id in place of any " UNKNOWN_ID
+                ", and run:\n"
+                "  launchpadctl apply%s%s -auto-approve\n",
+                text_after(advice->engine, " --engine") ? advice->engine : "",
+                text_or(advice->arguments, " --"));
 }
 
 void recovery_print_outcome(const Recovery *recovery, FILE *out) {

@@ -40,9 +40,20 @@ static bool is_obedient(Engine *engine, const char *version, bool *obeys, Error 
     return true;
 }
 
+/* That service decides when to save. */
+static bool is_run_by_a_service(const char *backend) {
+    return text_equal(backend, "cloud") || text_equal(backend, "remote");
+}
+
 bool saving_choose(Engine *engine, const Workload *workload) {
-    if (!workload->changes)
+    if (!workload->changes || is_run_by_a_service(workload->backend))
         return false;
+    if (text_equal(workload->backend, "gcs")) {
+        say("warning: the state is not saved after each resource, since Cloud Storage takes one write a "
+            "second "
+            "and a refused save would fail the apply. " WHAT_IS_LOST);
+        return false;
+    }
     if (environment_get(&engine->environment, SAVE_INTERVAL_VARIABLE)) {
         say("warning: " SAVE_INTERVAL_VARIABLE
             " is set, so the state is not saved after each resource. " WHAT_IS_LOST
@@ -73,9 +84,10 @@ bool saving_choose(Engine *engine, const Workload *workload) {
     return obeys;
 }
 
-bool saving_choose_unplanned(Engine *engine) {
+bool saving_choose_unplanned(Engine *engine, const char *backend) {
     AUTO_BUF Buf state = {0};
     Error ignored;
-    return saving_choose(
-        engine, &(Workload){NULL, engine_pull(engine, &state, &ignored) ? state.length : 0, USUAL_CHANGES});
+    return !is_run_by_a_service(backend) &&
+           saving_choose(engine, &(Workload){NULL, engine_pull(engine, &state, &ignored) ? state.length : 0,
+                                             USUAL_CHANGES, backend});
 }

@@ -11,12 +11,13 @@
 typedef struct {
     const char *version; /* the engine's, as its plan gives it; or NULL */
     size_t state_size, changes;
+    const char *backend; /* its type */
 } Workload;
 
 /* Whether to set the variable. If not, it says what a crash would lose. */
 bool saving_choose(Engine *engine, const Workload *workload);
 /* The same for an apply whose plan nobody has seen. */
-bool saving_choose_unplanned(Engine *engine);
+bool saving_choose_unplanned(Engine *engine, const char *backend);
 
 /* saving_trial.c. Applies a configuration of no consequence to a backend on loopback, and counts the saves.
  */

@@ -68,12 +68,15 @@ static bool open_state(Scribe *scribe, Error *error) {
     list_extend(&scribe->engine.variables, args.variables.items);
     scribe->recovery = (Recovery){.witness = witness_here(), .engine = &scribe->engine};
     scribe->recovery.witness.patient = true;
+    advice_set(&scribe->recovery.advice, scribe->engine.path, &args);
     scribe->loaded_at = monotonic_now();
     State *state = &scribe->recovery.state;
     scribe->journal = (JournalWriter){state, scribe->run};
     if ((scribe->unknown_backend = scribe->options.elsewhere))
         return FAIL(error, ERROR_NOT_FOUND, "-state names a file of its own");
-    if (!locate_state(scribe, args.plan_file, &spot, error)) {
+    bool located = locate_state(scribe, args.plan_file, &spot, error);
+    READ_TEXT(scribe->backend_type, spot.saved, "type");
+    if (!located) {
         scribe->unknown_backend = error->kind == ERROR_NOT_FOUND;
         return false;
     }
@@ -115,13 +118,14 @@ static int refuse_unchecked(const Scribe *scribe) {
 }
 
 static void choose_saving(Scribe *scribe, const json_t *plan) {
-    Workload workload = {json_text(plan, "terraform_version"), scribe->plan_file.state_size};
+    Workload workload = {json_text(plan, "terraform_version"), scribe->plan_file.state_size,
+                         .backend = scribe->backend_type};
     if (!scribe->plan_file.backend && json_at(plan, "prior_state"))
         workload.state_size = json_dumpb(json_at(plan, "prior_state"), NULL, 0, 0);
     JSON_EACH (change, json_at(plan, "resource_changes"))
         workload.changes += !change_has_action(change, "no-op");
-    scribe->saves_each =
-        plan ? saving_choose(&scribe->engine, &workload) : saving_choose_unplanned(&scribe->engine);
+    scribe->saves_each = plan ? saving_choose(&scribe->engine, &workload)
+                              : saving_choose_unplanned(&scribe->engine, scribe->backend_type);
 }
 
 /* The last question before the engine starts. */

@@ -23,6 +23,7 @@ typedef struct {
     Millis loaded_at;
     bool mended, saves_each;
     bool borrowed; /* the kept lock, for an engine that is yet to start */
+    char backend_type[32];
     bool has_plan; /* at SCRIBE_PLAN_FD */
     PlanFile plan_file;
     bool state_assumed; /* the plan is encrypted, so it may be for another state than the directory's */

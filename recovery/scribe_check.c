@@ -53,10 +53,14 @@ static bool recover(Scribe *scribe, json_t *plan, Error *error) {
 static json_t *obstacles(Scribe *scribe, const json_t *plan) {
     AUTO_JSON json_t *imported = json_object();
     const json_t *changes = json_at(plan, "resource_changes"), *findings = scribe->recovery.findings;
-    for (size_t i = 0; json_array_size(findings) && i < json_array_size(changes); i++)
-        if (json_at(json_array_get(changes, i), "change.importing") &&
-            !text_equal(json_text(json_array_get(changes, i), "change.importing.id"), UNKNOWN_ID))
-            json_put_flag(imported, text_or(json_text(json_array_get(changes, i), "address"), ""), true);
+    JSON_EACH (change, json_array_size(findings) ? changes : NULL) {
+        AUTO_FREE char *address = xstrdup(text_or(json_text(change, "address"), ""));
+        if (text_equal(json_text(change, "change.importing.id"), UNKNOWN_ID))
+            say("the import block of %s still says " UNKNOWN_ID ". Put the object's real id there",
+                text_defuse(address));
+        else if (json_at(change, "change.importing"))
+            json_put_flag(imported, address, true);
+    }
     json_t *left = json_array();
     for (size_t i = 0; i < json_array_size(findings); i++) {
         json_t *finding = json_array_get(findings, i);
@@ -71,7 +75,7 @@ static json_t *obstacles(Scribe *scribe, const json_t *plan) {
 static bool judge_plan(Scribe *scribe, const json_t *plan, bool stale, Error *error) {
     repeats_check(&scribe->recovery, plan);
     AUTO_JSON json_t *left = obstacles(scribe, plan);
-    findings_print(left, stderr);
+    findings_print(left, &scribe->recovery.advice, stderr);
     if (json_array_size(left) && !scribe->recovery.engine)
         say("this plan is for %s, and this directory is set up for another state. To recover it, run "
             "'terraform init -reconfigure' for that state first, then: launchpadctl recover",

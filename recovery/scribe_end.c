@@ -119,13 +119,17 @@ static bool clean_up(Watch *watch, bool last_try) {
                   text_equal(json_text(finding, "run"), watch->scribe->run)))
             json_array_append(own, finding);
     }
-    findings_print(own, stderr);
+    findings_print(own, &recovery->advice, stderr);
     if (lost)
         say("the state is behind on %zu resource%s. The next 'launchpadctl apply' or 'launchpadctl recover' "
             "mends what it safely can",
             lost, plural(lost));
     if (recovery->kept) {
-        say("the state stays locked until that is settled. Run: launchpadctl recover");
+        if (lost || !json_array_size(own))
+            say("the state stays locked until that is settled. Run: launchpadctl recover%s%s",
+                recovery->advice.engine, recovery->advice.arguments);
+        else
+            say("the state stays locked until that is settled");
         AUTO_JSON json_t *request = message_new("states-changed");
         json_decref(supervisor_ask(request, 5 * SECOND, &error));
     }
@@ -144,7 +148,7 @@ void watch_end_badly(Watch *watch) {
     json_put_time(watch->claim, "ended_at", wall_now());
     json_put_flag(watch->claim, "orderly", saved);
     json_put_flag(watch->claim, "saved",
-                  saved && !watch->hole && !out->save_failed && !watch->readers[1].save_failed);
+                  saved && !watch->output_lost && !out->save_failed && !watch->readers[1].save_failed);
     json_put_flag(watch->claim, "lock_failed", out->lock_failed || watch->readers[1].lock_failed);
     json_put_flag(watch->claim, "interrupted", out->interrupted || watch->readers[1].interrupted);
     json_put_flag(watch->claim, "waits", scribe->options.waits && out->waited && !watch->events);
@@ -165,14 +169,17 @@ void watch_end_badly(Watch *watch) {
         sleep_for(RETRY_GAP);
 }
 
-/* A claim that stays behind could be taken for that of a namesake's lock. */
+/* A claim that stays behind would be taken for a crash. */
 void watch_end_well(Watch *watch) {
     Scribe *scribe = watch->scribe;
     Error ignored;
+    Millis end = monotonic_now() + LINGER;
     for (int tries = 1; !watch_send_claim(watch, true, &ignored); tries++) {
-        if (tries == 3)
+        if (monotonic_now() >= end)
             return;
-        sleep_for(200L * tries);
+        if (tries == 3) /* the keeper may go */
+            close(STDIN_FILENO);
+        sleep_for(MIN(200L * tries, RETRY_GAP));
     }
     journal_remove(&scribe->recovery.state, scribe->run, scribe->journal.written);
 }

@@ -48,8 +48,9 @@ static void note_hole(Watch *watch) {
 static void keep_room(Watch *watch) {
     static const int streams[] = {STDOUT_FILENO, STDERR_FILENO};
     for (size_t i = 0; i < COUNT(streams); i++)
-        if (watch->files[i] >= 0 && !run_output_reserve(streams[i], &watch->reserved[i]))
-            note_hole(watch);
+        watch->output_lost |= watch->files[i] >= 0 && !run_output_reserve(streams[i], &watch->reserved[i]);
+    if (watch->output_lost)
+        note_hole(watch);
 }
 
 static void read_output(Watch *watch) {

@@ -14,7 +14,8 @@ typedef struct {
     size_t events;
     Millis retry_at, evidence_at;
     bool claim_unsent, commit_sent, warned;
-    bool hole;          /* the output may lack lines */
+    bool output_lost;   /* to a full disk */
+    bool hole;          /* the journal may lack events, by that or by -concise */
     char candidate[64]; /* the lock that was held when it last looked */
     Millis candidate_at;
     size_t candidate_events;

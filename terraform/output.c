@@ -97,6 +97,9 @@ static void blame(OutputReader *reader, const char *text) {
         return;
     AUTO_FREE char *address = xstrndup(text, (size_t)(rest - text));
     reader->exists = false;
+    /* What stands in brackets there is the reply's status. */
+    if (text_after(parsed.type, "azurerm_") && !strchr(text_or(reader->existing_id, ""), '/'))
+        free_pointer(&reader->existing_id);
     emit(reader, &(OutputEvent){OUTPUT_EXISTS, "create", address, reader->existing_id});
 }
 

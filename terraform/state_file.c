@@ -59,7 +59,7 @@ json_t *state_file_index(const StateFile *file) {
                 json_put_text(object, "current", id);
             if (!json_at(instance, "deposed") && text_equal(json_text(instance, "status"), "tainted"))
                 json_put_flag(object, "tainted", true);
-            json_put_flag(ids, key, true);
+            json_put_int(ids, key, json_integer_value(json_object_get(ids, key)) + 1);
             if (text_ends(json_text(resource, "name"), PARKED))
                 json_put_flag(index, "parked", true);
         }
@@ -101,9 +101,9 @@ const json_t *state_index_object(const json_t *index, const Address *address) {
     return json_object_get(json_at(index, "objects"), identity);
 }
 
-bool state_index_has_id(const json_t *index, const char *type, const char *id) {
+int64_t state_index_count(const json_t *index, const char *type, const char *id) {
     AUTO_FREE char *key = id_key(type, id);
-    return json_object_get(json_at(index, "ids"), key) != NULL;
+    return json_integer_value(json_object_get(json_at(index, "ids"), key));
 }
 
 /* Terraform's numbers have any precision, and jansson's do not. So they pass through an edit as tagged

@@ -8,8 +8,13 @@
 /* Only a listing tells the time for resources of every type. */
 static char *listing_url(const Azure *azure, const char *id) {
     const char *providers = strcasestr(id, "/providers/");
-    if (!text_after(id, "/subscriptions/") || !providers || !text_is_word(path_name(id), "-_.() "))
+    const char *groups = strcasestr(id, "/resourceGroups/");
+    if (!text_after(id, "/subscriptions/") || !groups || !text_is_word(id, "-_.() /"))
         return NULL;
+    /* For groups, Azure does not document the expansion. Without it, there is merely no evidence. */
+    if (!providers)
+        return xasprintf("%s%.*s/resourcegroups?api-version=2021-04-01&$expand=createdTime",
+                         azure->management_url, (int)(groups - id), id);
     AUTO_FREE char *group = xstrndup(id, (size_t)(providers - id));
     /* A nested resource is listed as PARENT/NAME. */
     AUTO_FREE char *rest = xstrdup(providers + strlen("/providers/"));

@@ -7,7 +7,7 @@ import pytest
 
 from azure_objects import AZURE, CREDENTIAL, IDENTITY, credential, identity
 from harness import wait_until
-from project import LAZY, QUICK, Project, addresses, created, gated, is_kept, kinds
+from project import AWS, LAZY, QUICK, Project, addresses, created, gated, is_kept, kinds
 from support import SMALL_DISK, fill_disk, long
 
 RANDOM = 'resource "random_id" "%s" { byte_length = 4 }\n'
@@ -98,6 +98,60 @@ def test_a_provisioner_that_was_cut_off_does_not_come_back_as_complete(make_lab,
         assert stored[0]["status"] == "tainted" and report["code"] == 0 and lab.backend.holder() is None
     else:  # OpenTofu stores only the resource that has finished
         assert engine == "tofu" and kinds(report) == {"terraform_data.c": "in-flight"}
+
+
+@pytest.mark.parametrize("backend", ["azurerm", "local"])
+def test_what_a_later_apply_has_provisioned_is_not_tainted(make_lab, backend):
+    lab = make_lab(instances=0, backend=backend, engine="tofu")
+    gate = lab.gate()
+    project = Project(lab, gated(gate))
+    project.crash(gate)
+    gate.open()
+    if backend != "local":
+        project.tf(f"force-unlock -force {lab.backend.holder()['ID']}")
+    project.tf("apply -auto-approve")
+    assert project.recover("--yes")["code"] == 0 and project.plan_is_empty()
+
+
+def test_an_object_that_opentofu_saved_under_both_addresses_is_not_destroyed(make_lab):
+    lab = make_lab(instances=0, engine="tofu")
+    gate = lab.gate()
+    project = Project(lab, 'resource "terraform_data" "a" { input = 1 }')
+    project.tf("apply -auto-approve")
+    old = addresses(lab.backend.state())["terraform_data.a"]
+    moved = "moved {\n  from = terraform_data.a\n  to   = terraform_data.b\n}\n"
+    project.write(
+        "main.tf", moved + 'resource "terraform_data" "b" { input = 2 }\n' + gated(gate, "terraform_data.b")
+    )
+    project.crash(gate)
+    gate.open()
+    project.recover("--dismiss", "terraform_data.c", "--reason", "looked")
+    assert is_kept(lab) and list(addresses(lab.backend.state()).values()) == [old, old]
+    assert "1 added, 0 changed, 0 destroyed" in project.apply().stdout
+    assert addresses(lab.backend.state())["terraform_data.b"] == old
+
+
+def test_a_create_in_place_of_what_was_deleted_by_hand_is_open(make_lab):
+    lab = make_lab(instances=0, backend="s3")
+    project = Project(lab, AWS + 'resource "aws_vpc_dhcp_options" "d" { domain_name = "a.test" }')
+    project.tf("apply -auto-approve")
+    (old,) = addresses(lab.backend.state()).values()
+    lab.backend.moto.query("ec2", "DeleteDhcpOptions", DhcpOptionsId=old)
+    with lab.faults.add("hold_reply", when=lambda r: r.form.get("Action") == "CreateDhcpOptions") as create:
+        client = project.spawn(project.apply_command())
+        create.wait_hit()
+        project.kill_engine()
+        client.communicate(timeout=60)
+    assert is_kept(lab) and kinds(project.recover()) == {"aws_vpc_dhcp_options.d": "in-flight"}
+
+
+def test_a_name_that_differs_each_time_is_not_repeated(make_lab):
+    lab = make_lab(instances=0)
+    project = Project(
+        lab, AZURE + 'variable "p" { default = "id" }' + identity("a", name="${var.p}-${uuid()}")
+    )
+    kill_in_create(project, "id-[^/]+")
+    assert is_kept(lab) and kinds(project.recover()) == {f"{IDENTITY}.a": "in-flight"}
 
 
 MANY = """

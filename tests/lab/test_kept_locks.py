@@ -42,6 +42,49 @@ def test_a_plain_apply_cannot_make_duplicates(make_lab, backend):
     assert "1 added" in project.tf("apply -auto-approve").stdout
 
 
+def test_one_who_lacks_the_journal_leaves_the_lock(make_lab):
+    lab = make_lab(instances=0, backend="http")
+    gate = lab.gate()
+    Project(lab, slow_apply(gate)).crash(gate)
+    colleague = Project(lab, slow_apply(gate), env={"XDG_STATE_HOME": f"{lab.folder}/colleague"})
+    report = colleague.recover("--yes")
+    assert report["code"] == 3 and "is not here" in report["lock"]["evidence"] and is_kept(lab)
+    assert colleague.apply().returncode == 1 and is_kept(lab)
+    assert (
+        colleague.recover("--yes", "--release", report["lock"]["id"])["released"] and not lab.backend.holder()
+    )
+
+
+def test_the_suggested_command_works_where_the_apply_was_typed(make_lab):
+    lab = make_lab(instances=0, engine="tofu")
+    gate = lab.gate()
+    project = Project(
+        lab, 'variable "a" {}\nvariable "b" {}\n' + slow_apply(gate), files={"a b.tfvars": "a = 1"}
+    )
+    options = f"-auto-approve -chdir={project.cwd} '-var-file=a b.tfvars' -var b=hunter2"
+    client = project.spawn("cd .. && " + project.apply_command(options))
+    gate.wait_reached()
+    project.kill_engine()
+    said = client.communicate(timeout=60)[0]
+    (command,) = [line for line in said.splitlines() if "--dismiss" in line]
+    project.run("cd .. && " + command)
+    assert lab.backend.holder() is None and "hunter2" not in said
+
+
+def test_a_success_is_not_taken_for_a_crash_after_a_brief_outage(make_lab):
+    lab = make_lab(instances=0)
+    gate = lab.gate()
+    project = Project(lab, slow_apply(gate))
+    client = project.spawn("exec launchpadctl run -- terraform apply -auto-approve")
+    gate.wait_reached()
+    await_journal(lab)
+    with lab.faults.add("reject", "PUT", "ledger.json$", count=None) as outage:
+        gate.open()
+        assert client.wait(60) == 0
+        outage.wait_hit(hits=5)
+    assert project.recover("--yes")["code"] == 0 and lab.backend.holder() is None
+
+
 def test_the_fleet_tells_of_a_kept_lock_and_rolls_regardless(fleet):
     lab = fleet(runners=1, conf={"monitor": {"listen": (listen := f"127.0.0.1:{free_port()}")}})
     instance, gate = lab.instance(0), lab.gate()
@@ -76,12 +119,14 @@ def test_an_apply_that_unlocked_over_an_open_item_is_locked_again_but_only_once(
     assert lab.backend.holder() is None
 
 
-@pytest.mark.parametrize("more", ["", pytest.param(ENCRYPTED, id="encrypted")])
-def test_an_ordinary_failure_keeps_no_lock(make_lab, more):
+@pytest.mark.parametrize(
+    "more, option", [("", ""), ("", "-concise"), pytest.param(ENCRYPTED, "", id="encrypted")]
+)
+def test_an_ordinary_failure_keeps_no_lock(make_lab, more, option):
     lab = make_lab(instances=0, engine="tofu")
     failing = 'resource "terraform_data" "f" {\n  provisioner "local-exec" { command = "false" }\n}\n'
     project = Project(lab, more + QUICK + failing)
-    assert project.apply().returncode == 1 and lab.backend.holder() is None
+    assert project.apply(f"-auto-approve {option}").returncode == 1 and lab.backend.holder() is None
     assert project.recover()["code"] == 0
 
 

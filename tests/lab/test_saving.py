@@ -137,6 +137,15 @@ def test_an_unknown_backend_and_a_plain_run_save_each_too(make_lab):
         assert "interval=9223372037" in project.run(f"launchpadctl {command} -auto-approve").stdout
 
 
+def test_cloud_storage_is_spared_a_burst_of_writes(make_lab):
+    lab = make_lab(instances=0)
+    saved = {"version": 3, "backend": {"type": "gcs", "config": {}}}
+    project = Project(lab, QUICK, files={".terraform/terraform.tfstate": json.dumps(saved)}, init=False)
+    project.install("engine", '#!/bin/sh\necho "interval=$TF_STATE_PERSIST_INTERVAL."\n')
+    done = project.apply()
+    assert "interval=." in done.stdout and "one write a second" in done.stderr
+
+
 def test_a_large_state_is_not_written_after_each_of_many_changes(make_lab):
     lab = make_lab(instances=0, backend="http")
     project = Project(lab, 'resource "terraform_data" "big" { triggers_replace = file("big") }')

@@ -61,7 +61,7 @@ bool run_output_reserve(int fd, int64_t *reserved) {
 void recovery_print_outcome(const Recovery *recovery, FILE *out) {
 }
 
-void findings_print(const json_t *findings, FILE *out) {
+void findings_print(const json_t *findings, const Advice *advice, FILE *out) {
 }
 
 /* Lost resources need a real Terraform to import them, so the apply goes on as if they were dismissed. */

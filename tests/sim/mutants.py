@@ -16,7 +16,7 @@ from typing import NamedTuple, Optional
 ROOT = Path(__file__).resolve().parents[2]
 SEARCH, WITH_CAPACITY = 200_000, 10_000_001
 # For the rows of the table that the first seeds miss. A long run of the simulation names such seeds.
-RARE_ROWS = [3053, 4442, 5809, 28114, 53444]
+RARE_ROWS = [3053, 4442, 5809, 8409, 28114, 53444]
 # These found faults that two checks now guard against, so that taking out one shows nothing.
 GUARDED_TWICE = [40694, 137363, 162477]
 
@@ -118,7 +118,13 @@ MUTANTS = [
     ),
     Mutant("evicted-stays-closed", 197984, "rollout/intake.c", "!file_exists(EVICTION_PATH) && ", ""),
     Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
-    Mutant("claim-removed", 744806, "recovery/scribe_end.c", "tries == 3", "true"),
+    Mutant(
+        "claim-removed",
+        744806,
+        "recovery/scribe_end.c",
+        "if (monotonic_now() >= end) return;",
+        "if (end) return;",
+    ),
     Mutant("forced-halt-shows", 3342, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",
