@@ -209,8 +209,14 @@ static void drop_adopted(Recovery *recovery) {
     recovery->findings = left;
 }
 
+static bool is_in_use(const Recovery *recovery) {
+    return recovery->lock.held && !recovery_is_kept(recovery);
+}
+
 bool recovery_adopt(Recovery *recovery, Error *error) {
-    if (recovery->lock.held && !recovery_is_kept(recovery))
+    if (!is_in_use(recovery) && recovery_may_adopt(recovery) && !recovery_take_turn(recovery, error))
+        return false;
+    if (is_in_use(recovery))
         return true;
     if (!recovery_may_adopt(recovery))
         return !recovery_is_kept(recovery) || recovery_conclude(recovery, error);

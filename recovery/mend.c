@@ -230,8 +230,14 @@ static bool await_other_mender(Recovery *recovery, Millis end, Error *error) {
 
 static bool mend_storage(Recovery *recovery, Error *damage, Error *error) {
     Millis end = monotonic_now() + (recovery->unattended ? 0 : MENDER_WAIT);
-    for (int conflicts = 0; look_for_work(recovery, damage, error);) {
+    for (int conflicts = 0;;) {
         Proof proof;
+        if (!look_for_work(recovery, damage, error)) {
+            if (error->kind != ERROR_CONFLICT || ++conflicts > 2 * TRIES)
+                return false;
+            recovery->read = false;
+            continue;
+        }
         if (!recovery_is_named(recovery) &&
             mender_at_work(&recovery->witness, recovery->state.ledger, &proof)) {
             if (!await_other_mender(recovery, end, error))
@@ -250,7 +256,6 @@ static bool mend_storage(Recovery *recovery, Error *damage, Error *error) {
         if (++conflicts > 2 * TRIES)
             return ok && FAIL(error, ERROR_UNAVAILABLE, "the state keeps changing. Run this again");
     }
-    return false;
 }
 
 static bool close_claims(Recovery *recovery, Error *error) {
@@ -313,6 +318,16 @@ bool recovery_mend(Recovery *recovery, Error *error) {
     if (*damage.text)
         *error = damage;
     return !*damage.text && close_claims(recovery, error);
+}
+
+bool recovery_take_turn(Recovery *recovery, Error *error) {
+    if (recovery->mending)
+        return true;
+    for (Millis end = monotonic_now() + MENDER_WAIT; !recovery_begin(recovery, error);)
+        if (error->kind != ERROR_UNAVAILABLE || monotonic_now() >= end ||
+            !await_other_mender(recovery, end, error))
+            return false;
+    return recovery_mend(recovery, error);
 }
 
 bool recovery_conclude(Recovery *recovery, Error *error) {

@@ -89,6 +89,8 @@ MUST_USE bool recovery_conclude(Recovery *recovery, Error *error);
 json_t *recovery_self(const Recovery *recovery);
 /* Keeps other menders away until recovery_clear. ERROR_UNAVAILABLE if one is at work. */
 MUST_USE bool recovery_begin(Recovery *recovery, Error *error);
+/* Waits for any other mender, begins, and looks again: that one may have taken the lock meanwhile. */
+MUST_USE bool recovery_take_turn(Recovery *recovery, Error *error);
 void recovery_end(Recovery *recovery);
 MUST_USE bool recovery_back_up(Recovery *recovery, Error *error);
 

@@ -102,8 +102,9 @@ bool repeats_trace(Recovery *recovery, Error *error) {
                       json_text(refusal, "id"));
         list_addf(&recovery->done, "found that run %s made %s: %s", run, target, why.text);
     }
+    /* What was found is open until it is imported, so the lock is taken for it. */
     bool found = json_object_size(patch) > 0;
-    if (!ledger_merge(&recovery->state, patch, error) || (found && !recovery_weigh(recovery, error)))
+    if (!ledger_merge(&recovery->state, patch, error) || (found && !recovery_mend(recovery, error)))
         return false;
     JSON_EACH (finding, recovery->findings) {
         const char *why =

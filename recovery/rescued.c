@@ -34,6 +34,8 @@ bool rescue_body(Recovery *recovery, const json_t *rescue, Buf *body, Error *err
     bool ok = json_at(rescue, "path") ? rescue_read(rescue, &stored.body, error)
                                       : vault->get(vault, key, &stored, error);
     *body = stored.body;
+    if (!ok && error->kind == ERROR_NOT_FOUND && json_flag(rescue, "spooled"))
+        return FAIL(error, ERROR_CONFLICT, "another recovery has just moved a rescued state. Run this again");
     if (ok && !text_after(hash_of(body).hex, json_text(rescue, "id")))
         return FAIL(error, ERROR_REFUSED,
                     body->length ? "its copy has changed" : "its only copy is on the machine that made it");

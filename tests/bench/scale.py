@@ -48,7 +48,7 @@ def cost(resources: int) -> tuple[float, float, float]:
         done = project.run(["env", "PATH=/nonexistent", PYTHON, "-c", PEAK, *recover])
         seconds = time.monotonic() - began
         report = json.loads(done.stdout)
-        if not report["released"] or len(report["findings"]) != resources // 10:
+        if not report["lock"]["kept"] or len(report["findings"]) != resources // 10:
             raise RuntimeError(done.stderr)
         return seconds, int(done.stderr.split()[-1]) / 1024, len(lab.backend.get() or b"") / 1e6
 

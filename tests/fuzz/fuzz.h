@@ -22,7 +22,7 @@ extern const Target targets[]; /* ends with no name */
 Fuzz fuzz_request, fuzz_arguments, fuzz_monitor;
 Fuzz fuzz_record, fuzz_presence;
 Fuzz fuzz_ledger, fuzz_journal, fuzz_lock;
-Fuzz fuzz_events, fuzz_output, fuzz_plan, fuzz_address, fuzz_state;
+Fuzz fuzz_events, fuzz_output, fuzz_plan, fuzz_address, fuzz_state, fuzz_plan_file, fuzz_moves;
 Fuzz fuzz_config, fuzz_text, fuzz_runner_log;
 Fuzz fuzz_xml, fuzz_cloud, fuzz_group, fuzz_manager;
 Fuzz fuzz_yaml, fuzz_gzip, fuzz_app, fuzz_ground;

@@ -5,7 +5,9 @@
 #include "base/typed_text.h"
 #include "recovery/journal.h"
 #include "terraform/guard.h"
+#include "terraform/moves.h"
 #include "terraform/plan.h"
+#include "terraform/plan_file.h"
 #include "terraform/run.h"
 #include "terraform/state_file.h"
 
@@ -109,6 +111,21 @@ void fuzz_address(const Buf *input) {
     AUTO_FREE char *text = xasprintf("%s%s%s.%s[%s]", address.module, *address.module ? "." : "",
                                      address.type, address.name, address.key ? key : "0");
     REQUIRE(address_parse(text, &again) && (!address.key || json_equal(address.key, again.key)));
+}
+
+void fuzz_plan_file(const Buf *input) {
+    AUTO(plan_file_clear) PlanFile plan = {0};
+    REQUIRE(!plan_file_read_backend(input, &plan) || (json_text(plan.backend, "type") && plan.workspace));
+}
+
+/* The first line is an address. Wherever the blocks take it, it is one still. */
+void fuzz_moves(const Buf *input) {
+    AUTO_BUF Buf from = line_of(input, 0);
+    AUTO_JSON json_t *moves = json_object();
+    AUTO(address_clear) Address address = {0};
+    moves_read(input->data, moves);
+    AUTO_FREE char *to = moves_follow(moves, from.data);
+    REQUIRE(text_equal(to, from.data) || address_parse(to, &address));
 }
 
 static size_t count_objects(const StateFile *file) {

@@ -35,6 +35,21 @@ def test_an_azure_object_that_the_dead_run_made_is_imported_by_the_next_apply(ma
     assert project.recover("--yes")["notes"] == []
 
 
+def test_the_lock_is_kept_from_the_moment_that_an_object_is_traced_to_the_dead_run(make_lab):
+    lab = make_lab(instances=0)
+    project = Project(lab, AZURE + identity("a"))
+    kill_in_create(project, "id-a")
+    with lab.faults.add("hold", "GET", "/resources$", service="arm") as listing:
+        client = project.spawn(project.apply_command())
+        listing.wait_hit()
+        preview = lab.faults.add("hold", "GET", "/id-a$", service="arm")
+    with preview:
+        preview.wait_hit()
+        assert is_kept(lab)
+    client.communicate(timeout=90)
+    assert client.returncode == 0 and lab.backend.holder() is None
+
+
 def test_a_child_is_known_by_the_parent_that_the_dead_run_made(make_lab):
     lab = make_lab(instances=0)
     project = Project(lab, AZURE + identity("a") + credential("c", "a"))

@@ -17,6 +17,7 @@ from project import (
     QUICK,
     Project,
     addresses,
+    await_claim,
     created,
     gated,
     is_kept,
@@ -283,6 +284,28 @@ def leave_errored_state(lab, project, gate):
         gate.open()
         assert "kept a copy of errored.tfstate" in project.apply().stderr
     (project.folder / "errored.tfstate").rename(project.folder / "aside")
+
+
+def test_a_rescued_state_that_another_recovery_takes_away_meanwhile(make_lab):
+    lab = make_lab(instances=0, backend="s3")
+    gate = lab.gate()
+    project = Project(lab, 'resource "terraform_data" "old" {}', env=LAZY)
+    project.tf("apply -auto-approve")
+    project.write("more.tf", slow_apply(gate))
+    client = project.spawn(project.apply_command())
+    gate.wait_reached()
+    await_claim(lab, lab.backend.holder()["ID"])
+    with lab.faults.add("reject", count=None, status=403, service="aws"):
+        gate.open()
+        assert "kept a copy of errored.tfstate" in client.communicate(timeout=60)[0]
+    (project.folder / "errored.tfstate").unlink()
+    with lab.faults.add("hold", "GET", "/app.tfstate$", service="aws") as read:
+        first = project.spawn(project.recover_command("--yes"))
+        read.wait_hit()
+        second = project.recover("--yes")
+        assert second["code"] == 0, str(second)
+    said = first.communicate(timeout=60)[0]
+    assert first.returncode == 0 and len(addresses(lab.backend.state())) == 4, said
 
 
 @pytest.mark.parametrize("backend", ["azurerm", long("s3-both"), "http"])

@@ -4,6 +4,8 @@
 #include "base/words.h"
 #include "providers/aws/aws.h"
 #include "recovery/claim.h"
+#include "terraform/engine.h"
+#include "terraform/moves.h"
 #include "terraform/output.h"
 #include "terraform/state_file.h"
 
@@ -145,6 +147,32 @@ static void only_the_states_own_credentials_say_whether_a_run_can_still_save(voi
     assert_false(credentials_last("{\"type\":\"gcs\"}", "ARM_USE_MSI=true"));
 }
 
+static void assert_moved(const char *text, const char *from, const char *expected) {
+    AUTO_JSON json_t *moves = json_object();
+    moves_read(text, moves);
+    AUTO_FREE char *to = moves_follow(moves, from);
+    assert_string_equal(to, expected);
+}
+
+#define MOVED(from, to) "moved {\n  from = " from "\n  to = " to "\n}\n"
+
+static void moved_blocks_are_followed(void **state) {
+    assert_moved(MOVED("t.a", "t.b") MOVED("t.b", "t.c"), "t.a[\"k\"]", "t.c[\"k\"]");
+    assert_moved(MOVED("t.a", "t.b"), "t.ab", "t.ab");
+    assert_moved(MOVED("t.a", "t.a[0]"), "t.a", "t.a[0]");
+    assert_moved(MOVED("module.a", "module.b # why"), "module.a[1].t.x", "module.b[1].t.x");
+    assert_moved("/*\n" MOVED("t.a", "t.b") "*/\n", "t.a", "t.a");
+    assert_moved("\xef\xbb\xbfmoved {\r\n\tto=t.b\r\n\tfrom=t.a\r\n}", "t.a", "t.b");
+}
+
+static void an_engine_is_what_it_says(void **state) {
+    EngineIdentity tofu = engine_identity_read("Installing...\nOpenTofu v1.10.0\r\non linux_amd64\n");
+    assert_true(tofu.tofu);
+    assert_string_equal(tofu.version, "1.10.0");
+    assert_false(engine_identity_read("Terraform v1.5.7\n").tofu);
+    assert_string_equal(engine_identity_read("usage: wrapper\n").version, "");
+}
+
 /* The example in Amazon's "Signature Calculations for the Authorization Header". */
 static void a_signature_matches_amazons(void **state) {
     AwsKeys keys = {"AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
@@ -163,6 +191,8 @@ int main(void) {
         cmocka_unit_test(only_a_claim_proves_death),
         cmocka_unit_test(a_run_killed_before_its_lock_was_seen),
         cmocka_unit_test(only_the_states_own_credentials_say_whether_a_run_can_still_save),
+        cmocka_unit_test(moved_blocks_are_followed),
+        cmocka_unit_test(an_engine_is_what_it_says),
         cmocka_unit_test(a_signature_matches_amazons),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
