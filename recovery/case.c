@@ -316,12 +316,21 @@ static void forget_weighing(Recovery *recovery) {
     list_clear(&recovery->notes);
 }
 
-bool recovery_weigh_rescues(Recovery *recovery, Error *error) {
+static bool weigh_rescues_once(Recovery *recovery, Error *error) {
     forget_weighing(recovery);
     recovery->over = json_object();
     recovery->findings = json_array();
     recovery->repeats = json_array();
     return rescues_weigh(recovery, error);
+}
+
+/* Another recovery may move a spooled one beside the state just then. */
+bool recovery_weigh_rescues(Recovery *recovery, Error *error) {
+    if (weigh_rescues_once(recovery, error))
+        return true;
+    recovery->read = false;
+    return error->kind == ERROR_CONFLICT && recovery_look(recovery, error) &&
+           weigh_rescues_once(recovery, error);
 }
 
 bool recovery_weigh(Recovery *recovery, Error *error) {

@@ -230,14 +230,8 @@ static bool await_other_mender(Recovery *recovery, Millis end, Error *error) {
 
 static bool mend_storage(Recovery *recovery, Error *damage, Error *error) {
     Millis end = monotonic_now() + (recovery->unattended ? 0 : MENDER_WAIT);
-    for (int conflicts = 0;;) {
+    for (int conflicts = 0; look_for_work(recovery, damage, error);) {
         Proof proof;
-        if (!look_for_work(recovery, damage, error)) {
-            if (error->kind != ERROR_CONFLICT || ++conflicts > 2 * TRIES)
-                return false;
-            recovery->read = false;
-            continue;
-        }
         if (!recovery_is_named(recovery) &&
             mender_at_work(&recovery->witness, recovery->state.ledger, &proof)) {
             if (!await_other_mender(recovery, end, error))
@@ -256,6 +250,7 @@ static bool mend_storage(Recovery *recovery, Error *damage, Error *error) {
         if (++conflicts > 2 * TRIES)
             return ok && FAIL(error, ERROR_UNAVAILABLE, "the state keeps changing. Run this again");
     }
+    return false;
 }
 
 static bool close_claims(Recovery *recovery, Error *error) {

@@ -299,7 +299,7 @@ def test_a_rescued_state_that_another_recovery_takes_away_meanwhile(make_lab):
         gate.open()
         assert "kept a copy of errored.tfstate" in client.communicate(timeout=60)[0]
     (project.folder / "errored.tfstate").unlink()
-    with lab.faults.add("hold", "GET", "/app.tfstate$", service="aws") as read:
+    with lab.faults.add("hold_reply", "GET", "/app.tfstate$", service="aws") as read:
         first = project.spawn(project.recover_command("--yes"))
         read.wait_hit()
         second = project.recover("--yes")
