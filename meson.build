@@ -90,7 +90,7 @@ configure_file(output: 'build_info.h', configuration: build_info)
 
 top = include_directories('.')
 sources = []
-foreach folder : ['base', 'providers', 'terraform', 'recovery', 'rollout', 'capacity', 'notify', 'adoption', 'container']
+foreach folder : ['base', 'providers', 'terraform', 'recovery', 'run', 'rollout', 'supervisor']
   subdir(folder)
 endforeach
 core = declare_dependency(
@@ -100,10 +100,11 @@ core = declare_dependency(
   sources: get_option('sanitizer_reports') != '' ? files('tests/sanitized/options.c') : [],
 )
 
-foreach name, main : {'launchpad-run': 'terraform/keeper_main.c', 'launchpad-rollout': 'rollout/main.c'}
+programs = {'launchpad-run': 'run/main.c', 'launchpad-rollout': 'rollout/main.c', 'launchpadd': 'supervisor/main.c'}
+foreach name, main : programs
   executable(name, main, dependencies: core, install: true, install_dir: libexec)
 endforeach
-foreach folder : ['supervisor', 'cli', 'units', 'docs', 'tests/unit', 'tests/fuzz', 'tests/driver', 'tests/sim']
+foreach folder : ['cli', 'units', 'docs', 'tests/unit', 'tests/fuzz', 'tests/driver', 'tests/sim']
   subdir(folder)
 endforeach
 executable('launchpadctl', 'cli/front.c', link_with: commands, dependencies: core, install: true)

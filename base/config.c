@@ -5,13 +5,13 @@
 #include "base/config_keys.h"
 #include "base/file.h"
 #include "base/period.h"
-#include "base/typed_text.h"
 
 #include <ini.h>
 
 #define FILE_LIMIT (256 * KIB)
 #define LINE_LIMIT 4096
 #define SECTION_LIMIT 64
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 typedef struct {
     Config *config;
@@ -58,15 +58,28 @@ static bool end_item(Reader *reader) {
     return false;
 }
 
-/* Strips quotes and a trailing comment, in place. */
+/* A no-break space, as pasted from a page, is white space too. */
+static char *trim(char *text) {
+    for (char *space; text_after(space = text_trim(text), NO_BREAK_SPACE) ||
+                      (text_ends(text, NO_BREAK_SPACE) && (space = text + strlen(text) - 2));)
+        space[0] = space[1] = ' ';
+    return text;
+}
+
+/* Strips quotes and a trailing comment, in place. What stands between the quotes is never changed. */
 static bool unquote(char *value, bool shell, Error *error) {
-    char *end = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
-    if ((*value == '"' || *value == '\'') && !end)
-        return FAIL(error, ERROR_USAGE, "the closing quote is missing");
-    if (end && strchr("#;", end[1 + strspn(end + 1, " \t")])) {
-        *end = '\0';
-        memmove(value, value + 1, (size_t)(end - value));
-        return true;
+    static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
+    for (size_t i = 0; i < COUNT(quotes); i++) {
+        const char *inside = text_after(value, quotes[i][0]),
+                   *end = inside ? strstr(inside, quotes[i][1]) : NULL;
+        if (inside && !end)
+            return FAIL(error, ERROR_USAGE, "the closing quote is missing");
+        const char *rest = text_after(end, quotes[i][1]);
+        if (rest && strchr("#;", rest[strspn(rest, " \t")])) {
+            memmove(value, inside, (size_t)(end - inside));
+            value[end - inside] = '\0';
+            return true;
+        }
     }
     /* A command may quote its own arguments, and a # inside them starts no comment. */
     char quote = 0;
@@ -84,7 +97,7 @@ static bool unquote(char *value, bool shell, Error *error) {
             break;
         }
     }
-    text_trim(value);
+    trim(value);
     return true;
 }
 
@@ -145,7 +158,7 @@ static const ConfigKey *nearest_key(const char *section, const char *name) {
 }
 
 static bool set_key(Reader *reader, const char *typed_name, const char *typed_value) {
-    AUTO_FREE char *name = text_lower(xstrdup(typed_name));
+    AUTO_FREE char *name = text_lower(trim(xstrdup(typed_name)));
     const ConfigKey *key = nearest_key(reader->section, name);
     Error *error = reader->error;
     if (!text_equal(key->name, name))
@@ -158,7 +171,7 @@ static bool set_key(Reader *reader, const char *typed_name, const char *typed_va
     if (*set_on)
         return FAIL(error, ERROR_USAGE, "'%s' is already set on line %d. Keep one of the two", name, *set_on);
     *set_on = reader->line;
-    AUTO_FREE char *value = xstrdup(typed_value);
+    AUTO_FREE char *value = trim(xstrdup(typed_value));
     /* An empty value, as a template leaves it, keeps the default. */
     if (unquote(value, text_ends(key->name, "command"), error) &&
         (!*value || config_key_set(key, section_base(reader), value, error)))
@@ -176,9 +189,9 @@ static char *next_line(char *out, int size, void *context) {
     Reader *reader = context;
     if (reader->failed || !*reader->rest)
         return NULL;
-    size_t length = strcspn(reader->rest, "\n");
-    AUTO_FREE char *line = text_trim(xstrndup(reader->rest, length));
-    reader->rest += length + (reader->rest[length] == '\n');
+    size_t length = strcspn(reader->rest, "\r\n");
+    AUTO_FREE char *line = trim(xstrndup(reader->rest, length));
+    reader->rest += length + (text_after(reader->rest + length, "\r\n") ? 2 : reader->rest[length] != '\0');
     reader->line++;
     bool pair = !strchr("#;[", *line);
     if (*line == '[')
@@ -194,8 +207,9 @@ static char *next_line(char *out, int size, void *context) {
 
 static bool add_text(Config *config, const Buf *bytes, const char *name, Error *error) {
     AUTO_BUF Buf text = {0};
-    if (!typed_text_decode(bytes, &text, error))
-        return FAIL_WITHIN(error, "%s", name);
+    buf_add(&text, buf_text(bytes), bytes->length);
+    if (!file_check_text(&text, name, error))
+        return false;
     Reader reader = {.config = config, .rest = buf_text(&text), .error = error};
     ini_max_line = LINE_LIMIT + 8;
     ini_initial_alloc = ini_max_line;

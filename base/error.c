@@ -6,6 +6,7 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...) {
     va_list args;
     va_start(args, format);
     error->kind = kind;
+    error->cause = CAUSE_OTHER;
     text_vset(error->text, sizeof(error->text), format, args);
     va_end(args);
     text_defuse(error->text);
@@ -27,7 +28,7 @@ void error_prefix(Error *error, const char *format, ...) {
     va_start(args, format);
     text_vset(context, sizeof(context), format, args);
     va_end(args);
-    error_set(error, error->kind, "%s: %s", context, error->text);
+    SET_TEXT(error->text, "%s: %s", text_defuse(context), error->text);
 }
 
 int error_exit_code(const Error *error) {

@@ -13,9 +13,18 @@ typedef enum {
     ERROR_USAGE,    /* bad arguments or configuration */
 } ErrorKind;
 
+/* Tells apart errors of one kind, so that nothing has to read their text. */
+typedef enum {
+    CAUSE_OTHER,
+    CAUSE_DENIED,         /* the caller lacks a permission */
+    CAUSE_INVALID,        /* the service found fault with the request itself */
+    CAUSE_OTHER_RECOVERY, /* another process is recovering the state */
+} ErrorCause;
+
 typedef struct {
     ErrorKind kind;
     char text[1024];
+    ErrorCause cause; /* error_set clears it, and error_prefix keeps it */
 } Error;
 
 enum {

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -35,6 +36,34 @@ char *file_read_word(const char *path) {
     AUTO_BUF Buf text = {0};
     Error ignored;
     return file_read(path, 64 * KIB, &text, &ignored) ? text_trim(buf_take(&text)) : NULL;
+}
+
+bool file_check_text(Buf *bytes, const char *name, Error *error) {
+    if (strlen(buf_text(bytes)) != bytes->length)
+        return FAIL(error, ERROR_USAGE, "%s has NUL bytes, as a file in UTF-16 has. Save it as UTF-8", name);
+    if (text_after(bytes->data, "\xef\xbb\xbf"))
+        memmove(bytes->data, bytes->data + 3, (bytes->length -= 3) + 1);
+    return true;
+}
+
+char *secret_read_line(const char *path, Error *error) {
+    AUTO_BUF Buf bytes = {0};
+    if (!file_read(path, 16 * KIB, &bytes, error) || !file_check_text(&bytes, path, error))
+        return NULL;
+    const char *line = buf_text(&bytes);
+    size_t length = strcspn(line, "\r\n");
+    if (text_in(line + length, (const char *const[]){"", "\n", "\r\n", NULL}))
+        return xstrndup(line, length);
+    error_set(error, ERROR_USAGE, "%s must hold one line, with no empty line before or after it", path);
+    return NULL;
+}
+
+char *secret_read(const char *path, Error *error) {
+    AUTO_FREE char *line = secret_read_line(path, error);
+    if (!line || (*line && !strpbrk(line, " \t")))
+        return TAKE(line);
+    error_set(error, ERROR_USAGE, "%s must hold one value and nothing else, not even a space", path);
+    return NULL;
 }
 
 bool write_all(int fd, const void *data, size_t length) {
@@ -127,4 +156,12 @@ void folder_remove(const char *path) {
         unlink(file);
     }
     rmdir(path);
+}
+
+char *own_folder(const char *name) {
+    if (text_after(getenv("XDG_STATE_HOME"), "/"))
+        return xasprintf("%s/launchpad/%s", getenv("XDG_STATE_HOME"), name);
+    const struct passwd *user = text_empty(getenv("HOME")) ? getpwuid(getuid()) : NULL;
+    const char *home = user ? user->pw_dir : getenv("HOME");
+    return text_empty(home) ? NULL : xasprintf("%s/.local/state/launchpad/%s", home, name);
 }

@@ -1,4 +1,4 @@
-#include "base/gzip.h"
+#include "base/encoding.h"
 
 #define ZLIB_CONST
 #include <zlib.h>

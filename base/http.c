@@ -3,7 +3,6 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/typed_text.h"
 #include "build_info.h"
 
 #include <curl/curl.h>

@@ -38,6 +38,8 @@ const char *json_text(const json_t *root, const char *path) {
 int64_t json_int(const json_t *root, const char *path) {
     const json_t *value = json_at(root, path);
     int64_t number = 0;
+    if (json_is_real(value))
+        return (int64_t)MIN(MAX(json_real_value(value), -1e18), 1e18);
     return text_to_number(json_string_value(value), &number) ? number : json_integer_value(value);
 }
 
@@ -109,18 +111,15 @@ json_t *json_from_list(const List *list) {
 }
 
 void json_to_list(const json_t *array, List *list) {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        list_add(list, text_or(json_string_value(json_array_get(array, i)), ""));
+    JSON_EACH (each, array)
+        list_add(list, text_or(json_string_value(each), ""));
 }
 
-json_t *json_parse(const Buf *text, const char *name, Error *error) {
+json_t *json_parse_with(const Buf *text, size_t flags, const char *name, Error *error) {
     size_t bom = text_after(buf_text(text), "\xef\xbb\xbf") ? 3 : 0;
     json_error_t problem;
-    AUTO_JSON json_t *root = json_loadb(buf_text(text) + bom, text->length - bom, JSON_ALLOW_NUL, &problem);
-    /* Terraform writes whole numbers of any size. */
-    if (!root && json_error_code(&problem) == json_error_numeric_overflow)
-        root = json_loadb(buf_text(text) + bom, text->length - bom, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
-                          &problem);
+    AUTO_JSON json_t *root =
+        json_loadb(buf_text(text) + bom, text->length - bom, JSON_ALLOW_NUL | flags, &problem);
     if (json_is_object(root))
         return TAKE(root);
     if (root)
@@ -132,6 +131,10 @@ json_t *json_parse(const Buf *text, const char *name, Error *error) {
         error_set(error, ERROR_FAILED, "%s is not valid JSON (line %d, column %d)", name, problem.line,
                   problem.column);
     return NULL;
+}
+
+json_t *json_parse(const Buf *text, const char *name, Error *error) {
+    return json_parse_with(text, 0, name, error);
 }
 
 bool json_check_format(const json_t *document, int known, const char *name, Error *error) {

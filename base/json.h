@@ -44,9 +44,16 @@ void json_to_list(const json_t *array, List *list);
 
 /* An object. The error quotes none of the input, which may hold secrets. */
 json_t *json_parse(const Buf *text, const char *name, Error *error);
+/* With jansson's flags. Terraform's whole numbers have any size, so its files need JSON_DECODE_INT_AS_REAL.
+ */
+json_t *json_parse_with(const Buf *text, size_t flags, const char *name, Error *error);
 /* Refuses a document whose "format" is missing or newer than `known`. */
 MUST_USE bool json_check_format(const json_t *document, int known, const char *name, Error *error);
 json_t *json_read_file(const char *path, int known_format, Error *error);
 MUST_USE bool json_write_file(const char *path, const json_t *document, mode_t mode, Error *error);
 /* Compact, and ends with a newline. */
 char *json_line(const json_t *value);
+
+/* yaml_read.c */
+/* The first document as JSON, with every scalar as text. The error quotes none of the input. */
+json_t *yaml_read(const Buf *text, const char *name, Error *error);

@@ -11,6 +11,11 @@ void log_event(int priority, const char *event, const char *field, const char *f
 /* Logs a recurring failure only when it changes. `last` is the caller's memory; NULL `error` resets it. */
 void log_trouble(Error *last, const char *event, const Error *error);
 
+/* The GitHub Action sorts a run's lines by these. */
+#define WARNING "warning: "
+#define TO_DO "to do: "
+#define NOTHING_APPLIED "nothing was applied"
+
 /* One line for the person or job that ran the command, on standard error. */
 void say(const char *format, ...) PRINTF(1, 2);
 /* Says the error and returns its exit code. */

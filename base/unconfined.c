@@ -3,7 +3,6 @@
 #include "base/encoding.h"
 #include "base/message.h"
 #include "base/systemd.h"
-#include "base/words.h"
 
 #include <poll.h>
 #include <signal.h>

@@ -1,4 +1,4 @@
-#include "base/words.h"
+#include "base/encoding.h"
 
 bool words_split(const char *name, const char *text, List *words, Error *error) {
     for (const char *c = text_or(text, ""); *(c += strspn(c, " \t\r\n"));) {

@@ -1,4 +1,4 @@
-#include "base/xml.h"
+#include "base/encoding.h"
 
 #include <expat.h>
 

@@ -1,4 +1,4 @@
-#include "base/yaml_read.h"
+#include "base/json.h"
 
 #include <yaml.h>
 

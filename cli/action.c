@@ -4,7 +4,6 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
-#include "base/words.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -70,21 +70,23 @@ static const char *annotate_all(const char *command, const List *lines, int code
     size_t errors = 0, remarks = 0;
     AUTO_BUF Buf complaint = {0};
     for (size_t i = 0; i < lines->count; i++) {
-        const char *line = lines->items[i], *own = text_after(line, OWN),
-                   *warning = text_after(own, "warning: ");
+        const char *line = lines->items[i], *own = text_after(line, OWN), *warning = text_after(own, WARNING);
         if (code && text_after(line, "Error: ") && errors++ < ANNOTATION_LIMIT) {
             annotate("error", command, line);
             headline = errors == 1 ? line : headline;
-        } else if ((warning || (own && !code && strstr(own, "reimage"))) && remarks++ < ANNOTATION_LIMIT) {
-            annotate(warning ? "warning" : "notice", command, text_or(warning, own));
+        } else if (warning && remarks++ < ANNOTATION_LIMIT) {
+            annotate("warning", command, warning);
         } else if (own && i + 4 >= lines->count) {
             buf_printf(&complaint, "%s%s", complaint.length ? "\n" : "", own);
         }
-        if (!errors && !warning && !text_after(own, "to do: ") && !text_equal(own, "nothing was applied"))
+        if (!errors && !warning && !text_after(own, TO_DO) && !text_equal(own, NOTHING_APPLIED))
             headline = text_or(own, line);
     }
     if (!complaint.length)
-        buf_printf(&complaint, "It exited with %d. See the step's log.", code);
+        buf_printf(
+            &complaint,
+            "launchpadctl %s failed with exit code %d. The cause is in the last lines of this step's log.",
+            command, code);
     if (code && !errors)
         annotate("error", command, complaint.data);
     return headline;
@@ -136,15 +138,12 @@ static void write_summary(FILE *file, const char *command, const json_t *report,
     if (json_at(report, "instances"))
         status_print(report, block);
     /* Without the findings' ids, which can be secrets. */
-    for (size_t i = 0; i < json_array_size(json_at(report, "done")); i++)
-        fprintf(block, "Done: %s\n",
-                text_or(json_string_value(json_array_get(json_at(report, "done"), i)), ""));
-    for (size_t i = 0; i < json_array_size(json_at(report, "findings")); i++) {
-        const json_t *finding = json_array_get(json_at(report, "findings"), i);
+    JSON_EACH (each, json_at(report, "done"))
+        fprintf(block, "Done: %s\n", text_or(json_string_value(each), ""));
+    JSON_EACH (finding, json_at(report, "findings"))
         fprintf(block, "%s: %s\n",
                 text_or(json_text(finding, "level"), text_or(json_text(finding, "address"), "Left")),
                 text_or(json_text(finding, "text"), text_or(json_text(finding, "reason"), "")));
-    }
     fclose(block);
     const char *verdict = code == EXIT_REFUSED       ? "needs a person"
                           : code == EXIT_IN_PROGRESS ? "is still in progress"
@@ -160,6 +159,12 @@ static FILE *open_named(const char *variable) {
 void action_report(const json_t *outcome, const Highlights *highlights, int code) {
     const char *command = text_or(json_text(outcome, "command"), "action");
     const char *headline = annotate_all(command, &highlights->lines, code);
+    bool rolls = text_equal(command, "rollout") ? json_int(outcome, "report.outdated") > 0
+                                                : json_int(outcome, "report.will_reimage") > 0;
+    if (!code && (rolls || run_changed_model(json_text(outcome, "run"))))
+        annotate(
+            "notice", command,
+            "A rollout of this change reimages the fleet's outdated instances in turn, as their jobs end.");
     FILE *outputs = open_named("GITHUB_OUTPUT"), *summary = open_named("GITHUB_STEP_SUMMARY");
     if (outputs) {
         write_outputs(outputs, outcome, text_or(headline, json_text(outcome, "report.summary")), code);

@@ -1,12 +1,11 @@
 #include "cli/fleet.h"
 
-#include "adoption/install.h"
-#include "adoption/remote.h"
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
-#include "base/typed_text.h"
 #include "build_info.h"
+#include "cli/install.h"
+#include "cli/remote.h"
 
 /* install.sh lets a file that starts so replace only another of its kind. */
 #define MINIMAL_MARK "# From adopt --store."
@@ -39,16 +38,17 @@ static bool read_config(const Options *options, Buf *text, Error *error) {
             "%s: the proxy's password would stay in Run Command's files. Put [network] into " CONFIG_PATH
             ".d on the instances another way",
             path);
-    return typed_text_decode(&bytes, text, error);
+    buf_add(text, buf_text(&bytes), bytes.length);
+    return true;
 }
 
-static bool install_on(Site *site, const Instance *instance, const char *script, Error *error) {
+static bool install_on(FleetServices *services, const Instance *instance, const char *script, Error *error) {
     if (!instance->running)
         return FAIL(error, ERROR_FAILED, "instance %s is not running. Start it, and run this again",
                     instance->id);
     say("installing on instance %s", instance->id);
     AUTO(remote_clear) Remote result = {0};
-    if (!remote_run(site, instance->id, script, INSTALL_TIMEOUT, &result, error))
+    if (!remote_run(services, instance->id, script, INSTALL_TIMEOUT, &result, error))
         return false;
     AUTO_FREE char *complaint = remote_complaint(&result);
     return result.code == 0 ||
@@ -56,14 +56,16 @@ static bool install_on(Site *site, const Instance *instance, const char *script,
 }
 
 /* It stops at a failure, since the next instance would most likely meet the same. */
-static bool install(Site *site, const char *only, const char *script, json_t *adopted, Error *error) {
+static bool install(FleetServices *services, const char *only, const char *script, json_t *adopted,
+                    Error *error) {
     AUTO(fleet_view_clear) FleetView view = {0};
-    if (!site->fleet->view(site->fleet, &view, error) || (only && !fleet_view_require(&view, only, error)))
+    if (!services->fleet->view(services->fleet, &view, error) ||
+        (only && !fleet_view_require(&view, only, error)))
         return false;
     for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
         if (only ? !text_equal(only, each->id) : !each->running)
             continue;
-        if (!install_on(site, each, script, error))
+        if (!install_on(services, each, script, error))
             return false;
         json_array_append_new(adopted, json_string(each->id));
     }
@@ -72,8 +74,8 @@ static bool install(Site *site, const char *only, const char *script, json_t *ad
 
 static int adopt(const Options *options) {
     const char *from = text_or(options->from, LAUNCHPAD_RELEASE_URL);
-    if (text_after(options->fleet, "arn:")) {
-        say("adopt needs Azure's Run Command. On AWS, run the module's install_script on each instance");
+    if (fleet_script_obstacle(options->fleet)) {
+        say("%s", fleet_script_obstacle(options->fleet));
         return EXIT_USAGE;
     }
     if (!options->fleet || text_empty(from)) {
@@ -86,7 +88,7 @@ static int adopt(const Options *options) {
     AUTO(release_clear) Release release = {0};
     AUTO_BUF Buf config = {0};
     Error error;
-    if (!read_config(options, &config, &error) || !link_site(&link, &error) ||
+    if (!read_config(options, &config, &error) || !link_services(&link, &error) ||
         !release_find(from, options->checksums, &release, &error))
         return say_error(&error);
     say("adopting with Launchpad %s. No runner is stopped", release.version);
@@ -95,7 +97,7 @@ static int adopt(const Options *options) {
     AUTO_FREE char *script = xasprintf("exec >&2\n%s", body);
     AUTO_JSON json_t *adopted = json_array();
     AUTO_JSON json_t *request = message_new("doctor");
-    AUTO_JSON json_t *report = install(link.control.site, options->instance, script, adopted, &error)
+    AUTO_JSON json_t *report = install(link.control.services, options->instance, script, adopted, &error)
                                    ? link_ask(&link, request, &error)
                                    : NULL;
     if (!report)

@@ -1,37 +1,13 @@
 #include "cli/cli.h"
 
 #include "base/file.h"
+#include "providers/credentials.h"
 #include "providers/runner.h"
 #include "terraform/apply_args.h"
 #include "terraform/engine.h"
-#include "terraform/guard.h"
+#include "terraform/guard/guard.h"
 
 #include <unistd.h>
-
-static void warn_about_az_login(void) {
-    static const char *const others[] = {
-        "ARM_USE_OIDC",           "ARM_USE_MSI",
-        "ARM_CLIENT_SECRET",      "ARM_CLIENT_SECRET_FILE_PATH",
-        "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_CERTIFICATE_PATH",
-    };
-    for (size_t i = 0; i < COUNT(others); i++)
-        if (!text_empty(getenv(others[i])) && !text_equal_nocase(getenv(others[i]), "false"))
-            return;
-    AUTO_FREE char *home = xasprintf("%s/.azure", text_or(getenv("HOME"), ""));
-    AUTO_FREE char *profile = xasprintf("%s/azureProfile.json", text_or(getenv("AZURE_CONFIG_DIR"), home));
-    if (!text_equal_nocase(getenv("ARM_USE_CLI"), "false") && file_exists(profile) &&
-        job_current().worker.pid)
-        say("warning: Terraform seems to sign in through the az CLI. That login is cleared when the job "
-            "ends, and an "
-            "apply that outlives its job is then interrupted early. Prefer ARM_USE_OIDC=true");
-}
-
-static void warn_about_job_token(void) {
-    if (!text_empty(getenv("CI_JOB_TOKEN")) && text_equal(getenv("CI_JOB_TOKEN"), getenv("TF_HTTP_PASSWORD")))
-        say("warning: the state's password is CI_JOB_TOKEN. That token ends with the job, and an apply that "
-            "outlives its job then stops at its next save, and needs recovery. Prefer a project access "
-            "token");
-}
 
 static int apply(const Options *options) {
     AUTO_LIST List environment = {0};
@@ -51,8 +27,7 @@ static int apply(const Options *options) {
         say("there is no plan file '%s'. Make one with: terraform plan -out=FILE", plan);
         return EXIT_USAGE;
     }
-    warn_about_az_login();
-    warn_about_job_token();
+    credentials_warn(job_current().worker.pid != 0);
     return start_and_follow(options, "apply", engine);
 }
 

@@ -54,7 +54,7 @@ const Command command_doctor = {
     0,
     0,
     "[OPTIONS]",
-    "Check the fleet's set-up, and say how to mend it",
+    "Check the fleet's set-up, and say how to correct it",
     "It checks the fleet's own settings, each permission, the store, state access, the clock, the runners,\n"
     "their hooks and protection. With --fleet on Azure, each instance examines itself through Run Command.\n"
     "It exits with 3 if it finds a problem. Only --fix changes anything.",

@@ -26,10 +26,10 @@ static inline bool link_is_contained(const Link *link) {
     return link->options->app || (platform_name() && !link->options->fleet && !link->options->config);
 }
 
-/* Opens link->control.site with the caller's own credentials. */
-Site *link_site(Link *link, Error *error);
-/* The site that --config, or else this machine's file, describes. */
-Site *site_open_as_caller(const Options *options, Config *config, Error *error);
+/* Opens link->control.services with the caller's own credentials. */
+FleetServices *link_services(Link *link, Error *error);
+/* The fleet services that --config, or else this machine's file, describe. */
+FleetServices *services_open_as_caller(const Options *options, Config *config, Error *error);
 json_t *link_ask(Link *link, const json_t *request, Error *error);
 /* Sends {"op": op} with --reason. */
 json_t *link_ask_once(const Options *options, const char *op, Error *error);

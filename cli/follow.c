@@ -39,14 +39,15 @@ static void copy_new(int from, int to) {
 
 static int conclude(const Run *run) {
     if (json_flag(run->facts, "output_cut"))
-        say("warning: the disk is full, so the output of run %s may lack its end. The exit code is the "
-            "command's own. Free some space",
+        say(WARNING "the disk is full, so the output of run %s may lack its end. The exit code is the "
+                    "command's own. Free some space",
             run->id);
     if (run->state == RUN_ENDED)
         return (int)json_int(run->facts, "exit_code");
     if (!json_at(run->facts, "keeper"))
         return NEVER_BEGAN;
-    say("run %s was lost: its keeper was killed or the machine restarted, so it has no exit code. Before you "
+    say("run %s was lost: its run process was killed or the machine restarted, so it has no exit code. "
+        "Before you "
         "apply again, run: launchpadctl recover",
         run->id);
     return EXIT_FAILED;
@@ -82,9 +83,9 @@ int follow_run(const char *runs_folder, const char *id, Forward forward) {
         copy_new(err, STDERR_FILENO);
         if (run.state != RUN_RUNNING)
             return conclude(&run);
-        AUTO_CLOSE int keeper = process_watch(json_process(run.facts, "keeper"));
+        AUTO_CLOSE int run_process = process_watch(json_process(run.facts, "keeper"));
         bool orphaned = process_alive(json_process(run.facts, "child"));
-        poll(&(struct pollfd){keeper, POLLIN, 0}, 1, keeper >= 0 || orphaned ? OUTPUT_POLL : 2);
+        poll(&(struct pollfd){run_process, POLLIN, 0}, 1, run_process >= 0 || orphaned ? OUTPUT_POLL : 2);
     }
 }
 
@@ -110,7 +111,7 @@ const Run *find_run(const Runs *runs, const char *id, Error *error) {
     return matches == 1 ? found : NULL;
 }
 
-/* The keeper turns any number of these into one interrupt. The kernel decides who may send it. */
+/* The run process turns any number of these into one interrupt. The kernel decides who may send it. */
 bool interrupt_run(const Run *run, Error *error) {
     if (process_signal(json_process(run->facts, "keeper"), SIGINT))
         return true;
@@ -120,6 +121,6 @@ bool interrupt_run(const Run *run, Error *error) {
     if (!json_at(run->facts, "child"))
         return FAIL(error, ERROR_FAILED, "run %s is only just starting. Try again", run->id);
     return FAIL(error, ERROR_FAILED,
-                "run %s has no keeper any more. If it still runs, interrupt it once: kill -INT %d", run->id,
-                json_process(run->facts, "child").pid);
+                "run %s has no run process any more. If it still runs, interrupt it once: kill -INT %d",
+                run->id, json_process(run->facts, "child").pid);
 }

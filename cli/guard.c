@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "providers/platform.h"
+#include "run/survey.h"
 #include "terraform/engine.h"
 #include "terraform/plan.h"
-#include "terraform/survey.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -56,9 +56,9 @@ static json_t *load_plan(const Options *options, Error *error) {
     return TAKE(plan);
 }
 
-static json_t *find_ground(Error *error) {
+static json_t *find_dependencies(Error *error) {
     AUTO(platform_close) Platform *platform = platform_open(error);
-    return platform ? platform->ground(platform, error) : NULL;
+    return platform ? platform->dependencies(platform, error) : NULL;
 }
 
 static int guard(const Options *options) {
@@ -71,14 +71,14 @@ static int guard(const Options *options) {
     AUTO_JSON json_t *plan = load_plan(options, &error);
     AUTO(verdict_clear) Verdict verdict = {0};
     bool contained = platform_name() && !fleet;
-    AUTO_JSON json_t *ground = plan && contained ? find_ground(&error) : NULL;
+    AUTO_JSON json_t *dependencies = plan && contained ? find_dependencies(&error) : NULL;
     AUTO_LIST List addresses = {0};
     options_stands_on(options, &addresses);
     if (!plan ||
-        !(contained ? ground != NULL
+        !(contained ? dependencies != NULL
                     : guard_with_survey(plan, text_or(fleet, ANY_FLEET), &options->allow, false, &verdict,
                                         &error)) ||
-        !guard_check_ground(plan, ground, &addresses, &options->allow, &verdict, &error))
+        !guard_check_dependencies(plan, dependencies, &addresses, &options->allow, &verdict, &error))
         return say_error(&error);
     if (!fleet && !contained)
         say("no supervisor and no --fleet, so every scale set in the plan, and every Auto Scaling group, is "

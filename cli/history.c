@@ -9,8 +9,7 @@ static int history(const Options *options) {
         return say_error(&error);
     const json_t *events = json_at(report, "history");
     AUTO(table_clear) Table table = table_new("TIME,INSTANCE,EVENT,DETAIL");
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        const json_t *event = json_array_get(events, i);
+    JSON_EACH (event, events) {
         table_cell(&table, "%.19sZ", time_text(json_time(event, "at")).text);
         table_cell(&table, "%s", text_or(json_text(event, "instance"), "-"));
         table_cell(&table, "%s", text_or(json_text(event, "event"), "-"));

@@ -53,10 +53,10 @@ static void rescue_errored_states(const Job *job) {
         rescue_tree(job->workspace, &environment, job->started);
 }
 
-static void lift_stale_shield(void) {
+static void lift_stale_protection(void) {
     Error error;
     AUTO(platform_close) Platform *platform = platform_name() ? platform_open(&error) : NULL;
-    if (platform && !keepers_signal(0) && !platform->unshield(platform, NULL, &error))
+    if (platform && !run_processes_signal(0) && !platform->unprotect(platform, NULL, &error))
         say("%s", error.text);
 }
 
@@ -69,12 +69,12 @@ static int hook(const Options *options) {
     } else if (text_equal(name, "job-completed")) {
         outwait(&job, from_this_job, "since it needs this job's credentials and files");
         rescue_errored_states(&job);
-        lift_stale_shield();
+        lift_stale_protection();
         AUTO_JSON json_t *request = message_new("job-ending");
         Error ignored;
         json_decref(supervisor_ask(request, 5 * SECOND, &ignored));
     } else if (text_equal(name, "pre-stop")) {
-        while (keepers_signal(SIGTERM)) /* each keeper makes one interrupt of these */
+        while (run_processes_signal(SIGTERM)) /* each run process makes one interrupt of these */
             sleep_for(POLL);
     } else {
         say("the hooks are job-started, job-completed and pre-stop");

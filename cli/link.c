@@ -1,20 +1,20 @@
 #include "cli/fleet.h"
 
-#include "adoption/doctor.h"
-#include "adoption/remote.h"
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
-#include "capacity/requests.h"
-#include "container/requests.h"
-#include "rollout/force.h"
+#include "cli/remote.h"
+#include "rollout/capacity/sizer.h"
+#include "rollout/control.h"
 #include "rollout/machine.h"
-#include "terraform/survey.h"
+#include "run/survey.h"
+#include "supervisor/container_requests.h"
+#include "supervisor/doctor/doctor.h"
 
 #include <pwd.h>
 #include <unistd.h>
 
-Site *site_open_as_caller(const Options *options, Config *config, Error *error) {
+FleetServices *services_open_as_caller(const Options *options, Config *config, Error *error) {
     if (!config_load(config, text_or(options->config, CONFIG_PATH), error))
         return NULL;
     /* Credentials of the caller's own still work where the metadata service is closed. */
@@ -22,40 +22,40 @@ Site *site_open_as_caller(const Options *options, Config *config, Error *error) 
         free(config->fleet.id);
         config->fleet.id = options->fleet ? xstrdup(options->fleet) : own_fleet();
     }
-    return site_open(config, environ, clock_system(), http_new(&config->network), error);
+    return services_open(config, environ, clock_system(), http_new(&config->network), error);
 }
 
-Site *link_site(Link *link, Error *error) {
+FleetServices *link_services(Link *link, Error *error) {
     const Options *options = link->options;
-    if (link->control.site)
-        return link->control.site;
+    if (link->control.services)
+        return link->control.services;
     config_clear(&link->config);
     if (link_is_outside(link)) {
         config_defaults(&link->config);
-        link->control.site = site_open_outside(&link->config, options->fleet, environ, error);
+        link->control.services = services_open_outside(&link->config, options->fleet, environ, error);
     } else if (options->config || file_exists(CONFIG_PATH)) {
-        link->control.site = site_open_as_caller(options, &link->config, error);
+        link->control.services = services_open_as_caller(options, &link->config, error);
     } else {
         error_set(error, ERROR_USAGE,
                   "this machine has no supervisor and no " CONFIG_PATH
                   ". Run this on an instance of the fleet, or pass --fleet RESOURCE-ID or --app GUID");
     }
-    return link->control.site;
+    return link->control.services;
 }
 
 static json_t *force_directly(const Link *link, const char *instance, const char *by, Error *error) {
-    Site *site = link->control.site;
-    if (text_equal(instance, site->identity.instance))
+    FleetServices *services = link->control.services;
+    if (text_equal(instance, services->identity.instance))
         error_set(error, ERROR_REFUSED,
                   "an instance cannot force itself without its supervisor. Start launchpad.service");
-    else if (link_is_outside(link) ? force_reimage_blindly(site, instance, error)
-                                   : force_reimage(site, instance, by, error))
+    else if (link_is_outside(link) ? force_reimage_blindly(services, instance, error)
+                                   : force_reimage(services, instance, by, error))
         return json_pack("{si ss}", "format", 1, "forced", instance);
     return NULL;
 }
 
 /* As a command line, which every version of the instance's launchpadctl takes. */
-static json_t *ask_an_instance(Site *site, const json_t *request, Error *error) {
+static json_t *ask_an_instance(FleetServices *services, const json_t *request, Error *error) {
     AUTO_LIST List words = {0};
     list_add(&words, json_text(request, "op"));
     if (json_text(request, "reason"))
@@ -68,14 +68,14 @@ static json_t *ask_an_instance(Site *site, const json_t *request, Error *error) 
         list_add(&words, "--no-spare");
     if (json_flag(request, "now"))
         list_add(&words, "--now");
-    return remote_ask(site, &words, error);
+    return remote_ask(services, &words, error);
 }
 
 static json_t *examine(const Link *link, bool fix, Error *error) {
     AUTO(systemd_close) Systemd systemd = {0};
     AUTO_JSON json_t *look = message_new("look");
     AUTO_JSON json_t *answer = link->options->config ? supervisor_ask(look, 5 * SECOND, error) : NULL;
-    Doctor doctor = {link->control.site, fix, &systemd, answer ? 0 : -1};
+    Doctor doctor = {link->control.services, fix, &systemd, answer ? 0 : -1};
     return link_is_outside(link) ? doctor_report_outside(&doctor, link->options->instance, error)
                                  : doctor_report(&doctor);
 }
@@ -102,15 +102,15 @@ static json_t *ask_directly(Link *link, const json_t *request, Error *error) {
     if (text_equal(op, "force"))
         return force_directly(link, json_text(request, "instance"), by, error);
     if (capacity_serves(op))
-        return capacity_serve(link->control.site, request, by, error);
+        return capacity_serve(link->control.services, request, by, error);
     if (text_equal(op, "doctor"))
         return examine(link, json_flag(request, "fix"), error);
-    return link_is_outside(link) ? ask_an_instance(link->control.site, request, error)
+    return link_is_outside(link) ? ask_an_instance(link->control.services, request, error)
                                  : control_serve(&link->control, request, by, error);
 }
 
 static json_t *ask(Link *link, const json_t *request, Error *error) {
-    if (!link->options->config && !link->options->fleet && !link->control.site) {
+    if (!link->options->config && !link->options->fleet && !link->control.services) {
         json_t *reply = supervisor_ask(request, LINK_TIMEOUT, error);
         if (reply || error->kind != ERROR_UNAVAILABLE || link->supervised) {
             link->supervised = true;
@@ -120,7 +120,7 @@ static json_t *ask(Link *link, const json_t *request, Error *error) {
             say("%s. Asking the cloud directly; this instance takes no turn without its supervisor",
                 error->text);
     }
-    return link_site(link, error) ? ask_directly(link, request, error) : NULL;
+    return link_services(link, error) ? ask_directly(link, request, error) : NULL;
 }
 
 json_t *link_ask(Link *link, const json_t *request, Error *error) {
@@ -140,6 +140,6 @@ json_t *link_ask_once(const Options *options, const char *op, Error *error) {
 void link_clear(Link *link) {
     platform_close(&link->platform);
     control_clear(&link->control);
-    site_close(&link->control.site);
+    services_close(&link->control.services);
     config_clear(&link->config);
 }

@@ -4,18 +4,18 @@
 #include "cli/fleet.h"
 #include "cli/table.h"
 #include "recovery/rescue.h"
-#include "rollout/locks.h"
+#include "rollout/locks/lock_recovery.h"
 
 /* Under isolate_identity, only the supervisor can read the [state] sections. */
 static bool add_configured(const Places *places, json_t *locks, Error *error) {
-    if (!identity_is_isolated() || places->site)
-        return !places->site || locks_add_configured(places->site, locks, error);
+    if (!identity_is_isolated() || places->services)
+        return !places->services || locks_add_configured(places->services, locks, error);
     AUTO_JSON json_t *request = message_new("locks");
     AUTO_JSON json_t *reply = supervisor_ask(request, 3 * MINUTE, error);
     const json_t *theirs = json_at(reply, "locks");
-    for (size_t i = 0; i < json_array_size(theirs); i++)
-        if (!locks_have(locks, json_text(json_array_get(theirs, i), "state")))
-            json_array_append(locks, json_array_get(theirs, i));
+    JSON_EACH (their, theirs)
+        if (!locks_have(locks, json_text(their, "state")))
+            json_array_append(locks, their);
     return reply != NULL;
 }
 
@@ -29,7 +29,7 @@ static bool survey(const Places *places, json_t *locks, Error *error) {
         return FAIL(error, ERROR_USAGE,
                     "%s, and no [state] section is configured. Run this where 'terraform plan' works",
                     error->text);
-    return (nowhere || (opened && locks_add(&here, places_witness(places), locks, error))) &&
+    return (nowhere || (opened && locks_add(&here, places_liveness(places), locks, error))) &&
            add_configured(places, locks, error);
 }
 
@@ -52,8 +52,7 @@ static json_t *report_from_here(const Options *options, Error *error) {
 static void print_locks(const json_t *locks) {
     AUTO(table_clear) Table table = table_new("STATE,LOCK,WHO,AGE,HOLDER");
     bool dead = false, unknown = false, kept = false;
-    for (size_t i = 0; i < json_array_size(locks); i++) {
-        const json_t *lock = json_array_get(locks, i);
+    JSON_EACH (lock, locks) {
         Millis created = json_time(lock, "created");
         table_cell(&table, "%s", json_text(lock, "state"));
         table_cell(&table, "%s", text_or(json_text(lock, "id"), "anonymous"));
@@ -90,12 +89,10 @@ static int locks(const Options *options) {
         return EXIT_DONE;
     }
     print_locks(json_at(report, "locks"));
-    for (size_t i = 0; i < json_array_size(json_at(report, "rescued")); i++) {
-        const json_t *rescue = json_array_get(json_at(report, "rescued"), i);
+    JSON_EACH (rescue, json_at(report, "rescued"))
         say("the rescued state %s, of %s, is only on %s disk: %s", text_or(json_text(rescue, "id"), "?"),
             text_or(json_text(rescue, "state"), "an unknown backend"), outside ? "an instance's" : "this",
             text_or(json_text(rescue, "path"), "?"));
-    }
     return EXIT_DONE;
 }
 

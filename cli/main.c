@@ -1,9 +1,9 @@
 #include "cli/cli.h"
 
 #include "build_info.h"
-#include "container/sentinel.h"
-#include "recovery/scribe.h"
-#include "terraform/keeper.h"
+#include "run/container_watcher_link.h"
+#include "run/process.h"
+#include "run/recorder.h"
 
 static const Command *const commands[] = {
     &command_apply,   &command_run,     &command_runs,     &command_attach,  &command_cancel,
@@ -63,13 +63,13 @@ int main(int argc, char **argv) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    /* With no supervisor, this program is its own keeper. */
+    /* With no supervisor, this program is its own run process. */
     if (text_equal(argv[1], "--keeper"))
-        return keeper_main("/proc/self/exe");
+        return run_process_main("/proc/self/exe");
     if (text_equal(argv[1], "--scribe"))
-        return scribe_main();
+        return recorder_main();
     if (text_equal(argv[1], "--sentinel"))
-        return sentinel_main();
+        return container_watcher_main();
     if (text_equal(argv[1], "--complete"))
         return complete(argv + 2, (size_t)argc - 2);
     if (text_equal(argv[1], "help") && argc > 2)

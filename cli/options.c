@@ -1,6 +1,6 @@
 #include "cli/cli.h"
 
-#include "terraform/guard.h"
+#include "terraform/guard/guard.h"
 
 typedef struct {
     const char *name, *value; /* value is NULL for a switch */

@@ -85,10 +85,11 @@ static bool open_checkout(const Options *options, Session *session, Error *error
 static bool open_session(const Options *options, Session *session, Error *error) {
     if (!places_open(options, options->state != NULL, &session->places, error))
         return false;
-    session->recovery = (Recovery){.witness = places_witness(&session->places), .release = options->release};
+    session->recovery =
+        (Recovery){.liveness = places_liveness(&session->places), .release = options->release};
     if (options->state)
         advice_set_state(&session->recovery.advice, options->state);
-    session->recovery.witness.patient = !options->dry_run;
+    session->recovery.liveness.patient = !options->dry_run;
     return options->state
                ? places_open_named(&session->places, options->state, &session->recovery.state, error)
                : open_checkout(options, session, error);
@@ -117,7 +118,7 @@ static bool names_any_run(const Options *options, const Recovery *recovery) {
     return false;
 }
 
-/* Whoever frees a lock mends this too, but `terraform force-unlock` does not. */
+/* Whoever frees a lock repairs this too, but `terraform force-unlock` does not. */
 static bool check_torn(Recovery *recovery, Error *error) {
     StateBackend *backend = recovery->state.backend;
     return recovery->lock.held || !backend->can->is_torn ||
@@ -162,22 +163,19 @@ static bool is_confirmed(void) {
 
 static void print_rest(const Recovery *recovery, bool acted) {
     AUTO_JSON json_t *left = json_array();
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
-        json_t *finding = json_array_get(recovery->findings, i);
+    JSON_EACH (finding, recovery->findings)
         if (acted || !recovery->engine || !finding_is_automatic(finding))
             json_array_append(left, finding);
-    }
     findings_print(left, &recovery->advice, stdout);
 }
 
 static int conclude(const Recovery *recovery) {
     const StateLock *lock = &recovery->lock;
     bool lost = false;
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++)
-        lost |= finding_is_automatic(json_array_get(recovery->findings, i));
+    JSON_EACH (finding, recovery->findings)
+        lost |= finding_is_automatic(finding);
     if (lock->held && recovery->holder.is == HOLDER_ALIVE) {
-        bool run = text_equal(
-            json_text(ledger_entry(&recovery->state, "claims", recovery->holder.claim), "kind"), "run");
+        bool run = text_equal(claim_find(recovery->state.ledger, recovery->holder.claim).kind, "run");
         say("the lock stays, since its holder is alive. Wait for it, or end it%s%s",
             run ? " with: launchpadctl cancel " : "", run ? recovery->holder.claim : "");
         return EXIT_IN_PROGRESS;
@@ -198,7 +196,7 @@ static int conclude(const Recovery *recovery) {
 static bool act(Recovery *recovery, Error *error) {
     bool blind = recovery_is_named(recovery) && !*recovery->holder.claim && !recovery_is_kept(recovery);
     engine_catch_interrupts();
-    bool ok = recovery_mend(recovery, error) && recovery_adopt(recovery, error);
+    bool ok = recovery_repair(recovery, error) && recovery_adopt(recovery, error);
     recovery_end(recovery);
     if (ok && blind && !json_array_size(recovery->findings))
         say("no journal tells what that lock's holder did. If it was applying, check that the next plan "
@@ -234,7 +232,7 @@ static int run_recovery(const Options *options, Recovery *recovery) {
             print_rest(recovery, acts);
     }
     if (!ok)
-        return say_error(&error) == EXIT_FAILED && strstr(error.text, "is recovering this state")
+        return say_error(&error) == EXIT_FAILED && error.cause == CAUSE_OTHER_RECOVERY
                    ? EXIT_IN_PROGRESS
                    : error_exit_code(&error);
     int code = conclude(recovery);

@@ -21,11 +21,9 @@ static char *outdated_ids(const json_t *report, const char *flag, bool value, si
     Buf ids = {0};
     const json_t *instances = json_at(report, "instances");
     *count = 0;
-    for (size_t i = 0; i < json_array_size(instances); i++) {
-        const json_t *instance = json_array_get(instances, i);
+    JSON_EACH (instance, instances)
         if (json_flag(instance, "outdated") && json_flag(instance, flag) == value)
             buf_printf(&ids, "%s%s", (*count)++ ? ", " : "", text_or(json_text(instance, "id"), "?"));
-    }
     return buf_take(&ids);
 }
 

@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 
 #include "terraform/engine.h"
-#include "terraform/guard.h"
+#include "terraform/guard/guard.h"
 
 static int run(const Options *options) {
     Error error;

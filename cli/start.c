@@ -2,14 +2,14 @@
 #include "cli/cli.h"
 
 #include "base/config.h"
-#include "base/container.h"
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
+#include "providers/container.h"
 #include "providers/runner.h"
-#include "terraform/keeper.h"
-#include "terraform/survey.h"
+#include "run/process.h"
+#include "run/survey.h"
 
 #include <signal.h>
 #include <sys/stat.h>
@@ -29,13 +29,8 @@ static void put_packed(json_t *order, const char *key, const List *list) {
     json_put_text(order, key, packed);
 }
 
-static bool in_pod(void) {
-    return text_equal(platform_name(), "kubernetes");
-}
-
-/* A runner's pod ends with its job, so a run cannot finish after that. */
 static const char *on_cancel(const Options *options) {
-    return text_or(options->on_cancel, in_pod() && !options->detach ? "interrupt" : NULL);
+    return text_or(options->on_cancel, platform_ends_with_job() && !options->detach ? "interrupt" : NULL);
 }
 
 static json_t *make_order(const Options *options, const char *kind, const char *program,
@@ -72,7 +67,7 @@ static json_t *make_order(const Options *options, const char *kind, const char *
     return order;
 }
 
-static _Noreturn void become_keeper(int order, int events) {
+static _Noreturn void become_run_process(int order, int events) {
     /* A session and parent of its own, and an empty environment, so that no clean-up after the job finds it.
      */
     if (setsid() < 0 || fork() != 0)
@@ -107,7 +102,7 @@ static bool start_here(json_t *order, const char *runs_folder, Error *error) {
         return false;
     pid_t child = fork();
     if (child == 0)
-        become_keeper(input, events);
+        become_run_process(input, events);
     if (child < 0)
         return FAIL_ERRNO(error, "cannot start the run");
     waitpid(child, NULL, 0);
@@ -173,13 +168,13 @@ static int try_once(const Options *options, json_t *order) {
     }
     if (exposed)
         say("%s. Running detached without one, so nothing protects this machine", error.text);
-    if (exposed && getenv("KUBERNETES_SERVICE_HOST"))
-        say("to shield this pod, set it up as deploy/kubernetes/values.yaml does");
+    if (exposed && platform_setup_advice())
+        say("%s", platform_setup_advice());
     if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_runs, &error)))
         return say_error(&error);
     const char *folder = start == START_ALONE ? own_runs : RUNS_FOLDER;
     json_put_text(options->outcome, "run", id);
-    Forward otherwise = in_pod() ? FORWARD_SIGTERM : FORWARD_NONE;
+    Forward otherwise = platform_ends_with_job() ? FORWARD_SIGTERM : FORWARD_NONE;
     return options->detach
                ? hand_off(folder, id)
                : follow_run(folder, id,

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "cli/fleet.h"
-#include "rollout/warden.h"
+#include "rollout/locks/lock_recovery.h"
 #include "terraform/workspace.h"
 
 #include <unistd.h>
@@ -12,12 +12,12 @@ bool places_open(const Options *options, bool wanted, Places *places, Error *err
     list_extend(&places->environment, environ);
     if (!options->config && !(wanted && file_exists(CONFIG_PATH)))
         return true;
-    places->site = site_open_as_caller(options, &places->config, error);
-    return places->site != NULL;
+    places->services = services_open_as_caller(options, &places->config, error);
+    return places->services != NULL;
 }
 
-Witness places_witness(const Places *places) {
-    return places->site ? fleet_witness(places->site) : witness_here();
+LivenessCheck places_liveness(const Places *places) {
+    return places->services ? fleet_liveness(places->services) : liveness_check_here();
 }
 
 bool places_open_here(const Places *places, State *state, Error *error) {
@@ -26,11 +26,11 @@ bool places_open_here(const Places *places, State *state, Error *error) {
            state_open(&spot, &places->environment, state, error);
 }
 
-static bool exists(Site *site, const char *name, bool *found, Error *error) {
+static bool exists(FleetServices *services, const char *name, bool *found, Error *error) {
     AUTO(state_close) State state = {0};
     AUTO(stored_clear) Stored stored = {0};
     StateLock lock = {0};
-    *found = state_open_configured(site, name, &state);
+    *found = state_open_configured(services, name, &state);
     if (!*found || state.backend->looks_by_locking)
         return true;
     if (!ledger_load(&state, error) || !state.backend->can->look(state.backend, state.key, &lock, error))
@@ -43,21 +43,21 @@ static bool exists(Site *site, const char *name, bool *found, Error *error) {
 }
 
 bool places_open_named(const Places *places, const char *key, State *state, Error *error) {
-    Site *site = places->site;
-    if (!site || !places->config.state_count)
+    FleetServices *services = places->services;
+    if (!services || !places->config.state_count)
         return FAIL(error, ERROR_USAGE,
                     "--state needs a [state] section in " CONFIG_PATH
                     " or in --config FILE. Or run this in the Terraform directory, without --state");
     AUTO_LIST List matches = {0};
     for (size_t i = 0; i < places->config.state_count; i++) {
-        const StateBackend *backend = site->states[i];
+        const StateBackend *backend = services->states[i];
         const char *section = places->config.states[i].name;
         const char *within =
             text_or(state_key(backend, key), text_or(text_after(text_after(key, section), "/"), key));
         bool whole = text_equal(key, section) || text_equal(key, backend->name);
         AUTO_FREE char *name = state_name(backend->name, backend->looks_by_locking && whole ? "" : within);
         bool found = false;
-        if (!exists(site, name, &found, error))
+        if (!exists(services, name, &found, error))
             return false;
         if (found && !list_has(&matches, name))
             list_add(&matches, name);
@@ -65,12 +65,12 @@ bool places_open_named(const Places *places, const char *key, State *state, Erro
     if (matches.count > 1)
         return FAIL(error, ERROR_USAGE, "'%s' could be %s or %s. Give one of those to --state", key,
                     matches.items[0], matches.items[1]);
-    return (matches.count && state_open_configured(site, matches.items[0], state)) ||
+    return (matches.count && state_open_configured(services, matches.items[0], state)) ||
            FAIL(error, ERROR_USAGE, "no [state] section has a state '%s'. See: launchpadctl locks", key);
 }
 
 void places_clear(Places *places) {
-    site_close(&places->site);
+    services_close(&places->services);
     config_clear(&places->config);
     list_clear(&places->environment);
 }

@@ -7,12 +7,12 @@
 typedef struct {
     List environment;
     Config config;
-    Site *site; /* NULL unless there are [state] sections to use */
+    FleetServices *services; /* NULL unless there are [state] sections to use */
 } Places;
 
 /* Opens the fleet if --config names one, or if `wanted` and this machine has a configuration. */
 MUST_USE bool places_open(const Options *options, bool wanted, Places *places, Error *error);
-Witness places_witness(const Places *places);
+LivenessCheck places_liveness(const Places *places);
 MUST_USE bool places_open_here(const Places *places, State *state, Error *error);
 /* `key` is a state's key, SECTION/KEY, a section that is one state, or a name as `locks` prints it. */
 MUST_USE bool places_open_named(const Places *places, const char *key, State *state, Error *error);

@@ -73,8 +73,7 @@ void status_print(const json_t *report, FILE *out) {
     print_field(
         out, "To do",
         text_or(json_text(report, "remedy"), json_array_size(json_at(report, "alerts")) ? NULL : "nothing"));
-    for (size_t i = 0; i < json_array_size(json_at(report, "alerts")); i++) {
-        const json_t *alert = json_array_get(json_at(report, "alerts"), i);
+    JSON_EACH (alert, json_at(report, "alerts")) {
         AUTO_FREE char *text =
             xasprintf("%s: %s. See: launchpadctl recover --dry-run", text_or(json_text(alert, "state"), "?"),
                       text_or(json_text(alert, "text"), "?"));
@@ -87,13 +86,13 @@ void status_print(const json_t *report, FILE *out) {
     }
     AUTO(table_clear) Table table = table_new("INSTANCE,HOST,MODEL,RUNNERS,STATE,NOTE");
     const json_t *instances = json_at(report, "instances");
-    for (size_t i = 0; i < json_array_size(instances); i++)
-        add_row(&table, report, json_array_get(instances, i));
+    JSON_EACH (instance, instances)
+        add_row(&table, report, instance);
     table_print(&table, out);
 }
 
 void status_complain(const json_t *report) {
     say("%s: %s", text_or(json_text(report, "state"), "?"), text_or(json_text(report, "summary"), "?"));
     if (json_text(report, "remedy"))
-        say("to do: %s", json_text(report, "remedy"));
+        say(TO_DO "%s", json_text(report, "remedy"));
 }

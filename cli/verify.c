@@ -26,15 +26,15 @@ static void watch_clear(Watch *watch) {
 
 /* True if the supervisors should be asked. A failed instance is ERROR_REFUSED. */
 static bool ask_cloud(Watch *watch, Error *error) {
-    Site *site = link_site(&watch->link, error);
+    FleetServices *services = link_services(&watch->link, error);
     AUTO(fleet_view_clear) FleetView view = {0};
-    watch->cloud_answers = site && site->fleet->view(site->fleet, &view, error);
+    watch->cloud_answers = services && services->fleet->view(services->fleet, &view, error);
     if (!watch->cloud_answers)
         return false;
     const Instance *changing = NULL;
     bool can_ask = false;
     for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
-        /* One with an older model may yet be mended by the newer. */
+        /* One with an older model may yet be repaired by the newer. */
         if (each->provisioning == PROVISIONING_FAILED && each->latest)
             return FAIL(error, ERROR_REFUSED, "instance %s failed on the latest model: %s", each->id,
                         text_or(each->problem, "it failed to provision"));
@@ -51,8 +51,7 @@ static bool ask_cloud(Watch *watch, Error *error) {
 /* A reimage that was forced from outside has passed no health gate. */
 static int judge_runners(Watch *watch, Millis interval) {
     const json_t *instances = json_at(watch->report, "instances");
-    for (size_t i = 0; i < json_array_size(instances); i++) {
-        const json_t *instance = json_array_get(instances, i);
+    JSON_EACH (instance, instances) {
         if (json_int(instance, "listening") > 0)
             continue;
         watch->lame_at = watch->lame_at ? watch->lame_at : monotonic_now();

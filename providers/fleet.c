@@ -1,7 +1,7 @@
 #include "providers/fleet.h"
 
 #include "providers/aws/group_id.h"
-#include "providers/azure/resource_id.h"
+#include "providers/azure/azure.h"
 
 bool fleet_id_parse(const char *id, Identity *identity, Error *error) {
     AUTO_FREE char *trimmed = text_trim(xstrdup(id));
@@ -12,6 +12,12 @@ bool fleet_id_parse(const char *id, Identity *identity, Error *error) {
     *identity = (Identity){0};
     SET_TEXT(identity->fleet, "%s", trimmed);
     return group_id_parse(trimmed, &(GroupId){0}, error);
+}
+
+const char *fleet_script_obstacle(const char *id) {
+    return text_after(id, "arn:")
+               ? "adopt needs Azure's Run Command. On AWS, run the module's install_script on each instance"
+               : NULL;
 }
 
 const char *call_name(Call call) {

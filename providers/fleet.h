@@ -145,6 +145,8 @@ typedef struct Fleet {
 
 /* The id of a fleet or of an instance, on any cloud, as a person typed it. */
 MUST_USE bool fleet_id_parse(const char *id, Identity *identity, Error *error);
+/* Why no script can be run on the instances of the fleet with that id, or NULL. */
+const char *fleet_script_obstacle(const char *id);
 const char *call_name(Call call);
 const Instance *fleet_view_find(const FleetView *view, const char *id);
 /* For an id that a person typed. */

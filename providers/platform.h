@@ -1,7 +1,7 @@
 /* A platform that rolls its own containers, as seen from inside one. For one thread. */
 #pragma once
 
-#include "base/container.h"
+#include "providers/container.h"
 #include "providers/fleet.h"
 #include "providers/store.h"
 
@@ -19,18 +19,21 @@ typedef struct Platform {
      * the id even if the platform does not answer. */
     json_t *(*container)(struct Platform *platform);
     void (*fate)(struct Platform *platform, const json_t *container, Fate *fate);
-    /* What this container stands on, for the guard: see terraform/guard_rules.h. */
-    json_t *(*ground)(struct Platform *platform, Error *error);
+    /* What this container stands on, for the guard: see terraform/guard/rules.h. */
+    json_t *(*dependencies)(struct Platform *platform, Error *error);
     /* ERROR_NOT_FOUND if there is none. The store must not outlive the platform. */
     Store *(*store)(struct Platform *platform, const char *folder, Error *error);
-    /* `run` has its "id", "job_url" and "processes". The shield stays while any of those lives. */
-    bool (*shield)(struct Platform *platform, const json_t *run, Error *error);
+    /* `run` has its "id", "job_url" and "processes". The protection stays while any of those lives. */
+    bool (*protect)(struct Platform *platform, const json_t *run, Error *error);
     /* For that run, unless NULL, and for those that have died. */
-    bool (*unshield)(struct Platform *platform, const char *run, Error *error);
+    bool (*unprotect)(struct Platform *platform, const char *run, Error *error);
     /* Called every few seconds during a run. True once the platform has begun to end this container. */
     bool (*attend)(struct Platform *platform);
     void (*examine)(struct Platform *platform, Remarks *remarks);
     void (*destroy)(struct Platform *platform);
+    /* The report for `status`, on a platform whose own controller rolls the containers. Else NULL. */
+    json_t *(*status)(struct Platform *platform, Error *error);
+    struct Foundry *app;          /* the app that Launchpad rolls, or NULL */
     char name[256], instance[64]; /* for people */
 } Platform;
 

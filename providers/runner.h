@@ -58,6 +58,11 @@ typedef struct RunnerService {
 
 /* For the runners of every kind, since one that is overlooked would lose its job. */
 RunnerService *runner_service_new(Systemd *systemd);
+/* For advice to a person. `kind` is the setting `runner`. */
+typedef struct {
+    const char *units, *installer;
+} RunnerSetup;
+RunnerSetup runner_setup(const char *kind);
 Job job_current(void);
 /* The job's page, or "" if the environment is not a job's. */
 void job_url_from(const List *environment, char *url, size_t size);

@@ -75,3 +75,8 @@ Job job_current(void) {
     job_url_from(&environment, job.url, sizeof(job.url));
     return job;
 }
+
+RunnerSetup runner_setup(const char *kind) {
+    return text_equal(kind, "gitlab") ? (RunnerSetup){"gitlab-runner", "gitlab-runner install"}
+                                      : (RunnerSetup){"'actions.runner.*'", "its svc.sh"};
+}

@@ -15,6 +15,7 @@ typedef struct {
     Millis created;                   /* by its holder's clock */
     char version[STORE_VERSION_SIZE]; /* of whatever holds the lock */
     char info[640];                   /* which Terraform prints to whoever meets the lock */
+    bool is_lease;                    /* Terraform clears a lease's description before it frees the lease */
 } StateLock;
 
 typedef struct {
@@ -39,9 +40,10 @@ typedef struct {
                   const char *version, Error *error);
     bool (*release)(StateBackend *backend, const char *key, const StateLock *ours, Error *error);
     /* Documents beside the state, as well guarded as it is. NULL if there is no room for them. */
-    Store *(*shelf)(StateBackend *backend, const char *key);
+    Store *(*ledger_store)(StateBackend *backend, const char *key);
     void (*destroy)(StateBackend *backend);
-    /* Whether a crash has left the storage in a way that Terraform rejects, and `release` mends. May be NULL.
+    /* Whether a crash has left the storage in a way that Terraform rejects, and `release` repairs. May be
+     * NULL.
      */
     bool (*is_torn)(StateBackend *backend, const char *key, bool *torn, Error *error);
 } StateOperations;
@@ -51,7 +53,8 @@ struct StateBackend {
     char name[1024];     /* "azurerm:ACCOUNT/CONTAINER", "s3:BUCKET", "http:ADDRESS" and the like */
     char table[256];     /* where the locks are, if not with the states */
     const char *caution; /* what this backend cannot promise, or NULL */
-    bool looks_by_locking;
+    const char *address; /* what a [state] section's url would be, if that alone names the state; or NULL */
+    bool looks_by_locking, locks_by_lease, lock_ends_with_holder;
     bool keeps_no_lock; /* it has none, or none that outlives a process */
     char account[17];   /* a hash of the user name, where that may select the state */
 };
@@ -69,6 +72,10 @@ MUST_USE bool state_locate(json_t *saved, const char *folder, const char *worksp
 StateBackend *state_backend_open(const StateSpot *spot, const List *environment, Error *error);
 /* Whether Terraform can still save there once its job has ended. False when unsure. */
 bool state_credentials_last(const StateSpot *spot, const List *environment);
+/* The backend's service runs the apply, and decides when to save. */
+bool state_type_is_service(const char *type);
+/* Why a backend of this type cannot take a save after each resource, or NULL. */
+const char *state_type_write_limit(const char *type);
 void state_spot_clear(StateSpot *spot);
 char *state_name(const char *backend_name, const char *key);
 /* The key in `name`, or NULL if that state is not in this backend. */

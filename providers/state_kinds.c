@@ -41,3 +41,13 @@ void state_spot_clear(StateSpot *spot) {
     json_decref(spot->saved);
     *spot = (StateSpot){0};
 }
+
+bool state_type_is_service(const char *type) {
+    return text_equal(type, "cloud") || text_equal(type, "remote");
+}
+
+const char *state_type_write_limit(const char *type) {
+    return text_equal(type, "gcs")
+               ? "Cloud Storage takes one write a second and a refused save would fail the apply"
+               : NULL;
+}

@@ -37,7 +37,7 @@ bool state_switch(const json_t *config, const char *key, const List *environment
 
 void state_lock_begin(const StateBackend *backend, const char *key, StateLock *lock) {
     AUTO_FREE char *name = state_name(backend->name, key);
-    *lock = (StateLock){0};
+    *lock = (StateLock){.is_lease = backend->locks_by_lease};
     SET_TEXT(lock->state, "%s", name);
 }
 

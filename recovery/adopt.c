@@ -21,10 +21,10 @@ bool recovery_may_adopt(const Recovery *recovery) {
 
 static bool stamp_claim(Recovery *recovery, const char *id, bool present, Error *error) {
     json_t *patch = json_object();
+    Claim claim = claim_new(&recovery->liveness, "recover", getuid(), process_id(getpid()), wall_now());
+    claim.id = id;
     if (present)
-        json_object_set_new(
-            json_child(patch, "claims"), id,
-            claim_new(&recovery->witness, "recover", getuid(), process_id(getpid()), 0, wall_now()));
+        claim_patch(patch, &claim);
     else
         patch_remove(patch, "claims", id);
     return ledger_merge(&recovery->state, patch, error);
@@ -69,12 +69,10 @@ static bool back_up(Recovery *recovery, Error *error) {
 static bool make_room(Recovery *recovery, Error *error) {
     AUTO_LIST List forget = {0};
     AUTO_LIST List park = {0};
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
-        const json_t *finding = json_array_get(recovery->findings, i);
+    JSON_EACH (finding, recovery->findings)
         if (finding_is_automatic(finding) && json_at(finding, "room"))
             list_add(text_equal(json_text(finding, "room"), "forget") ? &forget : &park,
                      json_text(finding, "target"));
-    }
     if (!forget.count && !park.count)
         return true;
     AUTO_BUF Buf plain = {0};
@@ -96,10 +94,11 @@ static bool make_room(Recovery *recovery, Error *error) {
 }
 
 static void remember_rejection(const json_t *finding, json_t *patch) {
-    json_t *entry = patch_entry(patch_entry(patch, "claims", json_text(finding, "run")), "rejected",
-                                json_text(finding, "address"));
+    AUTO_JSON json_t *rejected = json_object();
+    json_t *entry = json_child(rejected, json_text(finding, "address"));
     json_put_text(entry, "kind", json_text(finding, "kind"));
     json_put_text(entry, "reason", json_text(finding, "reason"));
+    claim_patch(patch, &(Claim){json_text(finding, "run"), .rejected = rejected});
 }
 
 static bool unpark(Recovery *recovery, Error *error) {
@@ -158,8 +157,8 @@ static bool import_each(Recovery *recovery, json_t *candidates, bool clean_too, 
 
 static bool adopt_batch(Recovery *recovery, json_t *candidates, Error *error) {
     AUTO(preview_clear) Preview preview = {.plan = -1};
-    for (size_t i = 0; i < json_array_size(candidates); i++)
-        json_put_flag(json_array_get(candidates, i), "candidate", true);
+    JSON_EACH (candidate, candidates)
+        json_put_flag(candidate, "candidate", true);
     if (!preview_imports(recovery, candidates, &preview, error))
         return false;
     if (!json_array_size(candidates))
@@ -176,8 +175,8 @@ static bool adopt_batch(Recovery *recovery, json_t *candidates, Error *error) {
     list_addf(&words, "/proc/%d/fd/%d", getpid(), preview.plan);
     if (!write_through_engine(recovery, &words, error))
         return false;
-    for (size_t i = 0; i < json_array_size(candidates); i++)
-        note_adopted(recovery, json_array_get(candidates, i));
+    JSON_EACH (each, candidates)
+        note_adopted(recovery, each);
     return true;
 }
 

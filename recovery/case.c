@@ -2,64 +2,60 @@
 #include "recovery/recovery.h"
 
 #include "recovery/rescue.h"
-#include "terraform/moves.h"
+#include "terraform/address.h"
 #include "terraform/workspace.h"
 
 #include <unistd.h>
 
-/* A healthy Terraform is without its lock's description, or its scribe without its last write, for less. */
+/* A healthy Terraform is without its lock's description, or its recorder without its last write, for less. */
 #define SETTLING_TIME (3 * SECOND)
 #define FORGOTTEN_AFTER (7 * DAY)
 
-static bool holds_lock(const Recovery *recovery, const char *id, const json_t *claim) {
-    const char *claimed = json_text(claim, "lock_id");
+static bool holds_lock(const Recovery *recovery, const Claim *claim) {
+    const char *claimed = claim->lock_id;
     return recovery->lock.held &&
-           (text_equal(id, recovery->holder.claim) || text_equal(claimed, recovery->lock.id) ||
+           (text_equal(claim->id, recovery->holder.claim) || text_equal(claimed, recovery->lock.id) ||
             (claimed && text_equal(state_lock_successor(claimed).id, recovery->lock.id)));
 }
 
 /* Trying for the lock can fail someone's plan, so it takes a reason. */
 static bool has_reason_to_look(Recovery *recovery) {
     const json_t *ledger = recovery->state.ledger;
-    const char *id = NULL;
-    json_t *claim = NULL, *claims = json_at(ledger, "claims");
     AUTO_JSON json_t *spooled = rescues_spooled();
     Proof proof;
-    json_object_foreach (claims, id, claim)
-        if (other_at_work(&recovery->witness, json_at(claim, "lent_to"), &proof))
+    for (Claim claim = {0}; claim_next(ledger, &claim);)
+        if (other_recovery_is_active(&recovery->liveness, claim.lent_to, &proof))
             return false;
-    if (mender_at_work(&recovery->witness, ledger, &proof))
+    if (recovery_is_active(&recovery->liveness, ledger, &proof))
         return false;
-    json_object_foreach (claims, id, claim)
-        if (json_flag(claim, "kept") || json_at(claim, "lent_to") ||
-            (!json_flag(claim, "lock_gone") && claim_judge(&recovery->witness, claim).is == HOLDER_DEAD))
+    for (Claim claim = {0}; claim_next(ledger, &claim);)
+        if (claim.kept == ANSWER_YES || claim.lent_to ||
+            (!claim.lock_gone && claim_judge(&recovery->liveness, &claim).is == HOLDER_DEAD))
             return true;
-    json_object_foreach (spooled, id, claim)
-        if (text_equal(json_text(claim, "state"), recovery->state.name) &&
+    const char *id = NULL;
+    json_t *rescue = NULL;
+    json_object_foreach (spooled, id, rescue)
+        if (text_equal(json_text(rescue, "state"), recovery->state.name) &&
             !ledger_entry(&recovery->state, "rescues", id))
             return true;
-    claims = json_at(ledger, "rescues");
-    json_object_foreach (claims, id, claim)
-        if (!json_flag(claim, "stays"))
+    json_object_foreach (json_at(ledger, "rescues"), id, rescue)
+        if (!json_flag(rescue, "stays"))
             return true;
     return json_at(ledger, "mender") != NULL;
 }
 
 static bool is_settling(Recovery *recovery) {
-    const char *id = NULL;
-    json_t *claim = NULL, *claims = json_at(recovery->state.ledger, "claims");
-    json_object_foreach (claims, id, claim) {
-        if (!json_at(claim, "scribe") || json_at(claim, "ended_at") || json_flag(claim, "lock_gone"))
+    for (Claim claim = {0}; claim_next(recovery->state.ledger, &claim);) {
+        if (!claim.recorder.pid || claim.ended_at || claim.lock_gone)
             continue;
-        Liveness is = claim_judge(&recovery->witness, claim).is;
-        ProcessId scribe = json_process(claim, "scribe");
-        bool here = text_equal(json_text(claim, "machine.boot_id"),
-                               json_text(recovery->witness.machine, "boot_id")) &&
-                    text_equal(text_or(json_text(claim, "machine.container.id"), ""),
-                               text_or(json_text(recovery->witness.machine, "container.id"), ""));
-        if (here ? is == HOLDER_DEAD && scribe.pid != getpid() && process_alive(scribe)
-                 : is == HOLDER_UNKNOWN && recovery->looked && json_at(claim, "lock_id") &&
-                       !holds_lock(recovery, id, claim) && !json_flag(claim, "unlocked"))
+        Liveness is = claim_judge(&recovery->liveness, &claim).is;
+        bool here = text_equal(json_text(claim.machine, "boot_id"),
+                               json_text(recovery->liveness.machine, "boot_id")) &&
+                    text_equal(text_or(json_text(claim.machine, "container.id"), ""),
+                               text_or(json_text(recovery->liveness.machine, "container.id"), ""));
+        if (here ? is == HOLDER_DEAD && claim.recorder.pid != getpid() && process_alive(claim.recorder)
+                 : is == HOLDER_UNKNOWN && recovery->looked && claim.lock_id &&
+                       !holds_lock(recovery, &claim) && !claim.unlocked)
             return true;
     }
     return recovery->lock.held && (!*recovery->lock.id || state_lock_is_kept(recovery->lock.id)) &&
@@ -86,9 +82,10 @@ bool recovery_look(Recovery *recovery, Error *error) {
         state_lock_begin(backend, state->key, &recovery->lock);
         if (recovery->looked && !backend->can->look(backend, state->key, &recovery->lock, error))
             return false;
-        recovery->holder =
-            recovery->lock.held ? lock_judge(&recovery->witness, state->ledger, &recovery->lock) : (Proof){0};
-        if (recovery->lock.held && text_after(backend->name, "local:"))
+        recovery->holder = recovery->lock.held
+                               ? lock_judge(&recovery->liveness, state->ledger, &recovery->lock)
+                               : (Proof){0};
+        if (recovery->lock.held && backend->lock_ends_with_holder)
             recovery->holder = (Proof){HOLDER_ALIVE, "the kernel holds it for a running process"};
         /* Nobody writes under a dead lock, and a state can be large. */
         recovery->read = still &= text_equal(before.id, recovery->lock.id);
@@ -148,39 +145,36 @@ static bool index_state(Recovery *recovery, json_t **index, Error *error) {
     return true;
 }
 
-static bool has_journalled_twin(const Recovery *recovery, const json_t *step) {
-    const char *id = NULL;
-    json_t *claim = NULL, *claims = json_at(recovery->state.ledger, "claims");
-    json_object_foreach (claims, id, claim)
-        if (json_flag(claim, "journal") && claim_same_process(claim, step))
+static bool has_journalled_twin(const Recovery *recovery, const Claim *step) {
+    for (Claim claim = {0}; claim_next(recovery->state.ledger, &claim);)
+        if (claim.journal && claim_same_process(&claim, step))
             return true;
     return false;
 }
 
-static void weigh_unjournalled(Recovery *recovery, const char *id, const json_t *claim) {
-    bool left_its_lock =
-        (json_flag(claim, "unlocked") || holds_lock(recovery, id, claim)) &&
-        !text_equal(json_text(rescue_to_push(recovery), "lock_id"), json_text(claim, "lock_id"));
-    if (json_flag(claim, "changes") && left_its_lock && !json_flag(claim, "orderly") &&
-        !has_journalled_twin(recovery, claim))
+static void weigh_unjournalled(Recovery *recovery, const Claim *claim) {
+    bool left_its_lock = (claim->unlocked || holds_lock(recovery, claim)) &&
+                         !text_equal(json_text(rescue_to_push(recovery), "lock_id"), claim->lock_id);
+    if (claim->changes && left_its_lock && !claim->orderly && !has_journalled_twin(recovery, claim))
         json_array_append_new(
             recovery->findings,
             finding_new(
-                id, id, "no-journal",
+                claim->id, claim->id, "no-journal",
                 "an apply that kept no journal died holding the lock, so the state may lack what it created. "
                 "Compare the next plan's creates with its log%s%s",
-                json_text(claim, "job_url") ? ": " : "", text_or(json_text(claim, "job_url"), "")));
+                claim->job_url ? ": " : "", text_or(claim->job_url, "")));
 }
 
-static void note_checkout(Recovery *recovery, const char *id, const json_t *claim) {
-    const char *commit = json_text(claim, "commit");
+static void note_checkout(Recovery *recovery, const Claim *claim) {
+    const char *commit = claim->commit;
     if (!recovery->engine || !commit)
         return;
     if (!text_equal(commit, recovery->engine->commit))
-        list_addf(&recovery->notes, "run %s was at commit %.12s, and this checkout is at %.12s", id, commit,
-                  text_or(recovery->engine->commit, "none"));
-    else if (json_is_false(json_at(claim, "clean")))
-        list_addf(&recovery->notes, "run %s had uncommitted changes, which this checkout may lack", id);
+        list_addf(&recovery->notes, "run %s was at commit %.12s, and this checkout is at %.12s", claim->id,
+                  commit, text_or(recovery->engine->commit, "none"));
+    else if (claim->clean == ANSWER_NO)
+        list_addf(&recovery->notes, "run %s had uncommitted changes, which this checkout may lack",
+                  claim->id);
 }
 
 static const json_t *moves_of(Engine *engine) {
@@ -193,48 +187,46 @@ static const json_t *moves_of(Engine *engine) {
     return engine ? engine->moves : NULL;
 }
 
-static bool may_have_changed(const json_t *claim, const Journal *journal) {
-    return journal->events ||
-           (journal_is_cut(journal, claim) && (json_at(claim, "lock_id") || json_flag(claim, "lockless")));
+static bool may_have_changed(const Claim *claim, const Journal *journal) {
+    return journal->events || (journal_is_cut(journal, claim) && (claim->lock_id || claim->lockless));
 }
 
 /* Whether the state is as that run left it. */
-static bool is_untouched(const Recovery *recovery, const char *id, const json_t *claim) {
-    return holds_lock(recovery, id, claim) ||
-           (recovery_is_kept(recovery) && json_flag(claim, "unlocked") &&
-            !json_is_false(json_at(claim, "kept"))) ||
-           process_same(json_process(claim, "scribe"), process_id(getpid()));
+static bool is_untouched(const Recovery *recovery, const Claim *claim) {
+    return holds_lock(recovery, claim) ||
+           (recovery_is_kept(recovery) && claim->unlocked && claim->kept != ANSWER_NO) ||
+           process_same(claim->recorder, process_id(getpid()));
 }
 
-static bool weigh_journal(Recovery *recovery, const char *id, const json_t *claim, const Journal *journal,
-                          json_t **index, Error *error) {
+static bool weigh_journal(Recovery *recovery, const Claim *claim, const Journal *journal, json_t **index,
+                          Error *error) {
     size_t before = json_array_size(recovery->findings);
     if (!may_have_changed(claim, journal))
         return true;
     if (!index_state(recovery, index, error))
         return false;
-    const char *lineage = json_text(claim, "lineage");
+    const char *lineage = claim->lineage;
     bool lost_nothing = run_lost_nothing(claim);
     if (lineage && !recovery->file.empty && !text_equal(lineage, recovery->file.lineage) && !lost_nothing)
         json_array_append_new(
             recovery->findings,
-            finding_new(id, id, "other-state",
+            finding_new(claim->id, claim->id, "other-state",
                         "it applied to a state of another lineage than the one that is stored "
                         "now, so nothing of it is imported. Compare the next plan's creates "
                         "with its log"));
     else if (*index || lost_nothing)
-        losses_find(&(DeadRun){id, claim, journal, *index, moves_of(recovery->engine),
-                               is_untouched(recovery, id, claim)},
-                    recovery->findings, recovery->repeats, &recovery->notes);
-    else if (json_flag(claim, "harmless")) /* as one who could decrypt has found */
-        json_object_del(recovery->over, id);
+        losses_find(
+            &(DeadRun){claim, journal, *index, moves_of(recovery->engine), is_untouched(recovery, claim)},
+            recovery->findings, recovery->repeats, &recovery->notes);
+    else if (claim->harmless == ANSWER_YES) /* as one who could decrypt has found */
+        json_object_del(recovery->over, claim->id);
     else
         json_array_append_new(recovery->findings,
-                              finding_new(id, id, "unchecked",
+                              finding_new(claim->id, claim->id, "unchecked",
                                           "the state is encrypted, so only OpenTofu can tell what it lacks. "
                                           "Run 'launchpadctl recover' in its checkout"));
     if (json_array_size(recovery->findings) > before)
-        note_checkout(recovery, id, claim);
+        note_checkout(recovery, claim);
     return true;
 }
 
@@ -245,13 +237,12 @@ typedef enum {
 } Belonging;
 
 /* At one address, some servers keep a state for each user name, and others share one. */
-static bool find_belonging(Recovery *recovery, const char *id, const json_t *claim, Belonging *belonging,
-                           Error *error) {
-    const char *own = recovery->state.backend->account, *account = json_text(claim, "account");
-    const char *lock_id = json_text(claim, "lock_id"), *lineage = json_text(claim, "lineage");
+static bool find_belonging(Recovery *recovery, const Claim *claim, Belonging *belonging, Error *error) {
+    const char *own = recovery->state.backend->account, *account = claim->account;
+    const char *lock_id = claim->lock_id, *lineage = claim->lineage;
     *belonging = OF_THIS_STATE;
-    if (!account || text_equal(account, own) || text_equal(json_text(claim, "seen_by"), own) ||
-        !json_flag(claim, "changes") || holds_lock(recovery, id, claim) ||
+    if (!account || text_equal(account, own) || text_equal(claim->seen_by, own) || !claim->changes ||
+        holds_lock(recovery, claim) ||
         (lock_id && text_equal(state_lock_kept(lock_id).id, recovery->lock.id)))
         return true;
     if (lineage && !recovery_read_state(recovery, error))
@@ -261,50 +252,47 @@ static bool find_belonging(Recovery *recovery, const char *id, const json_t *cla
     return true;
 }
 
-static bool weigh_claim(Recovery *recovery, const char *id, const json_t *claim, json_t **index,
-                        Error *error) {
-    Liveness is = claim_judge(&recovery->witness, claim).is;
-    bool holds = holds_lock(recovery, id, claim), dismissed = json_flag(claim, "dismissed_whole");
-    bool named = text_equal(recovery->release, id) || (holds && recovery_may_take(recovery));
+static bool weigh_claim(Recovery *recovery, const Claim *claim, json_t **index, Error *error) {
+    Liveness is = claim_judge(&recovery->liveness, claim).is;
+    bool holds = holds_lock(recovery, claim), dismissed = claim->dismissed_whole;
+    bool named = text_equal(recovery->release, claim->id) || (holds && recovery_may_take(recovery));
     if (is == HOLDER_ALIVE || (is == HOLDER_UNKNOWN && !named && (holds || !recovery->looked)))
         return true;
     Belonging belonging = OF_THIS_STATE;
-    if (!dismissed && !find_belonging(recovery, id, claim, &belonging, error))
+    if (!dismissed && !find_belonging(recovery, claim, &belonging, error))
         return false;
     if (belonging == OF_EITHER)
         json_array_append_new(recovery->findings,
-                              finding_new(id, id, "other-state",
+                              finding_new(claim->id, claim->id, "other-state",
                                           "it ran under another user name, which may select another state at "
                                           "this address. Run 'launchpadctl recover' under that name"));
     if (belonging != OF_THIS_STATE)
         return true;
     AUTO(journal_clear) Journal journal = {0};
-    if (json_flag(claim, "journal") && !dismissed && !journal_load(&recovery->state, id, &journal, error))
+    if (claim->journal && !dismissed && !journal_load(&recovery->state, claim->id, &journal, error))
         return false;
     /* One that never had the lock may be waiting for it, or be running without. */
-    if (is == HOLDER_UNKNOWN && !named && !dismissed && !json_at(claim, "lock_id")) {
+    if (is == HOLDER_UNKNOWN && !named && !dismissed && !claim->lock_id) {
         if (journal.events && !recovery->lock.held)
             json_array_append_new(recovery->findings,
-                                  finding_new(id, id, "unfinished",
+                                  finding_new(claim->id, claim->id, "unfinished",
                                               "it holds no lock, and nothing shows that it has ended. Once "
                                               "you are sure, run: launchpadctl recover --release %s",
-                                              id));
-        if (journal.events || wall_now() - json_time(claim, "at") < FORGOTTEN_AFTER)
+                                              claim->id));
+        if (journal.events || wall_now() - claim->at < FORGOTTEN_AFTER)
             return true;
     }
-    bool may_hold = holds || (recovery->lock.held && !json_at(claim, "lock_id") &&
-                              (!json_flag(claim, "orderly") || json_flag(claim, "lock_failed")) &&
-                              claim_fits(claim, &recovery->lock));
-    json_object_set_new(recovery->over, id,
+    bool may_hold = holds || (recovery->lock.held && !claim->lock_id &&
+                              (!claim->orderly || claim->lock_failed) && claim_fits(claim, &recovery->lock));
+    json_object_set_new(recovery->over, claim->id,
                         json_pack("{sI sb sI}", "segments", (json_int_t)journal.segments, "holds", may_hold,
                                   "events", (json_int_t)journal.events));
     /* Its plan could not be read, and it was never seen to hold this state's lock. */
-    if (dismissed || (json_flag(claim, "state_assumed") && !holds && !json_at(claim, "lock_id") &&
-                      !json_flag(claim, "lockless")))
+    if (dismissed || (claim->state_assumed && !holds && !claim->lock_id && !claim->lockless))
         return true;
-    if (json_flag(claim, "journal"))
-        return weigh_journal(recovery, id, claim, &journal, index, error);
-    weigh_unjournalled(recovery, id, claim);
+    if (claim->journal)
+        return weigh_journal(recovery, claim, &journal, index, error);
+    weigh_unjournalled(recovery, claim);
     return true;
 }
 
@@ -339,11 +327,9 @@ bool recovery_weigh(Recovery *recovery, Error *error) {
 
 bool recovery_weigh_claims(Recovery *recovery, Error *error) {
     AUTO_JSON json_t *index = NULL;
-    AUTO_JSON json_t *claims = json_incref(json_at(recovery->state.ledger, "claims"));
-    const char *id = NULL;
-    json_t *claim = NULL;
-    json_object_foreach (claims, id, claim)
-        if (!weigh_claim(recovery, id, claim, &index, error))
+    AUTO_JSON json_t *ledger = json_incref(recovery->state.ledger);
+    for (Claim claim = {0}; claim_next(ledger, &claim);)
+        if (!weigh_claim(recovery, &claim, &index, error))
             return false;
     JSON_EACH (repeat, recovery->repeats)
         list_addf(&recovery->notes,
@@ -359,9 +345,10 @@ void recovery_clear(Recovery *recovery) {
     stored_clear(&recovery->stored);
     state_file_clear(&recovery->file);
     list_clear(&recovery->done);
+    list_clear(&recovery->events);
     list_clear(&recovery->adopted);
     free(recovery->backup);
-    witness_clear(&recovery->witness);
+    liveness_check_clear(&recovery->liveness);
     state_close(&recovery->state);
     *recovery = (Recovery){0};
 }

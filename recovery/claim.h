@@ -3,60 +3,53 @@
 #pragma once
 
 #include "base/process.h"
-#include "providers/state.h"
 
-/* A machine with Launchpad has claimed its lock within this. */
-#define CLAIMING_TIME (7 * SECOND)
-#define KEPT_EVIDENCE "Launchpad keeps it until the state is recovered"
-
+/* For a field whose "no" must overwrite a stored "yes", or differs from saying nothing. */
 typedef enum {
-    HOLDER_UNKNOWN,
-    HOLDER_ALIVE,
-    HOLDER_DEAD,
-} Liveness;
+    ANSWER_NONE,
+    ANSWER_NO,
+    ANSWER_YES,
+} Answer;
 
+/* It borrows its text and its JSON, so one that was read lasts until the ledger is next loaded or saved. */
 typedef struct {
-    Liveness is;
-    char evidence[400];
-    char claim[64];   /* the id of the claim on a lock, if there is one */
-    char lock_id[64]; /* for a lease that does not show its id: the one to try */
-    bool namesake;    /* another container has its host name now */
-} Proof;
+    const char *id;   /* NULL if there is no such claim */
+    const char *kind; /* "run", "step" or "recover" */
+    char who[256];
+    Millis at, ended_at;
+    json_t *machine; /* as LivenessCheck has it */
+    ProcessId process, recorder;
+    int64_t group;     /* 0, or the process group in which any engine counts as the process */
+    int64_t member_of; /* a step's own process group */
 
-/* What the one who judges can find out. The functions may be NULL. */
-typedef struct Witness {
-    json_t *machine; /* this one */
-    Liveness (*process)(const json_t *claim);
-    /* Whether an engine that runs here, and began by `began`, may be working on the state. */
-    bool (*other_engine)(const char *state, Millis began);
-    /* Words the evidence if that boot of another instance of this fleet has ended. */
-    bool (*boot_ended)(struct Witness *witness, const json_t *machine, Proof *proof);
-    /* Fills `proof` for a container other than this one. It takes no longer than a look unless `may_wait`. */
-    void (*container)(struct Witness *witness, const json_t *container, bool may_wait, Proof *proof);
-    bool patient; /* it may wait for a container that is going */
-    struct Platform *platform;
-    void *context;
-    json_t *answers; /* by boot or container: each costs a call or a listing of the fleet */
-} Witness;
+    /* What the process set out to do. */
+    const char *lock_id, *account, *lineage, *plan, *job_url, *commit;
+    int64_t creates, clock_behind;
+    bool changes, keeps_lock, journal, saves_each, unplanned, lockless, state_assumed;
+    Answer waits, clean;
 
-/* This machine, with the supervisor to ask about the others. */
-Witness witness_here(void);
-/* witness_platform.c. In a container, adds it to `machine`, and the platform as the one to ask. */
-void witness_join_platform(Witness *witness);
-void witness_clear(Witness *witness);
-char *user_at_host(uid_t uid);
+    /* How it ended. */
+    bool orderly, saved, lock_failed, interrupted;
 
-/* `group` is 0, or the process group in which any engine counts as the process. */
-json_t *claim_new(const Witness *witness, const char *kind, uid_t uid, ProcessId process, pid_t group,
-                  Millis at);
-/* Whether that process could have made this lock. */
-bool claim_fits(const json_t *claim, const StateLock *lock);
-/* Whether a step's claim is for the engine of that run. */
-bool claim_same_process(const json_t *run, const json_t *step);
-Proof claim_judge(Witness *witness, const json_t *claim);
-/* Whether whoever is mending the state, by the ledger, may still be at it. */
-bool mender_at_work(Witness *witness, const json_t *ledger, Proof *proof);
-/* The same for any recovering process but this one. */
-bool other_at_work(Witness *witness, const json_t *mender, Proof *proof);
-Proof lock_judge(Witness *witness, json_t *ledger, const StateLock *lock);
-const char *liveness_name(Liveness liveness);
+    /* What recoveries have found since. */
+    const char *declared_dead, *seen_by;
+    bool unlocked, lock_gone, dismissed_whole;
+    Answer kept, harmless;
+    json_t *lent_to; /* the claim of the process that has borrowed the kept lock */
+    json_t *open, *weighed_events;
+    json_t *dismissed, *rejected, *found, *stored_early; /* by address */
+} Claim;
+
+static inline Answer answer_of(bool yes) {
+    return yes ? ANSWER_YES : ANSWER_NO;
+}
+
+Claim claim_read(const char *id, const json_t *stored);
+Claim claim_find(const json_t *ledger, const char *id);
+/* Goes through the ledger's claims, from a zeroed one. */
+bool claim_next(const json_t *ledger, Claim *claim);
+
+/* Only the fields that are set, so a merge keeps all others, unknown ones too. A JSON null removes one. */
+json_t *claim_to_json(const Claim *claim);
+/* Adds those fields to a patch of the ledger. */
+void claim_patch(json_t *patch, const Claim *change);

@@ -1,6 +1,6 @@
 #include "recovery/commits.h"
 
-#include "terraform/guard.h"
+#include "terraform/guard/guard.h"
 
 #define RECORDED_ANCESTORS 5
 #define USUAL_DISTANCE 200
@@ -49,19 +49,20 @@ bool commit_check(const State *state, const char *lineage, const Checkout *check
                 checkout->commit, last);
 }
 
-void commit_record(const Checkout *checkout, const char *run, const json_t *claim, json_t *patch) {
+void commit_record(const Checkout *checkout, const Claim *claim, json_t *patch) {
     AUTO_LIST List ancestors = {0};
     if (!*checkout->commit)
         return;
     checkout_ancestors(checkout, checkout->commit, RECORDED_ANCESTORS, &ancestors);
     json_t *entry = patch_entry(patch, "commits", checkout->commit);
     json_put_time(entry, "at", wall_now());
-    json_put_text(entry, "run", run);
-    json_object_set(entry, "clean", json_at(claim, "clean"));
-    json_put_text(entry, "account", json_text(claim, "account"));
-    json_put_text(entry, "lineage", json_text(claim, "lineage"));
-    if (json_text(claim, "account"))
-        json_put_text(json_child(patch, "last_commits"), json_text(claim, "account"), checkout->commit);
+    json_put_text(entry, "run", claim->id);
+    if (claim->clean)
+        json_put_flag(entry, "clean", claim->clean == ANSWER_YES);
+    json_put_text(entry, "account", claim->account);
+    json_put_text(entry, "lineage", claim->lineage);
+    if (claim->account)
+        json_put_text(json_child(patch, "last_commits"), claim->account, checkout->commit);
     json_object_set_new(entry, "ancestors", json_from_list(&ancestors));
     json_put_text(patch, "last_commit", checkout->commit);
 }

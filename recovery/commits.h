@@ -6,4 +6,4 @@
 
 /* ERROR_REFUSED if the checkout is known to be older than the last commit applied. */
 MUST_USE bool commit_check(const State *state, const char *lineage, const Checkout *checkout, Error *error);
-void commit_record(const Checkout *checkout, const char *run, const json_t *claim, json_t *patch);
+void commit_record(const Checkout *checkout, const Claim *claim, json_t *patch);

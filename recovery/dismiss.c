@@ -4,21 +4,21 @@
 #include <unistd.h>
 
 void finding_dismiss(const json_t *finding, const char *reason, json_t *patch) {
-    json_t *entry = patch_entry(patch_entry(patch, "claims", json_text(finding, "run")), "dismissed",
-                                json_text(finding, "address"));
-    json_put_text(entry, "reason", reason);
+    AUTO_JSON json_t *dismissed = json_object();
+    json_put_text(json_child(dismissed, json_text(finding, "address")), "reason", reason);
+    claim_patch(patch, &(Claim){json_text(finding, "run"), .dismissed = dismissed});
 }
 
 static bool dismiss_one(Recovery *recovery, const List *names, const char *name, const char *reason,
                         json_t *patch, Error *error) {
-    const json_t *rescue = json_object_get(recovery->rescues, name),
-                 *claim = ledger_entry(&recovery->state, "claims", name);
+    const json_t *rescue = json_object_get(recovery->rescues, name);
+    Claim claim = claim_find(recovery->state.ledger, name);
     bool found = false;
     if (rescue)
         return rescue_settle(recovery, rescue, true, error);
-    if (claim && claim_judge(&recovery->witness, claim).is == HOLDER_ALIVE)
+    if (claim.id && claim_judge(&recovery->liveness, &claim).is == HOLDER_ALIVE)
         return FAIL(error, ERROR_REFUSED, "run %s is still going", name);
-    for (size_t i = 0; claim && i < json_array_size(recovery->findings); i++) {
+    for (size_t i = 0; claim.id && i < json_array_size(recovery->findings); i++) {
         const json_t *finding = json_array_get(recovery->findings, i);
         if (finding_is(finding, "lost") && text_equal(json_text(finding, "run"), name) &&
             !list_has(names, json_text(finding, "address")))
@@ -27,12 +27,11 @@ static bool dismiss_one(Recovery *recovery, const List *names, const char *name,
                         "checkout first, or dismiss that address",
                         name, json_text(finding, "address"));
     }
-    if (claim) {
-        json_put_flag(patch_entry(patch, "claims", name), "dismissed_whole", true);
+    if (claim.id) {
+        claim_patch(patch, &(Claim){name, .dismissed_whole = true});
         return true;
     }
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
-        const json_t *finding = json_array_get(recovery->findings, i);
+    JSON_EACH (finding, recovery->findings) {
         if (!text_equal(json_text(finding, "address"), name) &&
             !text_equal(json_text(finding, "target"), name))
             continue;

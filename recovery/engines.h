@@ -18,15 +18,15 @@ MUST_USE bool engines_list(ProcessId **engines, size_t *count, Error *error);
 bool local_engine_open(ProcessId id, LocalEngine *engine);
 void local_engine_clear(LocalEngine *engine);
 
-typedef json_t *EngineErrand(const LocalEngine *engine, const void *context);
-/* Runs `errand` in a child, in the engine's directory and with its user's rights. NULL if that fails or
+typedef json_t *EngineTask(const LocalEngine *engine, const void *context);
+/* Runs `asked` in a child, in the engine's directory and with its user's rights. NULL if that fails or
  * hangs. */
-json_t *local_engine_visit(const LocalEngine *engine, EngineErrand *errand, const void *context);
+json_t *local_engine_visit(const LocalEngine *engine, EngineTask *asked, const void *context);
 /* {"state", "table", "job_url"}, or NULL if its state is not known. */
 json_t *local_engine_state(const LocalEngine *engine);
 
 /* Terraform starts providers only once it has the lock, and stops them before it lets go. */
 bool engine_has_child(ProcessId engine, bool provider);
 bool other_engine_may_hold(ProcessId except, const char *state, Millis began);
-/* Witness's other_engine. */
+/* Liveness check's other_engine. */
 bool engines_may_hold(const char *state, Millis began);

@@ -83,9 +83,9 @@ bool journal_add_segment(Journal *journal, const char *run, const Buf *text, con
 bool journal_load(State *state, const char *run, Journal *journal, Error *error) {
     while (!journal->sealed) {
         AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", run, journal->segments);
-        AUTO_FREE char *name = xasprintf("%s%s", state->shelf->where, key);
+        AUTO_FREE char *name = xasprintf("%s%s", state->ledger_store->where, key);
         AUTO(stored_clear) Stored stored = {0};
-        if (!state->shelf->get(state->shelf, key, &stored, error))
+        if (!state->ledger_store->get(state->ledger_store, key, &stored, error))
             return false;
         if (!*stored.version)
             break;
@@ -105,7 +105,7 @@ void journal_remove(State *state, const char *run, size_t segments) {
     Error ignored;
     for (bool ok = true; ok && segments-- > 0;) {
         AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", run, segments);
-        ok = state->shelf->remove(state->shelf, key, &ignored);
+        ok = state->ledger_store->remove(state->ledger_store, key, &ignored);
     }
 }
 

@@ -31,8 +31,8 @@ static void collect_secrets(json_t *value, json_t *marks, List *secrets) {
 }
 
 static bool holds_any(const char *id, const json_t *secrets) {
-    for (size_t i = 0; i < json_array_size(secrets); i++)
-        if (strstr(id, json_string_value(json_array_get(secrets, i))))
+    JSON_EACH (secret, secrets)
+        if (strstr(id, json_string_value(secret)))
             return true;
     return false;
 }
@@ -136,8 +136,7 @@ void journal_plan(JournalWriter *writer, const json_t *plan) {
     writer->planned = json_object();
     const json_t *changes = json_at(plan, "resource_changes");
     AUTO(plan_index_clear) PlanIndex index = plan_index_new(plan);
-    for (size_t i = 0; i < json_array_size(changes); i++) {
-        const json_t *change = json_array_get(changes, i);
+    JSON_EACH (change, changes) {
         const char *address = json_text(change, "address");
         if (address && text_equal(json_text(change, "mode"), "managed") &&
             !change_has_action(change, "no-op") &&
@@ -169,9 +168,9 @@ void journal_mark(JournalWriter *writer, const char *mark) {
 }
 
 bool journal_flush(JournalWriter *writer, Error *error) {
-    Store *shelf = writer->state->shelf;
+    Store *ledger_store = writer->state->ledger_store;
     AUTO_FREE char *key = xasprintf("journals/%s/%zu.jsonl", writer->run, writer->segment);
-    if (writer->unsent && !shelf->put(shelf, key, writer->text.data, NULL, error))
+    if (writer->unsent && !ledger_store->put(ledger_store, key, writer->text.data, NULL, error))
         return false;
     writer->written = writer->unsent ? writer->segment + 1 : writer->written;
     writer->unsent = false;

@@ -56,23 +56,22 @@ bool kept_lock_is_due(Recovery *recovery) {
     if (recovery->lock.held || !recovery->looked || recovery->state.backend->keeps_no_lock)
         return false;
     JSON_EACH (finding, recovery->findings) {
-        const json_t *claim = ledger_entry(&recovery->state, "claims", json_text(finding, "run"));
-        const json_t *lent = json_at(claim, "lent_to");
+        Claim claim = claim_find(recovery->state.ledger, json_text(finding, "run"));
         Proof proof;
-        if (finding_is_open(finding) && json_flag(claim, "keeps_lock") &&
-            (lent ? !other_at_work(&recovery->witness, lent, &proof) : !json_at(claim, "kept")))
+        if (finding_is_open(finding) && claim.keeps_lock &&
+            (claim.lent_to ? !other_recovery_is_active(&recovery->liveness, claim.lent_to, &proof)
+                           : !claim.kept))
             return true;
     }
     return false;
 }
 
-/* Takes `value`. */
-static json_t *mark_open_claims(const Recovery *recovery, const char *key, json_t *value) {
+static json_t *mark_open_claims(const Recovery *recovery, Claim *change) {
     json_t *patch = json_object();
     JSON_EACH (finding, recovery->findings)
-        if (finding_is_open(finding) && ledger_entry(&recovery->state, "claims", json_text(finding, "run")))
-            json_object_set(patch_entry(patch, "claims", json_text(finding, "run")), key, value);
-    json_decref(value);
+        if (finding_is_open(finding) &&
+            (change->id = claim_find(recovery->state.ledger, json_text(finding, "run")).id))
+            claim_patch(patch, change);
     return patch;
 }
 
@@ -80,7 +79,7 @@ bool kept_lock_take(Recovery *recovery, const StateLock *seen, Error *error) {
     StateBackend *backend = recovery->state.backend;
     StateLock ours = kept_lock_new(recovery, seen->held ? seen->id : NULL);
     /* Out of the sight of a release that would close them by its own rules. */
-    json_t *patch = mark_open_claims(recovery, "keeps_lock", json_true());
+    json_t *patch = mark_open_claims(recovery, &(Claim){.keeps_lock = true});
     if (!ledger_entry(&recovery->state, "kept_locks", ours.id))
         json_put_time(patch_entry(patch, "kept_locks", ours.id), "at", wall_now());
     if (!ledger_merge(&recovery->state, patch, error) ||
@@ -103,9 +102,9 @@ bool kept_lock_release(Recovery *recovery, Error *error) {
 
 bool kept_lock_lend(Recovery *recovery, Error *error) {
     StateLock seen = recovery->lock;
+    AUTO_JSON json_t *self = recovery_self(recovery);
     return !recovery_is_kept(recovery) ||
-           (ledger_merge(&recovery->state, mark_open_claims(recovery, "lent_to", recovery_self(recovery)),
-                         error) &&
+           (ledger_merge(&recovery->state, mark_open_claims(recovery, &(Claim){.lent_to = self}), error) &&
             kept_lock_take(recovery, &seen, error) && kept_lock_release(recovery, error));
 }
 
@@ -115,11 +114,11 @@ bool kept_lock_take_back(Recovery *recovery, Error *error) {
            FAIL_WITHIN(error, "cannot lock the state again. Run 'launchpadctl recover' before any apply");
 }
 
-void kept_lock_note(Recovery *recovery, const json_t *claim, bool open, json_t *entry) {
+void kept_lock_note(Recovery *recovery, const Claim *claim, bool open, Claim *change) {
     bool kept = open && recovery_is_kept(recovery);
-    if (recovery->looked && (kept || json_at(claim, "kept")))
-        json_put_flag(entry, "kept", kept);
-    json_put_flag(entry, "harmless", !open);
+    if (recovery->looked && (kept || claim->kept))
+        change->kept = answer_of(kept);
+    change->harmless = answer_of(!open);
     if (kept || !open)
-        json_put_text(entry, "lent_to", NULL);
+        change->lent_to = json_null();
 }

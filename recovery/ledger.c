@@ -40,7 +40,7 @@ static char *stored_text(const json_t *ledger) {
     json_t *claim = NULL, *claims = json_at(stored, "claims");
     void *next = NULL;
     json_object_foreach_safe (claims, next, id, claim) {
-        if (!json_flag(claim, "keeps_lock"))
+        if (!claim_read(id, claim).keeps_lock)
             continue;
         json_object_set(json_child(stored, KEEPING_CLAIMS), id, claim);
         json_object_del(claims, id);
@@ -54,10 +54,10 @@ bool ledger_load(State *state, Error *error) {
     AUTO(stored_clear) Stored stored = {0};
     state->current = false;
     Millis asked_at = wall_now();
-    if (!state->shelf->get(state->shelf, LEDGER_KEY, &stored, error))
+    if (!state->ledger_store->get(state->ledger_store, LEDGER_KEY, &stored, error))
         return false;
     state->clock_behind = MAX(stored.server_time + SECOND - asked_at, 0);
-    AUTO_FREE char *name = xasprintf("%s" LEDGER_KEY, state->shelf->where);
+    AUTO_FREE char *name = xasprintf("%s" LEDGER_KEY, state->ledger_store->where);
     AUTO_JSON json_t *ledger =
         *stored.version ? json_parse(&stored.body, name, error) : json_pack("{si}", "format", LEDGER_FORMAT);
     if (!ledger || !json_check_format(ledger, LEDGER_FORMAT, name, error) ||
@@ -133,7 +133,7 @@ bool ledger_merge_if(State *state, json_t *taken, LedgerCheck *check, void *cont
             return true;
         AUTO_FREE char *text = stored_text(next);
         state->current = false;
-        if (state->shelf->put(state->shelf, LEDGER_KEY, text, state->version, error)) {
+        if (state->ledger_store->put(state->ledger_store, LEDGER_KEY, text, state->version, error)) {
             json_decref(state->ledger);
             state->ledger = TAKE(next);
             return true;

@@ -3,18 +3,19 @@
  */
 #pragma once
 
-#include "providers/site.h"
+#include "providers/services.h"
+#include "recovery/claim.h"
 
 #define LEDGER_FORMAT 1
 
 typedef struct {
     StateBackend *backend;
     char *key, *name;
-    Store *shelf;      /* the ledger and the journals */
-    Store *vault;      /* copies of the state. Never the fleet's store. */
-    bool beside;       /* both are beside the state, or in the platform's store */
-    bool shared;       /* the shelf is in the fleet's store */
-    bool owns_backend; /* it was opened from a working directory, so it locks as Terraform does */
+    Store *ledger_store; /* the ledger and the journals */
+    Store *backup_store; /* copies of the state. Never the fleet's store. */
+    bool beside;         /* both are beside the state, or in the platform's store */
+    bool shared;         /* the ledger store is in the fleet's store */
+    bool owns_backend;   /* it was opened from a working directory, so it locks as Terraform does */
 
     json_t *ledger; /* as last loaded or saved */
     char version[STORE_VERSION_SIZE];
@@ -22,14 +23,14 @@ typedef struct {
     Millis clock_behind; /* the most that this machine's clock may be behind the storage's */
 
     Config config; /* these two only for the fleet's store */
-    Site *site;
+    FleetServices *services;
     struct Platform *platform; /* only if it keeps the documents */
 } State;
 
 /* Needs the network only to sign in. */
 MUST_USE bool state_open(const StateSpot *spot, const List *environment, State *state, Error *error);
 /* The state with this name, if a [state] section covers it. */
-bool state_open_configured(Site *site, const char *name, State *state);
+bool state_open_configured(FleetServices *services, const char *name, State *state);
 void state_close(State *state);
 
 MUST_USE bool ledger_load(State *state, Error *error);
@@ -45,5 +46,5 @@ json_t *ledger_entry(const State *state, const char *list, const char *id);
 /* The id of the entry with the latest or earliest "at", or NULL. */
 const char *ledger_extreme(json_t *entries, bool latest);
 
-/* Copies the state's bytes to the vault, and returns where to. */
+/* Copies the state's bytes to the backup store, and returns where to. */
 char *state_back_up(State *state, const Buf *body, int64_t serial, Error *error);

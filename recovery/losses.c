@@ -1,7 +1,7 @@
 #include "recovery/losses.h"
 
 #include "base/hash.h"
-#include "terraform/moves.h"
+#include "terraform/address.h"
 #include "terraform/state_file.h"
 
 #define NAMED_LIMIT 20
@@ -43,18 +43,19 @@ bool finding_is_automatic(const json_t *finding) {
            finding_is(finding, "moved");
 }
 
-bool run_lost_nothing(const json_t *claim) {
-    return json_flag(claim, "saved") && !json_flag(claim, "interrupted");
+bool run_lost_nothing(const Claim *claim) {
+    return claim->saved && !claim->interrupted;
 }
 
-bool journal_is_cut(const Journal *journal, const json_t *claim) {
+bool journal_is_cut(const Journal *journal, const Claim *claim) {
     return (!journal->sealed || journal->hole) && !run_lost_nothing(claim);
 }
 
 /* One create of the run. */
 typedef struct {
     const char *run, *name;
-    const json_t *claim, *resource, *index, *object;
+    const Claim *claim;
+    const json_t *resource, *index, *object;
     char *target;
     Address address;
 } Subject;
@@ -65,7 +66,7 @@ static void subject_clear(Subject *subject) {
 }
 
 static Subject subject_new(const DeadRun *dead, const char *name, const json_t *resource) {
-    Subject subject = {dead->run, name, dead->claim, resource, dead->index};
+    Subject subject = {dead->claim->id, name, dead->claim, resource, dead->index};
     address_parse(name, &subject.address);
     subject.object = state_index_object(dead->index, &subject.address);
     /* The engine moves by itself what the state holds. */
@@ -77,7 +78,7 @@ static Subject subject_new(const DeadRun *dead, const char *name, const json_t *
 
 /* Then nothing has begun before all that it depends on was in the state. */
 static bool saves_each(const Subject *subject) {
-    return json_flag(subject->claim, "saves_each");
+    return subject->claim->saves_each;
 }
 
 /* Whether the address holds something that is not the object that the run set out to replace. */
@@ -131,7 +132,7 @@ static json_t *lost(const Subject *subject, const char *id, bool unused) {
                               !json_flag(subject->object, "deposed")
                           ? "forget"
                           : "park");
-    const json_t *rejection = json_object_get(json_at(subject->claim, "rejected"), subject->name);
+    const json_t *rejection = json_object_get(subject->claim->rejected, subject->name);
     if (json_text(rejection, "kind") && json_text(rejection, "reason"))
         finding_set(finding, json_text(rejection, "kind"), "%s", json_text(rejection, "reason"));
     return finding;
@@ -139,17 +140,17 @@ static json_t *lost(const Subject *subject, const char *id, bool unused) {
 
 static json_t *judge_finished(const Subject *subject, List *notes) {
     const char *id = json_text(subject->resource, "id"), *current = json_text(subject->object, "current");
-    if (json_flag(subject->claim, "saved"))
+    if (subject->claim->saved)
         return NULL;
     if (id && text_equal_nocase(current, id)) {
-        if (!holds_newcomer(subject) && !json_flag(subject->claim, "orderly"))
+        if (!holds_newcomer(subject) && !subject->claim->orderly)
             list_addf(notes,
                       "run %s replaced %s, and the state may hold its old values. The next plan reads "
                       "it again, and may replace it again",
                       subject->run, subject->name);
         return NULL;
     }
-    if (!id && (holds_newcomer(subject) || (current && json_flag(subject->claim, "orderly"))))
+    if (!id && (holds_newcomer(subject) || (current && subject->claim->orderly)))
         return NULL;
     if (saves_each(subject) && is_only_state(subject)) {
         if (!holds_newcomer(subject))
@@ -200,15 +201,14 @@ static ProvisionerFate judge_provisioning(const DeadRun *dead, const Subject *su
 /* Terraform puts an object in its state before it provisions it, and another resource's save stores that. The
  * first verdict stands, and for that object alone: one that a later apply has made is whole. */
 static json_t *judge_stored_early(const DeadRun *dead, const Subject *subject, bool behind) {
-    if (!has_provisioners(subject) || json_flag(subject->object, "tainted") ||
-        json_flag(subject->claim, "orderly"))
+    if (!has_provisioners(subject) || json_flag(subject->object, "tainted") || subject->claim->orderly)
         return NULL;
-    const json_t *first = json_object_get(json_at(dead->claim, "stored_early"), subject->name);
+    const json_t *first = json_object_get(dead->claim->stored_early, subject->name);
     AUTO_FREE char *object = xstrndup(sha256_text(json_text(subject->object, "current")).hex, 4);
     ProvisionerFate verdict = judge_provisioning(dead, subject, behind);
-    if (json_at(dead->claim, "open") && !text_equal(json_text(first, "object"), object))
+    if (dead->claim->open && !text_equal(json_text(first, "object"), object))
         return NULL;
-    if (json_at(dead->claim, "open") && !dead->untouched)
+    if (dead->claim->open && !dead->untouched)
         verdict = json_flag(first, "sure") ? UNPROVISIONED : UNSURE;
     if (verdict == PROVISIONED)
         return NULL;
@@ -229,20 +229,20 @@ static json_t *judge_stored_early(const DeadRun *dead, const Subject *subject, b
 static json_t *judge_move(const DeadRun *dead, const Subject *subject) {
     const char *old = json_text(subject->resource, "moved_from"), *id = json_text(subject->object, "current");
     AUTO(address_clear) Address address = {0};
-    if (!subject->object || json_flag(dead->claim, "saved"))
+    if (!subject->object || dead->claim->saved)
         return NULL;
     if (address_parse(old, &address) && state_index_object(dead->index, &address)) {
-        json_t *finding = finding_new(dead->run, subject->name, "moved",
+        json_t *finding = finding_new(dead->claim->id, subject->name, "moved",
                                       "the run moved it, and the state has it as %s too", old);
         json_put_text(finding, "target", old);
         json_put_text(finding, "room", "forget");
         return finding;
     }
-    if (!json_flag(dead->claim, "unplanned") || is_only_state(subject) || text_empty(id) ||
+    if (!dead->claim->unplanned || is_only_state(subject) || text_empty(id) ||
         state_index_count(dead->index, subject->address.type, id) < 2)
         return NULL;
     return finding_new(
-        dead->run, subject->name, "duplicate",
+        dead->claim->id, subject->name, "duplicate",
         "the state has its id at another address too. If it was being moved from there, dismiss "
         "this and remove the old address with 'state rm', or the next apply destroys the object");
 }
@@ -256,8 +256,7 @@ static json_t *judge_unfinished(const Subject *subject) {
                            "configuration is meant to own it");
     /* After an ordinary error, Terraform has saved all that it knew. */
     if (is_only_state(subject) ||
-        (json_flag(subject->claim, "orderly") &&
-         (!json_flag(subject->claim, "interrupted") || json_text(subject->object, "current"))))
+        (subject->claim->orderly && (!subject->claim->interrupted || json_text(subject->object, "current"))))
         return NULL;
     return finding_new(subject->run, subject->name, "in-flight", "%s",
                        provisioning ? "the run ended in its provisioner, before it was saved. See what that "
@@ -268,19 +267,17 @@ static json_t *judge_unfinished(const Subject *subject) {
 }
 
 static bool is_open(const DeadRun *dead, const json_t *open, const char *name) {
-    return !json_object_get(json_at(dead->claim, "dismissed"), name) &&
-           (!open || json_object_get(open, name));
+    return !json_object_get(dead->claim->dismissed, name) && (!open || json_object_get(open, name));
 }
 
 /* What an earlier recovery left open, or NULL for everything. A journal that has grown since starts afresh.
  */
 static json_t *left_open(const DeadRun *dead) {
-    const json_t *weighed = json_at(dead->claim, "weighed_events");
-    if (!json_at(dead->claim, "open") ||
-        (weighed && (size_t)json_integer_value(weighed) != dead->journal->events))
+    const json_t *weighed = dead->claim->weighed_events;
+    if (!dead->claim->open || (weighed && (size_t)json_integer_value(weighed) != dead->journal->events))
         return NULL;
     json_t *open = json_object();
-    JSON_EACH (name, json_at(dead->claim, "open"))
+    JSON_EACH (name, dead->claim->open)
         json_put_flag(open, text_or(json_string_value(name), ""), true);
     return open;
 }
@@ -332,11 +329,11 @@ static bool may_have_begun(const Subject *subject, const Overview *overview) {
 }
 
 static json_t *repeat_new(const DeadRun *dead, const Subject *subject, const Overview *overview) {
-    const json_t *found = json_object_get(json_at(dead->claim, "found"), subject->name);
+    const json_t *found = json_object_get(dead->claim->found, subject->name);
     if (json_is_string(found))
         return lost(subject, json_string_value(found), true);
-    json_t *repeat = finding_new(dead->run, subject->name, "repeat", "the run ended while creating it");
-    Millis began = json_time(dead->claim, "at"), behind = json_int(dead->claim, "clock_behind_ms");
+    json_t *repeat = finding_new(dead->claim->id, subject->name, "repeat", "the run ended while creating it");
+    Millis began = dead->claim->at, behind = dead->claim->clock_behind;
     json_put_time(repeat, "not_before", began + behind);
     json_put_time(repeat, "not_after", MAX(began, dead->journal->last_at) + behind + REQUEST_DELAY);
     json_object_set(repeat, "containers", overview->containers);
@@ -365,18 +362,18 @@ static json_t *judge(const DeadRun *dead, const Subject *subject, const Overview
 }
 
 static json_t *judge_cut(const DeadRun *dead, const List *unstarted) {
-    bool unknown = json_flag(dead->claim, "unplanned") ||
-                   (!json_object_size(dead->journal->resources) && json_int(dead->claim, "creates") > 0);
+    bool unknown =
+        dead->claim->unplanned || (!json_object_size(dead->journal->resources) && dead->claim->creates > 0);
     if (!unknown && !unstarted->count)
         return NULL;
     AUTO_BUF Buf names = {0};
     for (size_t i = 0; i < MIN(unstarted->count, NAMED_LIMIT + 1); i++)
         buf_printf(&names, "%s%s", i ? ", " : "", i < NAMED_LIMIT ? unstarted->items[i] : "...");
-    json_t *finding =
-        finding_new(dead->run, dead->run, "journal-cut", "%s. Check whether any of these exist: %s",
-                    dead->journal->hole ? "some of its output was not kept, so the journal has a hole"
-                                        : "it died with its machine, so the journal may lack its last moment",
-                    text_or(names.data, "the creates of the next plan"));
+    json_t *finding = finding_new(
+        dead->claim->id, dead->claim->id, "journal-cut", "%s. Check whether any of these exist: %s",
+        dead->journal->hole ? "some of its output was not kept, so the journal has a hole"
+                            : "it died with its machine, so the journal may lack its last moment",
+        text_or(names.data, "the creates of the next plan"));
     json_object_set_new(finding, "unstarted", json_from_list(unstarted));
     return finding;
 }
@@ -394,7 +391,7 @@ void losses_find(const DeadRun *dead, json_t *findings, json_t *repeats, List *n
     AUTO_JSON json_t *open = left_open(dead);
     AUTO(overview_clear) Overview overview = overview_new(dead);
     AUTO_LIST List unstarted = {0};
-    bool cut_is_open = overview.cut && is_open(dead, open, dead->run);
+    bool cut_is_open = overview.cut && is_open(dead, open, dead->claim->id);
     const char *name = NULL;
     json_t *resource = NULL;
     json_object_foreach (dead->journal->resources, name, resource) {

@@ -14,8 +14,7 @@
     "the run created it, but this checkout does not declare it. Check out the run's commit, or delete it"
 
 typedef struct {
-    const char *run;
-    const json_t *claim;
+    const Claim *claim;
     const Journal *journal;
     const json_t *index; /* state_file_index's */
     const json_t *moves; /* moves_read's, or NULL */
@@ -23,9 +22,9 @@ typedef struct {
 } DeadRun;
 
 /* It ended by itself, and the engine saved all that it had begun. */
-bool run_lost_nothing(const json_t *claim);
+bool run_lost_nothing(const Claim *claim);
 /* Whether the journal may lack events that matter. */
-bool journal_is_cut(const Journal *journal, const json_t *claim);
+bool journal_is_cut(const Journal *journal, const Claim *claim);
 
 void losses_find(const DeadRun *dead, json_t *findings, json_t *repeats, List *notes);
 

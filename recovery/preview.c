@@ -49,8 +49,7 @@ static bool plan(const Engine *engine, const json_t *candidates, bool importing,
     list_addf(&words, "-out=%s", out);
     list_extend(&words, engine->variables.items);
     buf_printf(&blocks, PREVIEW_HEADER);
-    for (size_t i = 0; i < json_array_size(candidates); i++) {
-        const json_t *finding = json_array_get(candidates, i);
+    JSON_EACH (finding, candidates) {
         list_addf(&words, "-target=%s", json_text(finding, "target"));
         buf_printf(&blocks, "%s", importing ? json_text(finding, "import_block") : "");
     }
@@ -95,11 +94,11 @@ static bool is_about(const json_t *diagnostic, const json_t *finding, size_t pos
 
 static bool blame(const json_t *errors, const json_t *candidates) {
     bool any = false;
-    for (size_t i = 0; i < json_array_size(errors); i++) {
+    JSON_EACH (error, errors) {
         for (size_t j = 0; j < json_array_size(candidates); j++) {
-            if (!is_about(json_array_get(errors, i), json_array_get(candidates, j), j))
+            if (!is_about(error, json_array_get(candidates, j), j))
                 continue;
-            reject(json_array_get(candidates, j), json_array_get(errors, i));
+            reject(json_array_get(candidates, j), error);
             any = true;
         }
     }
@@ -220,8 +219,7 @@ bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, E
     const json_t *changes = json_at(shown, "resource_changes");
     size_t imports = 0;
     preview->pure = !json_array_size(json_at(shown, "action_invocations"));
-    for (size_t i = 0; i < json_array_size(changes); i++) {
-        json_t *change = json_array_get(changes, i);
+    JSON_EACH (change, changes) {
         preview->pure &= change_has_action(change, "no-op") || change_has_action(change, "read");
         imports += json_at(change, "change.importing") != NULL;
         if (!json_at(change, "deposed"))

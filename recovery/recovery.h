@@ -2,8 +2,8 @@
  * steps, and each step can be cut short anywhere and begun again by anyone. */
 #pragma once
 
-#include "recovery/claim.h"
 #include "recovery/losses.h"
+#include "recovery/proof.h"
 #include "terraform/apply_args.h"
 #include "terraform/engine.h"
 #include "terraform/state_file.h"
@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     State state;
-    Witness witness;
+    LivenessCheck liveness;
     Advice advice;
     Engine *engine;      /* NULL without a checkout */
     const char *release; /* the lock or run that an operator names, or "anonymous" */
@@ -52,8 +52,9 @@ typedef struct {
     List notes;
 
     /* What has been done. */
-    bool mending, released, kept, changed;
+    bool active, released, kept, changed;
     List done, adopted;
+    List events; /* pairs of a history event and its detail */
     char *backup;
 } Recovery;
 
@@ -81,15 +82,15 @@ MUST_USE bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep,
 /* For an errored state of this very moment: the hash of the stored state that it follows. */
 char *rescue_base(State *state, const json_t *rescue);
 
-/* mend.c. Looks, saves and pushes rescued state, frees or keeps a dead lock, and closes what is settled. */
-MUST_USE bool recovery_mend(Recovery *recovery, Error *error);
+/* repair.c. Looks, saves and pushes rescued state, frees or keeps a dead lock, and closes what is settled. */
+MUST_USE bool recovery_repair(Recovery *recovery, Error *error);
 /* Frees a kept lock if the findings leave nothing open, and closes what is settled. */
 MUST_USE bool recovery_conclude(Recovery *recovery, Error *error);
-/* This process, as the ledger names a mender. */
+/* This process, as the ledger names a recovery. */
 json_t *recovery_self(const Recovery *recovery);
-/* Keeps other menders away until recovery_clear. ERROR_UNAVAILABLE if one is at work. */
+/* Keeps other recoveries away until recovery_clear. ERROR_UNAVAILABLE if one is at work. */
 MUST_USE bool recovery_begin(Recovery *recovery, Error *error);
-/* Waits for any other mender, begins, and looks again: that one may have taken the lock meanwhile. */
+/* Waits for any other recovery, begins, and looks again: that one may have taken the lock meanwhile. */
 MUST_USE bool recovery_take_turn(Recovery *recovery, Error *error);
 void recovery_end(Recovery *recovery);
 MUST_USE bool recovery_back_up(Recovery *recovery, Error *error);
@@ -107,8 +108,8 @@ MUST_USE bool kept_lock_release(Recovery *recovery, Error *error);
 /* Frees it for an engine of this process. If this process dies, the next recovery takes it back. */
 MUST_USE bool kept_lock_lend(Recovery *recovery, Error *error);
 MUST_USE bool kept_lock_take_back(Recovery *recovery, Error *error);
-/* Adds to `entry`, a patch of `claim`, what has become of the lock. */
-void kept_lock_note(Recovery *recovery, const json_t *claim, bool open, json_t *entry);
+/* Adds to `change` what has become of the lock. */
+void kept_lock_note(Recovery *recovery, const Claim *claim, bool open, Claim *change);
 
 /* repeats.c. The first makes a finding of each that this plan would leave behind under its old name. */
 void repeats_check(Recovery *recovery, const json_t *plan);

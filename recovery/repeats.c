@@ -2,7 +2,7 @@
  * object exists. If it does, it is imported only on evidence that the dead run made it. */
 #include "recovery/recovery.h"
 
-#include "providers/azure/creation.h"
+#include "providers/azure/azure.h"
 #include "terraform/plan.h"
 
 #include <strings.h>
@@ -98,13 +98,13 @@ bool repeats_trace(Recovery *recovery, Error *error) {
             continue;
         }
         json_put_flag(reasons, target, true);
-        json_put_text(json_child(patch_entry(patch, "claims", run), "found"), json_text(repeat, "address"),
-                      json_text(refusal, "id"));
+        AUTO_JSON json_t *found = json_pack("{sO?}", json_text(repeat, "address"), json_at(refusal, "id"));
+        claim_patch(patch, &(Claim){run, .found = found});
         list_addf(&recovery->done, "found that run %s made %s: %s", run, target, why.text);
     }
     /* What was found is open until it is imported, so the lock is taken for it. */
     bool found = json_object_size(patch) > 0;
-    if (!ledger_merge(&recovery->state, patch, error) || (found && !recovery_mend(recovery, error)))
+    if (!ledger_merge(&recovery->state, patch, error) || (found && !recovery_repair(recovery, error)))
         return false;
     JSON_EACH (finding, recovery->findings) {
         const char *why =

@@ -1,7 +1,7 @@
 /* A recovery, for people and as JSON. */
 #include "recovery/recovery.h"
 
-#include "base/words.h"
+#include "base/encoding.h"
 
 #define LISTED_LIMIT 50
 #define COMMAND_LIMIT 3
@@ -93,11 +93,11 @@ json_t *recovery_to_json(const Recovery *recovery) {
     recovery_intentions(recovery, &intentions);
     undo_steps(recovery, &undo);
     json_t *findings = json_array();
-    for (size_t i = 0; i < json_array_size(recovery->findings); i++) {
+    JSON_EACH (finding, recovery->findings) {
         json_t *object = json_object();
         for (size_t j = 0; j < COUNT(shown); j++)
-            json_put_text(object, shown[j], json_text(json_array_get(recovery->findings, i), shown[j]));
-        json_object_set(object, "unstarted", json_at(json_array_get(recovery->findings, i), "unstarted"));
+            json_put_text(object, shown[j], json_text(finding, shown[j]));
+        json_object_set(object, "unstarted", json_at(finding, "unstarted"));
         json_array_append_new(findings, object);
     }
     json_t *report = json_pack(

@@ -4,8 +4,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/paths.h"
-#include "recovery/claim.h"
-#include "terraform/run.h"
+#include "recovery/proof.h"
 #include "terraform/workspace.h"
 
 #include <fcntl.h>

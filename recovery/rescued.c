@@ -3,10 +3,10 @@
  * it is enough that it holds all that the stored state does. */
 #include "recovery/recovery.h"
 
+#include "base/encoding.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/paths.h"
-#include "base/words.h"
 #include "recovery/rescue.h"
 
 #define BASE_WITHIN (10 * SECOND)
@@ -23,16 +23,16 @@ char *rescue_base(State *state, const json_t *rescue) {
                                                                       : NULL;
 }
 
-static char *vault_key(const json_t *rescue) {
+static char *backup_key(const json_t *rescue) {
     return xasprintf("rescued/%s.tfstate", json_text(rescue, "id"));
 }
 
 bool rescue_body(Recovery *recovery, const json_t *rescue, Buf *body, Error *error) {
-    AUTO_FREE char *key = vault_key(rescue);
+    AUTO_FREE char *key = backup_key(rescue);
     Stored stored = {0};
-    Store *vault = recovery->state.vault;
+    Store *backup_store = recovery->state.backup_store;
     bool ok = json_at(rescue, "path") ? rescue_read(rescue, &stored.body, error)
-                                      : vault->get(vault, key, &stored, error);
+                                      : backup_store->get(backup_store, key, &stored, error);
     *body = stored.body;
     if (!ok && error->kind == ERROR_NOT_FOUND && json_flag(rescue, "spooled"))
         return FAIL(error, ERROR_CONFLICT, "another recovery has just moved a rescued state. Run this again");
@@ -75,9 +75,10 @@ static bool weigh(Recovery *recovery, json_t *rescue, const char *stored_hash, E
     const char *id = json_text(rescue, "id");
     AUTO_BUF Buf body = {0};
     AUTO(state_file_clear) StateFile file = {0};
-    AUTO_FREE char *key = vault_key(rescue);
-    AUTO_FREE char *place = json_at(rescue, "path") ? xstrdup(json_text(rescue, "path"))
-                                                    : xasprintf("%s%s", recovery->state.vault->where, key);
+    AUTO_FREE char *key = backup_key(rescue);
+    AUTO_FREE char *place = json_at(rescue, "path")
+                                ? xstrdup(json_text(rescue, "path"))
+                                : xasprintf("%s%s", recovery->state.backup_store->where, key);
     json_put_text(rescue, "verdict", "settled");
     if (ledger_entry(&recovery->state, "pushed", id) || text_after(stored_hash, id))
         return true;
@@ -190,22 +191,17 @@ const json_t *rescue_to_push(const Recovery *recovery) {
 bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *error) {
     State *state = &recovery->state;
     const char *id = json_text(rescue, "id");
-    AUTO_FREE char *key = vault_key(rescue);
+    AUTO_FREE char *key = backup_key(rescue);
     bool listed = ledger_entry(state, "rescues", id) != NULL;
     json_t *patch = json_object();
     patch_remove(patch, "rescues", id);
     if (!ledger_entry(state, "pushed", id))
         json_put_time(patch_entry(patch, "pushed", id), "at", wall_now());
     /* Terraform wrote it as its last act, so its run lost nothing. */
-    const char *run = NULL;
-    json_t *claim = NULL,
-           *claims = keep || ledger_entry(state, "pushed", id) ? NULL : json_at(state->ledger, "claims");
-    json_object_foreach (claims, run, claim) {
-        if (!text_equal(json_text(claim, "lock_id"), json_text(rescue, "lock_id")))
-            continue;
-        json_put_flag(patch_entry(patch, "claims", run), "orderly", true);
-        json_put_flag(patch_entry(patch, "claims", run), "saved", true);
-    }
+    bool pushes = !keep && !ledger_entry(state, "pushed", id);
+    for (Claim claim = {0}; pushes && claim_next(state->ledger, &claim);)
+        if (text_equal(claim.lock_id, json_text(rescue, "lock_id")))
+            claim_patch(patch, &(Claim){claim.id, .orderly = true, .saved = true});
     /* It may be dismissed on one machine while its only copy is on another. */
     if (keep)
         json_put_flag(patch_entry(patch, "pushed", id), "dismissed", true);
@@ -215,18 +211,18 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
     rescue_unspool(rescue, keep);
     Error ignored;
     if (listed && !keep)
-        state->vault->remove(state->vault, key, &ignored);
+        state->backup_store->remove(state->backup_store, key, &ignored);
     return true;
 }
 
 bool rescue_save(Recovery *recovery, json_t *rescue, Error *error) {
     static const char *const kept[] = {"at", "who", "base", "lock_id", "account"};
     State *state = &recovery->state;
-    AUTO_FREE char *key = vault_key(rescue);
+    AUTO_FREE char *key = backup_key(rescue);
     AUTO_BUF Buf body = {0};
     bool upload = state->beside && json_at(rescue, "path");
     if (upload && (!rescue_body(recovery, rescue, &body, error) ||
-                   !state->vault->put(state->vault, key, buf_text(&body), NULL, error)))
+                   !state->backup_store->put(state->backup_store, key, buf_text(&body), NULL, error)))
         return FAIL_WITHIN(error, "cannot copy the rescued state off this disk");
     json_t *patch = json_object(), *entry = patch_entry(patch, "rescues", json_text(rescue, "id"));
     for (size_t i = 0; i < COUNT(kept); i++)
@@ -235,7 +231,7 @@ bool rescue_save(Recovery *recovery, json_t *rescue, Error *error) {
     if (!ledger_merge(state, patch, error))
         return false;
     if (upload) {
-        list_addf(&recovery->done, "saved a rescued state as %s%s", state->vault->where, key);
+        list_addf(&recovery->done, "saved a rescued state as %s%s", state->backup_store->where, key);
         rescue_unspool(rescue, false);
         json_object_del(rescue, "path");
         json_object_del(rescue, "spooled");

@@ -2,7 +2,6 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "terraform/run.h"
 
 #include <sys/stat.h>
 
@@ -40,32 +39,26 @@ static bool is_obedient(Engine *engine, const char *version, bool *obeys, Error 
     return true;
 }
 
-/* That service decides when to save. */
-static bool is_run_by_a_service(const char *backend) {
-    return text_equal(backend, "cloud") || text_equal(backend, "remote");
-}
-
 bool saving_choose(Engine *engine, const Workload *workload) {
-    if (!workload->changes || is_run_by_a_service(workload->backend))
+    if (!workload->changes || state_type_is_service(workload->backend))
         return false;
-    if (text_equal(workload->backend, "gcs")) {
-        say("warning: the state is not saved after each resource, since Cloud Storage takes one write a "
-            "second "
-            "and a refused save would fail the apply. " WHAT_IS_LOST);
+    if (state_type_write_limit(workload->backend)) {
+        say(WARNING "the state is not saved after each resource, since %s. " WHAT_IS_LOST,
+            state_type_write_limit(workload->backend));
         return false;
     }
     if (environment_get(&engine->environment, SAVE_INTERVAL_VARIABLE)) {
-        say("warning: " SAVE_INTERVAL_VARIABLE
-            " is set, so the state is not saved after each resource. " WHAT_IS_LOST
-            ". To have each one saved, unset that variable");
+        say(WARNING "" SAVE_INTERVAL_VARIABLE
+                    " is set, so the state is not saved after each resource. " WHAT_IS_LOST
+                    ". To have each one saved, unset that variable");
         return false;
     }
     if (workload->state_size > SMALL_STATE && workload->changes > WRITE_BUDGET / workload->state_size) {
-        say("warning: the state is %zu MB, which is too much to write after each of so many changes, so it "
-            "is "
-            "saved at most every 20 s. " WHAT_IS_LOST
-            ". To have each resource saved, apply a plan of at most "
-            "%zu changes, or split the state",
+        say(WARNING "the state is %zu MB, which is too much to write after each of so many changes, so it "
+                    "is "
+                    "saved at most every 20 s. " WHAT_IS_LOST
+                    ". To have each resource saved, apply a plan of at most "
+                    "%zu changes, or split the state",
             workload->state_size / 1000000, WRITE_BUDGET / workload->state_size);
         return false;
     }
@@ -74,12 +67,12 @@ bool saving_choose(Engine *engine, const Workload *workload) {
     bool obeys = false;
     Error error;
     if (!is_obedient(engine, version, &obeys, &error))
-        say("warning: the state is not saved after each resource, since the trial of %s failed: "
-            "%s. " WHAT_IS_LOST,
+        say(WARNING "the state is not saved after each resource, since the trial of %s failed: "
+                    "%s. " WHAT_IS_LOST,
             engine->path, error.text);
     else if (!obeys)
-        say("warning: version %s of the engine cannot be made to save the state after each "
-            "resource. " WHAT_IS_LOST ". Terraform 1.15 and OpenTofu 1.11 can",
+        say(WARNING "version %s of the engine cannot be made to save the state after each "
+                    "resource. " WHAT_IS_LOST ". Terraform 1.15 and OpenTofu 1.11 can",
             version);
     return obeys;
 }
@@ -87,7 +80,7 @@ bool saving_choose(Engine *engine, const Workload *workload) {
 bool saving_choose_unplanned(Engine *engine, const char *backend) {
     AUTO_BUF Buf state = {0};
     Error ignored;
-    return !is_run_by_a_service(backend) &&
+    return !state_type_is_service(backend) &&
            saving_choose(engine, &(Workload){NULL, engine_pull(engine, &state, &ignored) ? state.length : 0,
                                              USUAL_CHANGES, backend});
 }

@@ -5,7 +5,7 @@
 
 #define SAVE_INTERVAL_VARIABLE "TF_STATE_PERSIST_INTERVAL"
 /* In seconds, and at least 20. This many overflow Go's count of nanoseconds, so a save is always due. An
- * engine that mends the overflow would save nothing until the end: never set it without a trial. */
+ * engine that repairs the overflow would save nothing until the end: never set it without a trial. */
 #define ALWAYS_DUE "9223372037"
 
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/http_server.h"
 
 #include <arpa/inet.h>
 #include <pthread.h>
@@ -9,7 +10,6 @@
 #include <unistd.h>
 
 #define RESOURCES 3
-#define REQUEST_LIMIT MIB
 
 static const char configuration[] = "terraform {\n"
                                     "  required_version = \"= %.*s\"\n"
@@ -21,43 +21,20 @@ static const char configuration[] = "terraform {\n"
 
 /* An http backend that has no state, and counts the writes. */
 typedef struct {
-    int listener;
-    char path[40]; /* random, so that no other user can add to the count */
+    HttpServer server;
     size_t saves;
+    _Atomic bool stopping;
 } Backend;
 
-static bool is_whole(const Buf *request) {
-    const char *body = text_after(strstr(buf_text(request), "\r\n\r\n"), "\r\n\r\n");
-    const char *length = strcasestr(buf_text(request), "\r\nContent-Length:");
-    return body && (!length || strlen(body) >= strtoul(strchr(length, ':') + 1, NULL, 10));
+static const char *count_save(void *backend, Buf *body) {
+    ((Backend *)backend)->saves++;
+    return "200 OK";
 }
 
 static void *serve(void *context) {
-    Backend *backend = context;
-    for (int client; (client = accept4(backend->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(client)) {
-        AUTO_BUF Buf request = {0};
-        char chunk[4 * KIB];
-        setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){5}, sizeof(struct timeval));
-        for (ssize_t got; !is_whole(&request) && request.length < REQUEST_LIMIT &&
-                          (got = read(client, chunk, sizeof(chunk))) > 0;)
-            buf_add(&request, chunk, (size_t)got);
-        bool saves = text_after(text_after(request.data, "POST "), backend->path) != NULL;
-        backend->saves += saves;
-        dprintf(client, "HTTP/1.1 %s\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
-                saves ? "200 OK" : "404 Not Found");
-    }
+    for (Backend *backend = context; !backend->stopping;)
+        http_server_serve(&backend->server, 10);
     return NULL;
-}
-
-static bool listen_on_loopback(Backend *backend, unsigned *port, Error *error) {
-    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof(address);
-    if (backend->listener < 0 || bind(backend->listener, (struct sockaddr *)&address, size) < 0 ||
-        listen(backend->listener, 8) < 0 ||
-        getsockname(backend->listener, (struct sockaddr *)&address, &size) < 0)
-        return FAIL_ERRNO(error, "cannot listen on loopback");
-    *port = ntohs(address.sin_port);
-    return true;
 }
 
 /* None of the user's settings for Terraform: they name a workspace, keys and a backend's password. */
@@ -78,23 +55,23 @@ static bool apply_in(const Engine *engine, const char *folder, Error *error) {
 
 static bool count_saves(const Engine *engine, const char *version, const char *folder, size_t *saves,
                         Error *error) {
-    AUTO_CLOSE int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    AUTO_FREE char *random = random_hex(16);
-    Backend backend = {listener};
-    SET_TEXT(backend.path, "/%s", random);
-    unsigned port = 0;
-    pthread_t server;
-    if (!listen_on_loopback(&backend, &port, error))
-        return false;
-    AUTO_FREE char *path = xasprintf("%s/main.tf", folder);
-    AUTO_FREE char *text = xasprintf(configuration, (int)strcspn(version, "-+"), version, port, backend.path);
-    if (!file_write(path, text, 0600, error))
-        return false;
-    if (pthread_create(&server, NULL, serve, &backend) != 0)
-        return FAIL(error, ERROR_FAILED, "cannot start a thread");
-    bool ok = apply_in(engine, folder, error);
-    shutdown(listener, SHUT_RDWR);
-    pthread_join(server, NULL);
+    AUTO_FREE char *random = random_hex(16); /* so that no other user can add to the count */
+    AUTO_FREE char *route = xasprintf("/%s", random), *path = xasprintf("%s/main.tf", folder);
+    Backend backend = {{(HttpRoute[]){{"POST", route, NULL, count_save}, {NULL}}, &backend}};
+    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    if (!http_server_listen(&backend.server, &address))
+        return FAIL_ERRNO(error, "cannot listen on loopback");
+    AUTO_FREE char *text =
+        xasprintf(configuration, (int)strcspn(version, "-+"), version, ntohs(address.sin_port), route);
+    pthread_t thread;
+    bool serves =
+        file_write(path, text, 0600, error) && (pthread_create(&thread, NULL, serve, &backend) == 0 ||
+                                                FAIL(error, ERROR_FAILED, "cannot start a thread"));
+    bool ok = serves && apply_in(engine, folder, error);
+    backend.stopping = true;
+    if (serves)
+        pthread_join(thread, NULL);
+    http_server_close(&backend.server);
     *saves = backend.saves;
     return ok;
 }

@@ -5,8 +5,7 @@
 #include "base/hash.h"
 #include "base/paths.h"
 #include "providers/platform.h"
-#include "recovery/shelf_relay.h"
-#include "terraform/run.h"
+#include "recovery/ledger_relay.h"
 
 #include <unistd.h>
 
@@ -57,25 +56,26 @@ static Store *on_this_disk(const char *name) {
     return folder_store_new(folder);
 }
 
-static StateBackend *covering(const Site *site, const char *name) {
-    for (size_t i = 0; site && i < site->config->state_count; i++)
-        if (state_key(site->states[i], name))
-            return site->states[i];
+static StateBackend *covering(const FleetServices *services, const char *name) {
+    for (size_t i = 0; services && i < services->config->state_count; i++)
+        if (state_key(services->states[i], name))
+            return services->states[i];
     return NULL;
 }
 
-static void find_room(State *state, const Site *site) {
+static void find_room(State *state, const FleetServices *services) {
     state->name = state_name(state->backend->name, state->key);
-    state->shelf = state->backend->can->shelf(state->backend, state->key);
-    state->beside = state->shelf != NULL;
+    state->ledger_store = state->backend->can->ledger_store(state->backend, state->key);
+    state->beside = state->ledger_store != NULL;
     bool relayed = state->shared;
-    state->shared = relayed || (!state->beside && covering(site, state->name));
-    state->vault =
-        state->beside ? state->backend->can->shelf(state->backend, state->key) : on_this_disk(state->name);
+    state->shared = relayed || (!state->beside && covering(services, state->name));
+    state->backup_store = state->beside ? state->backend->can->ledger_store(state->backend, state->key)
+                                        : on_this_disk(state->name);
     if (relayed)
-        state->shelf = shelf_relay_new(state->name);
+        state->ledger_store = ledger_relay_new(state->name);
     else if (!state->beside)
-        state->shelf = state->shared ? corner_new(site->store, state->name) : on_this_disk(state->name);
+        state->ledger_store =
+            state->shared ? corner_new(services->store, state->name) : on_this_disk(state->name);
 }
 
 /* A [state] section is the operator's leave to keep that state's journals in the fleet's store. */
@@ -85,13 +85,13 @@ static bool open_fleet_store(State *state, Error *error) {
     if (!file_exists(CONFIG_PATH) || !config_load(&state->config, CONFIG_PATH, &ignored))
         return true;
     for (size_t i = 0; i < state->config.state_count; i++)
-        wanted |= text_equal(state->config.states[i].url, text_after(state->backend->name, "http:"));
+        wanted |= text_equal(state->config.states[i].url, state->backend->address);
     if (wanted && identity_is_isolated())
         return state->shared = true;
     if (wanted)
-        state->site =
-            site_open(&state->config, NULL, clock_system(), http_new(&state->config.network), error);
-    return !wanted || state->site;
+        state->services =
+            services_open(&state->config, NULL, clock_system(), http_new(&state->config.network), error);
+    return !wanted || state->services;
 }
 
 /* A container's disk goes with it. The platform's store holds secrets as well as a state's storage does. */
@@ -99,9 +99,9 @@ static bool find_room_on_platform(State *state, Error *error) {
     state->name = state_name(state->backend->name, state->key);
     AUTO_FREE char *folder = xasprintf("states/%.16s/", sha256_text(state->name).hex);
     state->platform = platform_open(error);
-    state->shelf = state->platform ? state->platform->store(state->platform, folder, error) : NULL;
-    state->vault = state->shelf ? state->platform->store(state->platform, folder, error) : NULL;
-    return state->beside = state->vault != NULL;
+    state->ledger_store = state->platform ? state->platform->store(state->platform, folder, error) : NULL;
+    state->backup_store = state->ledger_store ? state->platform->store(state->platform, folder, error) : NULL;
+    return state->beside = state->backup_store != NULL;
 }
 
 bool state_open(const StateSpot *spot, const List *environment, State *state, Error *error) {
@@ -110,27 +110,27 @@ bool state_open(const StateSpot *spot, const List *environment, State *state, Er
         return find_room_on_platform(state, error);
     if (!state->backend || (state->backend->looks_by_locking && !open_fleet_store(state, error)))
         return false;
-    find_room(state, state->site);
+    find_room(state, state->services);
     return true;
 }
 
-bool state_open_configured(Site *site, const char *name, State *state) {
-    *state = (State){covering(site, name)};
+bool state_open_configured(FleetServices *services, const char *name, State *state) {
+    *state = (State){covering(services, name)};
     if (!state->backend)
         return false;
     state->key = xstrdup(state_key(state->backend, name));
-    find_room(state, site);
+    find_room(state, services);
     return true;
 }
 
 void state_close(State *state) {
-    if (state->shelf) {
-        state->shelf->destroy(state->shelf);
-        state->vault->destroy(state->vault);
+    if (state->ledger_store) {
+        state->ledger_store->destroy(state->ledger_store);
+        state->backup_store->destroy(state->backup_store);
     }
     if (state->backend && state->owns_backend)
         state->backend->can->destroy(state->backend);
-    site_close(&state->site);
+    services_close(&state->services);
     platform_close(&state->platform);
     config_clear(&state->config);
     json_decref(state->ledger);
@@ -142,7 +142,7 @@ void state_close(State *state) {
 char *state_back_up(State *state, const Buf *body, int64_t serial, Error *error) {
     AUTO_FREE char *id = xasprintf("%lld-%.12s", (long long)serial, sha256(body->data, body->length).hex);
     AUTO_FREE char *key = xasprintf("backups/%s.tfstate", id);
-    if (!state->vault->put(state->vault, key, buf_text(body), NULL, error)) {
+    if (!state->backup_store->put(state->backup_store, key, buf_text(body), NULL, error)) {
         error_prefix(error, "cannot back the state up");
         return NULL;
     }
@@ -152,8 +152,8 @@ char *state_back_up(State *state, const Buf *body, int64_t serial, Error *error)
     AUTO_FREE char *old_key = xasprintf("backups/%s.tfstate", text_or(oldest, ""));
     Error ignored;
     if (text_is_word(oldest, "-") && !text_equal(oldest, id) &&
-        state->vault->remove(state->vault, old_key, &ignored))
+        state->backup_store->remove(state->backup_store, old_key, &ignored))
         patch_remove(patch, "backups", oldest);
     json_put_time(patch_entry(patch, "backups", id), "at", wall_now());
-    return ledger_merge(state, patch, error) ? xasprintf("%s%s", state->vault->where, key) : NULL;
+    return ledger_merge(state, patch, error) ? xasprintf("%s%s", state->backup_store->where, key) : NULL;
 }

@@ -6,29 +6,26 @@
 /* An engine that does not wait for a lock gives up well within twice this. */
 #define LOOK_GAP 2500
 
-static bool is_claimed_by_its_run(const State *state, const json_t *own) {
-    const char *id = NULL;
-    json_t *claim = NULL, *claims = json_at(state->ledger, "claims");
-    json_object_foreach (claims, id, claim)
-        if (json_at(claim, "lock_id") && claim_same_process(claim, own))
+static bool is_claimed_by_its_run(const State *state, const Claim *own) {
+    for (Claim claim = {0}; claim_next(state->ledger, &claim);)
+        if (claim.lock_id && claim_same_process(&claim, own))
             return true;
     return false;
 }
 
-static json_t *make_claim(const StepWatch *step, const Witness *witness) {
+static Claim make_claim(const StepWatch *step, const LivenessCheck *liveness) {
     const LocalEngine *engine = &step->engine;
     Process process = {0};
     process_read(engine->id.pid, &process);
-    json_t *claim = claim_new(witness, "step", engine->uid, engine->id, 0, process_start_time(engine->id));
-    json_put_int(claim, "member_of", process.group);
-    json_put_flag(claim, "changes",
-                  text_in(engine->options.subcommand, (const char *const[]){"apply", "destroy", NULL}));
-    json_put_flag(claim, "keeps_lock", json_flag(claim, "changes"));
-    json_put_text(claim, "job_url", json_text(step->where, "job_url"));
+    Claim claim = claim_new(liveness, "step", engine->uid, engine->id, process_start_time(engine->id));
+    claim.member_of = process.group;
+    claim.changes = claim.keeps_lock =
+        text_in(engine->options.subcommand, (const char *const[]){"apply", "destroy", NULL});
+    claim.job_url = json_text(step->where, "job_url");
     return claim;
 }
 
-bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *error) {
+bool step_claim(StepWatch *step, State *state, const LivenessCheck *liveness, Error *error) {
     const LocalEngine *engine = &step->engine;
     Millis now = monotonic_now();
     if (step->claimed || !engine->options.locks || now < step->next_look)
@@ -39,10 +36,10 @@ bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *er
         return true;
     step->next_look = now + LOOK_GAP;
     StateLock lock;
-    AUTO_JSON json_t *claim = make_claim(step, witness);
+    Claim claim = make_claim(step, liveness);
     if (!state->backend->can->look(state->backend, state->key, &lock, error))
         return false;
-    bool fits = lock.held && claim_fits(claim, &lock);
+    bool fits = lock.held && claim_fits(&claim, &lock);
     bool sure =
         fits && ((past_the_lock && engine_has_child(engine->id, true)) ||
                  (aged && text_equal(step->candidate, lock.id) && strchr(lock.who, '@') &&
@@ -52,13 +49,14 @@ bool step_claim(StepWatch *step, State *state, const Witness *witness, Error *er
         return true;
     if (!ledger_load(state, error))
         return false;
-    json_put_text(claim, "lock_id", lock.id);
-    json_put_text(claim, "account", text_or(state->backend->account, NULL));
-    AUTO_FREE char *id = xasprintf("step-%.8s-%d-%lld", text_or(json_text(witness->machine, "boot_id"), "0"),
+    AUTO_FREE char *id = xasprintf("step-%.8s-%d-%lld", text_or(json_text(liveness->machine, "boot_id"), "0"),
                                    engine->id.pid, (long long)engine->id.started);
+    claim.id = id;
+    claim.lock_id = lock.id;
+    claim.account = state->backend->account;
     json_t *patch = json_object();
-    if (!is_claimed_by_its_run(state, claim)) {
-        json_object_set(json_child(patch, "claims"), id, claim);
+    if (!is_claimed_by_its_run(state, &claim)) {
+        claim_patch(patch, &claim);
         json_put_text(patch, "table", state->backend->table);
     }
     return step->claimed = ledger_merge(state, patch, error);

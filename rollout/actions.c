@@ -1,11 +1,11 @@
 /* Carries out a decision. Each action can be cut short at any point and is safe to decide again. */
 #include "rollout/coordinator.h"
 
-#include "rollout/conditions.h"
 #include "rollout/queue.h"
+#include "rollout/rules/conditions.h"
 
 typedef struct {
-    Site *site;
+    FleetServices *services;
     Host *host;
     Observation *seen;
     Record *record;
@@ -18,12 +18,12 @@ static bool save(const Act *act, const char *event, const char *instance, Error 
     if (act->row->mark)
         record_mark(act->record, act->row->mark, act->seen->self_id, now);
     record_log(act->record, now, event, instance, act->why);
-    return record_save(act->site, act->record, error);
+    return record_save(act->services, act->record, error);
 }
 
 static bool move_on(const Act *act, const char *event, Error *error) {
     record_owe_reimage(act->record, act->seen->self_id, false); /* this turn pays it */
-    record_set_phase(act->record, act->row->to, act->seen->now, &act->site->config->fleet);
+    record_set_phase(act->record, act->row->to, act->seen->now, &act->services->config->fleet);
     return save(act, event, act->seen->self_id, error);
 }
 
@@ -64,12 +64,12 @@ static void set_halt(const Act *act, bool overdue) {
 static bool await_runners(const Act *act) {
     Local local = {0};
     Error ignored;
-    Millis poll = act->site->config->fleet.poll_interval;
-    for (Millis end = site_now(act->site) + 2 * poll;
-         site_now(act->site) < end && act->host->look(act->host, &local, &act->seen->marker, &ignored) &&
-         local.units && !local.listening;)
+    Millis poll = act->services->config->fleet.poll_interval;
+    for (Millis end = services_now(act->services) + 2 * poll;
+         services_now(act->services) < end &&
+         act->host->look(act->host, &local, &act->seen->marker, &ignored) && local.units && !local.listening;)
         act->host->wait(act->host, poll);
-    act->seen->now = site_now(act->site);
+    act->seen->now = services_now(act->services);
     return local.listening > 0;
 }
 
@@ -78,7 +78,7 @@ static bool presence_shows_stop(const Act *act, Error *error) {
     Instance self = {0};
     Presence presence = {0};
     SET_TEXT(self.id, "%s", act->seen->self_id);
-    return presence_load(act->site, &self, &presence, error) &&
+    return presence_load(act->services, &self, &presence, error) &&
            (!presence.listening ||
             FAIL(error, ERROR_UNAVAILABLE,
                  "waiting for a runner to listen, or for the supervisor to report that none does"));
@@ -121,13 +121,13 @@ static bool send_call(const Act *act, Call call, Error *error) {
     if (!prepare_call(act, &marker, error))
         return false;
     marker.stage = MARK_SENT;
-    marker.at = site_now(act->site);
+    marker.at = services_now(act->services);
     if (!act->host->mark(act->host, &marker, error))
         return false;
 
     AUTO_FREE char *handle = NULL;
     Error refusal;
-    if (act->site->fleet->call(act->site->fleet, call, act->seen->self_id, &handle, &refusal)) {
+    if (act->services->fleet->call(act->services->fleet, call, act->seen->self_id, &handle, &refusal)) {
         SET_TEXT(marker.handle, "%s", text_or(handle, ""));
     } else {
         SET_TEXT(marker.problem, "%s", refusal.text);
@@ -136,7 +136,8 @@ static bool send_call(const Act *act, Call call, Error *error) {
         else if (refusal.kind != ERROR_UNKNOWN)
             marker.stage = MARK_REJECTED;
     }
-    marker.at = site_now(act->site); /* the quiet period runs from the last moment that it could have left */
+    marker.at =
+        services_now(act->services); /* the quiet period runs from the last moment that it could have left */
     return act->host->mark(act->host, &marker, error);
 }
 
@@ -164,19 +165,20 @@ static bool pass_on_turn(const Act *act, Error *error) {
     turn->forced |= turn->phase == PHASE_FORCED;
     if (turn->phase != PHASE_VERIFYING) {
         record_mark(record, "reimages", heir, act->seen->now);
-        record_set_phase(record, PHASE_VERIFYING, act->seen->now, &act->site->config->fleet);
+        record_set_phase(record, PHASE_VERIFYING, act->seen->now, &act->services->config->fleet);
     }
     if (list_has(&record->spare.others, turn->instance))
         list_add(&record->spare.others, heir);
     SET_TEXT(turn->instance, "%s", heir);
-    list_add(&record->elders, heir);
+    list_add(&record->earlier_instances, heir);
     return save(act, "verifying", heir, error);
 }
 
 static bool lower_size(const Act *act, Error *error) {
     const FleetView *view = &act->seen->census.view;
     AUTO_FREE char *handle = NULL;
-    return act->site->fleet->resize(act->site->fleet, view->capacity - 1, view->version, &handle, error);
+    return act->services->fleet->resize(act->services->fleet, view->capacity - 1, view->version, &handle,
+                                        error);
 }
 
 static bool finish(const Act *act, Error *error) {
@@ -186,15 +188,15 @@ static bool finish(const Act *act, Error *error) {
         record->halt = (Halt){0};
     record_log(record, act->seen->now, "finished", NULL, act->why);
     json_object_del(record->document, "commits");
-    return record_save(act->site, record, error);
+    return record_save(act->services, record, error);
 }
 
 bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error) {
     Observation *seen = &coordinator->seen;
-    Site *site = coordinator->site;
+    FleetServices *services = coordinator->services;
     Host *host = coordinator->host;
     Record *record = &seen->record;
-    Act act = {site, host, seen, record, decision->row, decision->why.text};
+    Act act = {services, host, seen, record, decision->row, decision->why.text};
     Turn turn = record->turn;
     switch (act.row->action) {
     case ACTION_WAIT:
@@ -214,7 +216,7 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
     case ACTION_GIVE_UP:
         return leave_turn(&act, act.row->action == ACTION_GIVE_UP, error);
     case ACTION_UNPROTECT:
-        return site->fleet->protect(site->fleet, seen->self_id, false, error);
+        return services->fleet->protect(services->fleet, seen->self_id, false, error);
     case ACTION_UPGRADE:
         return send_call(&act, CALL_UPGRADE, error);
     case ACTION_REIMAGE:
@@ -250,7 +252,7 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return pass_on_turn(&act, error);
     case ACTION_RENEW_QUEUE:
         queue_plan(&record->queue, &seen->census, turn.instance, seen->now);
-        return record_save(site, record, error);
+        return record_save(services, record, error);
     case ACTION_FINISH:
         return finish(&act, error);
     default:

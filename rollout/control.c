@@ -23,12 +23,8 @@ static bool request_rollout(Record *record, Millis now, const void *context, Err
 
 static bool pause_rollouts(Record *record, Millis now, const void *context, Error *error) {
     const Order *order = context;
-    if (record->pause.at)
-        return true;
-    record->pause = note_make(now, order->by, order->reason);
-    AUTO_FREE char *detail =
-        xasprintf("%s (%s)", text_or(record->pause.reason, "no reason given"), order->by);
-    record_log(record, now, "paused", NULL, detail);
+    Note request = note_make(now, order->by, order->reason);
+    history_pause(record->document, &record->pause, &request);
     return true;
 }
 
@@ -55,31 +51,23 @@ static bool resume_rollouts(Record *record, Millis now, const void *context, Err
 }
 
 static bool refresh_census(Control *control, const Record *record, bool fresh, Error *error) {
-    Site *site = control->site;
-    Millis now = site_now(site);
-    if (!fresh && control->census.presences && now - control->census_at < site->config->fleet.poll_interval &&
+    FleetServices *services = control->services;
+    Millis now = services_now(services);
+    if (!fresh && control->census.presences &&
+        now - control->census_at < services->config->fleet.poll_interval &&
         text_equal(control->census_version, record->version))
-        return census_refresh(site, &control->census, error);
+        return census_refresh(services, &control->census, error);
     control->census_at = now;
     SET_TEXT(control->census_version, "%s", record->version);
-    return census_take(site, &control->census, error);
+    return census_take(services, &control->census, error);
 }
 
 static json_t *status(Control *control, bool fresh, Error *error) {
     AUTO(record_clear) Record record = {0};
-    if (!record_load(control->site, &record, error) || !refresh_census(control, &record, fresh, error))
+    if (!record_load(control->services, &record, error) || !refresh_census(control, &record, fresh, error))
         return NULL;
-    return report_status(&control->site->identity, control->site->config, &record, &control->census,
-                         site_now(control->site));
-}
-
-static json_t *history(Site *site, Error *error) {
-    AUTO(record_clear) Record record = {0};
-    if (!record_load(site, &record, error))
-        return NULL;
-    json_t *events = json_at(record.document, "history");
-    return json_pack("{si ss so}", "format", REPORT_FORMAT, "fleet", site->identity.fleet, "history",
-                     json_is_array(events) ? json_incref(events) : json_array());
+    return report_status(&control->services->identity, control->services->config, &record, &control->census,
+                         services_now(control->services));
 }
 
 static json_t *rollout(Control *control, const json_t *request, Order *order, Error *error) {
@@ -91,44 +79,41 @@ static json_t *rollout(Control *control, const json_t *request, Order *order, Er
         return TAKE(report);
     const FleetView *view = &control->census.view;
     if (!view->manual && view->remedy) {
-        const char *id = strstr(view->remedy, "RESOURCE-ID");
-        error_set(error, ERROR_REFUSED, "%s. To mend that, %.*s%s", view->obstacle,
-                  (int)(id ? (size_t)(id - view->remedy) : strlen(view->remedy)), view->remedy,
-                  id ? control->site->identity.fleet : "");
+        error_set(error, ERROR_REFUSED, "%s. To correct that, %s", view->obstacle, view->remedy);
         return NULL;
     }
-    queue_plan(&order->queue, &control->census, control->site->identity.instance, site_now(control->site));
+    queue_plan(&order->queue, &control->census, control->services->identity.instance,
+               services_now(control->services));
     AUTO(record_clear) Record record = {0};
-    if (!record_update(control->site, request_rollout, order, error) ||
-        !record_load(control->site, &record, error))
+    if (!record_update(control->services, request_rollout, order, error) ||
+        !record_load(control->services, &record, error))
         return NULL;
-    return report_status(&control->site->identity, control->site->config, &record, &control->census,
-                         site_now(control->site));
+    return report_status(&control->services->identity, control->services->config, &record, &control->census,
+                         services_now(control->services));
 }
 
-/* The reply needs no cloud: a pause must work, and say so, while the cloud's API is down. */
-static json_t *switch_rollouts(Site *site, RecordEdit *edit, const Order *order, Error *error) {
-    if (!record_update(site, edit, order, error))
-        return NULL;
-    return json_pack("{si ss sb}", "format", REPORT_FORMAT, "fleet", site->identity.fleet, "paused",
-                     edit == pause_rollouts);
+/* These need no cloud: a pause must work, and say so, while the cloud's API is down. */
+static json_t *serve_from_store(FleetServices *services, const char *op, const Order *order, Error *error) {
+    AUTO(record_clear) Record record = {0};
+    bool ok = text_equal(op, "history")
+                  ? record_load(services, &record, error)
+                  : record_update(services, text_equal(op, "pause") ? pause_rollouts : resume_rollouts, order,
+                                  error);
+    return ok ? history_reply(op, services->identity.fleet, record.document) : NULL;
 }
 
 json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error) {
     const char *op = json_text(request, "op");
     Order order = {by,
                    json_text(request, "reason"),
-                   &control->site->config->fleet,
+                   &control->services->config->fleet,
                    json_flag(request, "spare"),
                    json_flag(request, "no_spare"),
                    json_flag(request, "now")};
     if (text_equal(op, "status"))
         return status(control, false, error);
-    if (text_equal(op, "history"))
-        return history(control->site, error);
-    if (text_equal(op, "pause") || text_equal(op, "resume"))
-        return switch_rollouts(control->site, text_equal(op, "pause") ? pause_rollouts : resume_rollouts,
-                               &order, error);
+    if (text_in(op, (const char *const[]){"history", "pause", "resume", NULL}))
+        return serve_from_store(control->services, op, &order, error);
     order.reason = text_or(order.reason, "asked for");
     if (text_equal(op, "rollout"))
         return rollout(control, request, &order, error);
@@ -178,38 +163,38 @@ static bool note_apply(Record *record, Millis now, const void *context, Error *e
     return true;
 }
 
-bool control_report_runs(Site *site, bool *news, Error *error) {
+bool control_report_runs(FleetServices *services, bool *news, Error *error) {
     AUTO(runs_clear) Runs runs = {0};
     if (!runs_read(RUNS_FOLDER, &runs, error))
         return false;
     for (const Run *run = runs.items; run < runs.items + runs.count; run++) {
         const char *notice = run_notice(run);
-        if (notice &&
-            (!record_update(site, note_apply, &(ApplyNews){run, notice, site->identity.instance}, error) ||
-             !run_notice_delivered(run, notice, error)))
+        if (notice && (!record_update(services, note_apply,
+                                      &(ApplyNews){run, notice, services->identity.instance}, error) ||
+                       !run_notice_delivered(run, notice, error)))
             return false;
         *news |= notice != NULL;
     }
     return true;
 }
 
-bool control_report_drift(Site *site, const Record *record, const char *cause, Error *error) {
-    const FleetConfig *config = &site->config->fleet;
+bool control_report_drift(FleetServices *services, const Record *record, const char *cause, Error *error) {
+    const FleetConfig *config = &services->config->fleet;
     if (text_equal(config->automatic, "false"))
         return true;
     /* A fleet with a queue has rolled before, and is too large for each of its instances to list it. */
     AUTO(fleet_view_clear) FleetView view = {0};
-    if (!record->queue.size && !site->fleet->view(site->fleet, &view, error))
+    if (!record->queue.size && !services->fleet->view(services->fleet, &view, error))
         return false;
     int64_t size = record->queue.size ? record->queue.size : (int64_t)view.count;
     /* The only instance is not put at risk unasked. With a spare, it is at none. */
     if (!(view.manual || record->queue.size) ||
         !(size > 1 || cause || text_is_true(config->spare) || text_equal(config->automatic, "true")))
         return true;
-    AUTO_FREE char *by = xasprintf("instance %s", site->identity.instance);
+    AUTO_FREE char *by = xasprintf("instance %s", services->identity.instance);
     Order order = {by, text_or(cause, "found outdated"), config};
-    queue_begin(&order.queue, size, site->identity.instance, site_now(site));
-    return record_update(site, request_rollout, &order, error);
+    queue_begin(&order.queue, size, services->identity.instance, services_now(services));
+    return record_update(services, request_rollout, &order, error);
 }
 
 typedef struct {
@@ -234,34 +219,34 @@ static bool told_lately(const Record *record, const char *who, Millis since, Mil
 }
 
 /* Nothing but its own instance ends an apply's hold on rollouts, and that instance may have died. */
-static bool report_long_apply(Site *site, const Record *record, Error *error) {
-    Millis now = site_now(site);
-    if (now - record->applying.at < site->config->fleet.lock_alert ||
+static bool report_long_apply(FleetServices *services, const Record *record, Error *error) {
+    Millis now = services_now(services);
+    if (now - record->applying.at < services->config->fleet.lock_alert ||
         told_lately(record, "fleet", record->applying.at, now))
         return true;
     AUTO_FREE char *detail = xasprintf("an apply (%s) has held rollouts for %s. Next: if it has died, apply "
                                        "again, or run: sudo launchpadctl resume",
                                        record->applying.by, duration_rough(now - record->applying.at).text);
-    return record_update(site, note_wait, &(Wait){NULL, detail}, error);
+    return record_update(services, note_wait, &(Wait){NULL, detail}, error);
 }
 
-bool control_report_wait(Site *site, const Record *record, const Presence *presence, bool busy,
+bool control_report_wait(FleetServices *services, const Record *record, const Presence *presence, bool busy,
                          Error *error) {
     if (record->applying.at)
-        return report_long_apply(site, record, error);
+        return report_long_apply(services, record, error);
     if (!record_is_rolling(record))
         return true;
     const Reason *why = &presence->waiting;
-    Millis now = site_now(site);
+    Millis now = services_now(services);
     /* A person made the pause, and the other two have entries of their own. */
     bool known = record->pause.at || record->halt.note.at || record->hold.at;
-    const FleetConfig *config = &site->config->fleet;
+    const FleetConfig *config = &services->config->fleet;
     Millis waited = now - presence->waiting_since;
     /* A peer that is down, or a lock, may pass by itself. A job or a window does. */
     bool stuck = *why->remedy && !why->until && !busy && waited >= config->health_timeout;
     bool lasts = stuck || (why->needs_person && waited >= 4 * config->poll_interval);
-    if (known || !lasts || told_lately(record, site->identity.instance, presence->waiting_since, now))
+    if (known || !lasts || told_lately(record, services->identity.instance, presence->waiting_since, now))
         return true;
     AUTO_FREE char *detail = xasprintf("%s%s%s", why->text, *why->remedy ? ". Next: " : "", why->remedy);
-    return record_update(site, note_wait, &(Wait){site->identity.instance, detail}, error);
+    return record_update(services, note_wait, &(Wait){services->identity.instance, detail}, error);
 }

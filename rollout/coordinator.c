@@ -9,12 +9,12 @@
 /* A wait that lasts is slowed to a third, to stay within half of those. */
 #define BRISK_FOR (90 * SECOND)
 
-void coordinator_init(Coordinator *coordinator, Site *site, Host *host) {
-    *coordinator = (Coordinator){.site = site, .host = host};
-    coordinator->seen.config = site->config;
-    coordinator->seen.self_id = site->identity.instance;
-    coordinator->seen.size_attribute = site->fleet->size_attribute;
-    coordinator->seen.replaces = site->fleet->replaces;
+void coordinator_init(Coordinator *coordinator, FleetServices *services, Host *host) {
+    *coordinator = (Coordinator){.services = services, .host = host};
+    coordinator->seen.config = services->config;
+    coordinator->seen.self_id = services->identity.instance;
+    coordinator->seen.size_attribute = services->fleet->size_attribute;
+    coordinator->seen.replaces = services->fleet->replaces;
     coordinator->seen.install_id = host->install_id;
     coordinator->seen.host_name = host->name;
 }
@@ -36,7 +36,7 @@ void coordinator_clear(Coordinator *coordinator) {
 }
 
 static Millis pace_length(const Coordinator *coordinator, Pace pace) {
-    Millis poll = coordinator->site->config->fleet.poll_interval;
+    Millis poll = coordinator->services->config->fleet.poll_interval;
     if (pace == PACE_CENSUS)
         return poll * (Millis)MIN(MAX(coordinator->fleet_size, 1), SMALL_FLEET);
     if (pace == PACE_JOBS || !queue_features(&coordinator->seen.record, coordinator->seen.self_id))
@@ -72,11 +72,11 @@ static void recall_marker(Coordinator *coordinator) {
 
 static bool gather_record(Coordinator *coordinator, Error *error) {
     Observation *seen = &coordinator->seen;
-    if (!record_load(coordinator->site, &seen->record, error))
+    if (!record_load(coordinator->services, &seen->record, error))
         return false;
     recall_marker(coordinator);
     const Turn *turn = &seen->record.turn;
-    Millis now = site_now(coordinator->site);
+    Millis now = services_now(coordinator->services);
     if (turn->phase && !coordinator->fleet_size) {
         coordinator->fleet_size = (size_t)MAX(turn->fleet_size, 1);
         coordinator->next_census = now + pace_length(coordinator, PACE_CENSUS);
@@ -111,11 +111,11 @@ static void note_changes(Coordinator *coordinator, Millis now) {
 
 static bool gather_census(Coordinator *coordinator, Error *error) {
     Observation *seen = &coordinator->seen;
-    if (!census_take(coordinator->site, &seen->census, error))
+    if (!census_take(coordinator->services, &seen->census, error))
         return false;
     coordinator->fleet_size = seen->census.view.count;
-    note_changes(coordinator, site_now(coordinator->site));
-    coordinator->next_census = site_now(coordinator->site) + pace_length(coordinator, PACE_CENSUS);
+    note_changes(coordinator, services_now(coordinator->services));
+    coordinator->next_census = services_now(coordinator->services) + pace_length(coordinator, PACE_CENSUS);
     coordinator->seen_request = seen->record.last_request;
     coordinator->seen_spare = seen->record.spare.since;
     const Instance *self = fleet_view_find(&seen->census.view, seen->self_id);
@@ -124,11 +124,11 @@ static bool gather_census(Coordinator *coordinator, Error *error) {
     return note_self(coordinator, self, error);
 }
 
-static bool gather_locks(Site *site, Observation *seen, Error *error) {
-    for (size_t i = 0; i < site->config->state_count; i++) {
-        StateBackend *backend = site->states[i];
-        if (site->config->states[i].fleet_key)
-            list_addf(&seen->fleet_states, "%s/%s", backend->name, site->config->states[i].fleet_key);
+static bool gather_locks(FleetServices *services, Observation *seen, Error *error) {
+    for (size_t i = 0; i < services->config->state_count; i++) {
+        StateBackend *backend = services->states[i];
+        if (services->config->states[i].fleet_key)
+            list_addf(&seen->fleet_states, "%s/%s", backend->name, services->config->states[i].fleet_key);
         if (!backend->can->locks(backend, &seen->locks, error))
             return false;
     }
@@ -137,9 +137,9 @@ static bool gather_locks(Site *site, Observation *seen, Error *error) {
 
 static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
     Observation *seen = &coordinator->seen;
-    Site *site = coordinator->site;
+    FleetServices *services = coordinator->services;
     Host *host = coordinator->host;
-    const char *command = site->config->fleet.health_command;
+    const char *command = services->config->fleet.health_command;
     Instance self;
     switch (fact) {
     case FACT_HOST:
@@ -149,18 +149,18 @@ static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
     case FACT_OPERATION:
         seen->operation = (Operation){0};
         return seen->marker.stage != MARK_SENT || !*seen->marker.handle ||
-               site->fleet->operation(site->fleet, seen->marker.handle, &seen->operation, error);
+               services->fleet->operation(services->fleet, seen->marker.handle, &seen->operation, error);
     case FACT_SELF:
-        return site->fleet->instance(site->fleet, seen->self_id, &self, error) &&
+        return services->fleet->instance(services->fleet, seen->self_id, &self, error) &&
                note_self(coordinator, &self, error);
     case FACT_LOCKS:
-        return gather_locks(site, seen, error);
+        return gather_locks(services, seen, error);
     case FACT_CENSUS:
         return gather_census(coordinator, error);
     case FACT_RESIZE:
         seen->resize = (Operation){0};
         return !coordinator->resize_handle || seen->record.spare.phase != SPARE_ADDING ||
-               site->fleet->operation(site->fleet, coordinator->resize_handle, &seen->resize, error);
+               services->fleet->operation(services->fleet, coordinator->resize_handle, &seen->resize, error);
     case FACT_HEALTH:
         seen->health_passed = !command || host->check_health(host, command, &seen->health);
         return true;
@@ -177,7 +177,7 @@ static Decision observe(Coordinator *coordinator) {
     Observation *seen = &coordinator->seen;
     forget_facts(seen);
     for (;;) {
-        seen->now = site_now(coordinator->site);
+        seen->now = services_now(coordinator->services);
         if (seen->known & FACT_HOST)
             keep_since(&seen->drained_since, local_drained(&seen->local), seen->now);
         Decision decision = decide(seen);
@@ -227,7 +227,7 @@ Step coordinator_step(Coordinator *coordinator) {
 static bool record_changed(Coordinator *coordinator) {
     AUTO(record_clear) Record record = {0};
     Error ignored;
-    return record_load(coordinator->site, &record, &ignored) &&
+    return record_load(coordinator->services, &record, &ignored) &&
            !text_equal(record.version, coordinator->seen.record.version);
 }
 

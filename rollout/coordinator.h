@@ -1,11 +1,13 @@
-/* Takes this instance through a rollout: look, decide, act. It touches the world only through Site and Host.
+/* Takes this instance through a rollout: look, decide, act. It touches the world only through FleetServices
+ * and Host.
  */
 #pragma once
 
-#include "rollout/decide.h"
+#include "rollout/host.h"
+#include "rollout/rules/decide.h"
 
 typedef struct {
-    Site *site;
+    FleetServices *services;
     Host *host;
     Observation seen;
     Millis next_census, seen_request, seen_spare;
@@ -25,7 +27,7 @@ typedef struct {
     Millis pause; /* before the next step, unless something changes sooner */
 } Step;
 
-void coordinator_init(Coordinator *coordinator, Site *site, Host *host);
+void coordinator_init(Coordinator *coordinator, FleetServices *services, Host *host);
 Step coordinator_step(Coordinator *coordinator);
 /* Until there is nothing left to do. */
 void coordinator_run(Coordinator *coordinator);
@@ -33,3 +35,9 @@ void coordinator_clear(Coordinator *coordinator);
 
 MUST_USE bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error);
 MUST_USE bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision, Error *error);
+
+/* leave.c. What the removal of Launchpad from an instance must see to, once its units have stopped. */
+/* Sees a request that is out to its end, opens intake and gives the turn back. */
+MUST_USE bool leave_rollout(FleetServices *services, Host *host, Error *error);
+/* Stays until the jobs and runs have ended, then reports them and lifts the protection. */
+MUST_USE bool leave_when_idle(FleetServices *services, Host *host, Error *error);

@@ -1,4 +1,4 @@
-#include "rollout/force.h"
+#include "rollout/control.h"
 
 #include "base/log.h"
 #include "rollout/presence.h"
@@ -7,7 +7,7 @@
 #define PROTECTION_LAG (6 * SECOND)
 
 typedef struct {
-    Site *site;
+    FleetServices *services;
     const Census *census;
     const Instance *instance;
     const char *by;
@@ -23,7 +23,7 @@ static bool is_without_job(const Force *force, Error *error) {
                 "instance %s is protected, so it has a job. Wait for the job to end, or run this command on "
                 "that instance, which then drains first. If Launchpad is gone from there and it has no job, "
                 "first run: launchpadctl unprotect --fleet %s --instance %s",
-                instance->id, force->site->identity.fleet, instance->id);
+                instance->id, force->services->identity.fleet, instance->id);
 }
 
 static bool seize_turn(Record *record, Millis now, const void *context, Error *error) {
@@ -39,7 +39,7 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     bool request_out = turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING ||
                        turn->phase == PHASE_REMOVING || (turn->phase == PHASE_FORCED && turn->attempts);
     /* Not the deadline, which each `resume` puts off. */
-    const FleetConfig *config = &force->site->config->fleet;
+    const FleetConfig *config = &force->services->config->fleet;
     Millis over = MIN(turn->deadline, turn->since + config->operation_timeout + config->quiet_period);
     if (holder && request_out && now < over)
         return FAIL(error, ERROR_REFUSED,
@@ -57,7 +57,7 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
     SET_TEXT(turn->instance, "%s", id);
     SET_TEXT(turn->model, "%s", force->census->view.model);
-    record_set_phase(record, PHASE_FORCED, now, &force->site->config->fleet);
+    record_set_phase(record, PHASE_FORCED, now, &force->services->config->fleet);
     record_log(record, now, "forced", id, force->by);
     return true;
 }
@@ -74,23 +74,24 @@ static bool withdraw_offer(Record *record, Millis now, const void *context, Erro
         return true;
     record->turn.attempts = 1;
     record_owe_reimage(record, force->instance->id, true);
-    if (force->site->fleet->replaces)
+    if (force->services->fleet->replaces)
         record_expect_successor(record, &force->census->view);
     return true;
 }
 
 /* Only the instance can drain itself, so a supervisor that still works gets the time to take the turn. */
 static bool offer_turn(const Force *force, Error *error) {
-    Site *site = force->site;
-    Millis poll = site->config->fleet.poll_interval;
+    FleetServices *services = force->services;
+    Millis poll = services->config->fleet.poll_interval;
     bool may_answer = force->instance->running && census_presence(force->census, force->instance)->present;
-    for (Millis end = site_now(site) + 2 * poll + 10 * SECOND; may_answer && site_now(site) < end;) {
+    for (Millis end = services_now(services) + 2 * poll + 10 * SECOND;
+         may_answer && services_now(services) < end;) {
         AUTO(record_clear) Record record = {0};
-        if (record_load(site, &record, error) && !is_on_offer(&record, force->instance->id))
+        if (record_load(services, &record, error) && !is_on_offer(&record, force->instance->id))
             break;
-        site->clock->sleep(site->clock, MIN(SECOND, poll));
+        services->clock->sleep(services->clock, MIN(SECOND, poll));
     }
-    return record_update(site, withdraw_offer, force, error);
+    return record_update(services, withdraw_offer, force, error);
 }
 
 static bool return_turn(Record *record, Millis now, const void *context, Error *error) {
@@ -104,7 +105,7 @@ static bool return_turn(Record *record, Millis now, const void *context, Error *
         record->halt = (Halt){.note = note_make(now, force->by, force->failure->text)};
         SET_TEXT(record->halt.instance, "%s", id);
         SET_TEXT(record->halt.model, "%s", record->turn.model);
-    } else if (record->elders.count) {
+    } else if (record->earlier_instances.count) {
         return true; /* its successor returns the turn */
     } else if (text_equal(record->halt.instance, id)) {
         record->halt = (Halt){0};
@@ -117,50 +118,51 @@ static bool return_turn(Record *record, Millis now, const void *context, Error *
     return true;
 }
 
-static bool call_and_wait(Site *site, Call call, const char *id, Error *error) {
+static bool call_and_wait(FleetServices *services, Call call, const char *id, Error *error) {
     say("asking the cloud to %s instance %s", call_name(call), id);
     AUTO_FREE char *handle = NULL;
-    if (!site->fleet->call(site->fleet, call, id, &handle, error))
+    if (!services->fleet->call(services->fleet, call, id, &handle, error))
         return false;
-    const FleetConfig *config = &site->config->fleet;
-    for (Millis end = site_now(site) + config->operation_timeout; handle && site_now(site) < end;) {
+    const FleetConfig *config = &services->config->fleet;
+    for (Millis end = services_now(services) + config->operation_timeout;
+         handle && services_now(services) < end;) {
         Operation operation;
-        bool polled = site->fleet->operation(site->fleet, handle, &operation, error);
+        bool polled = services->fleet->operation(services->fleet, handle, &operation, error);
         if (polled && operation.state == OPERATION_SUCCEEDED)
             return true;
         if (polled && operation.state == OPERATION_FAILED)
             return FAIL(error, ERROR_FAILED, "the %s of instance %s failed: %s", call_name(call), id,
                         operation.problem);
-        site->clock->sleep(site->clock, MIN(POLL, config->poll_interval));
+        services->clock->sleep(services->clock, MIN(POLL, config->poll_interval));
     }
     return !handle || FAIL(error, ERROR_UNKNOWN, "the %s of instance %s has not ended within %s",
                            call_name(call), id, duration_text(config->operation_timeout).text);
 }
 
-static bool needs_upgrade(const Site *site, const Instance *instance) {
-    return !instance->latest && !site->fleet->replaces;
+static bool needs_upgrade(const FleetServices *services, const Instance *instance) {
+    return !instance->latest && !services->fleet->replaces;
 }
 
-static void say_done(const Site *site, const char *id) {
-    say("instance %s is %s", id, site->fleet->replaces ? "being replaced" : "reimaged");
+static void say_done(const FleetServices *services, const char *id) {
+    say("instance %s is %s", id, services->fleet->replaces ? "being replaced" : "reimaged");
 }
 
-static bool seems_idle(const Site *site, const Instance *instance, Error *error) {
+static bool seems_idle(const FleetServices *services, const Instance *instance, Error *error) {
     return !(instance->protected && instance->running) ||
            FAIL(error, ERROR_REFUSED,
                 "instance %s is protected, so it may have a job, and is not reimaged. Run this again when "
                 "the job has ended, or if "
                 "it has none, after: launchpadctl unprotect --fleet %s --instance %s",
-                instance->id, site->identity.fleet, instance->id);
+                instance->id, services->identity.fleet, instance->id);
 }
 
-bool force_reimage_blindly(Site *site, const char *id, Error *error) {
+bool force_reimage_blindly(FleetServices *services, const char *id, Error *error) {
     AUTO(fleet_view_clear) FleetView view = {0};
     const Instance *instance =
-        site->fleet->view(site->fleet, &view, error) ? fleet_view_require(&view, id, error) : NULL;
+        services->fleet->view(services->fleet, &view, error) ? fleet_view_require(&view, id, error) : NULL;
     if (!instance)
         return false;
-    if (!seems_idle(site, instance, error))
+    if (!seems_idle(services, instance, error))
         return false;
     for (const Instance *each = view.instances; each < view.instances + view.count; each++)
         if (each->provisioning == PROVISIONING_BUSY)
@@ -168,30 +170,30 @@ bool force_reimage_blindly(Site *site, const char *id, Error *error) {
                         "the cloud is changing instance %s, and only one may be out of service. Try again "
                         "when it has finished",
                         each->id);
-    if ((instance->protected && !site->fleet->protect(site->fleet, id, false, error)) ||
-        (needs_upgrade(site, instance) && !call_and_wait(site, CALL_UPGRADE, id, error)))
+    if ((instance->protected && !services->fleet->protect(services->fleet, id, false, error)) ||
+        (needs_upgrade(services, instance) && !call_and_wait(services, CALL_UPGRADE, id, error)))
         return false;
     /* The runners stayed open meanwhile, and their supervisor could not protect the instance until now. */
-    if (needs_upgrade(site, instance) && instance->running)
-        site->clock->sleep(site->clock, PROTECTION_LAG);
+    if (needs_upgrade(services, instance) && instance->running)
+        services->clock->sleep(services->clock, PROTECTION_LAG);
     Instance upgraded;
-    bool ok = site->fleet->instance(site->fleet, id, &upgraded, error) &&
-              seems_idle(site, &upgraded, error) && call_and_wait(site, CALL_REIMAGE, id, error);
+    bool ok = services->fleet->instance(services->fleet, id, &upgraded, error) &&
+              seems_idle(services, &upgraded, error) && call_and_wait(services, CALL_REIMAGE, id, error);
     if (ok)
-        say_done(site, id);
+        say_done(services, id);
     return ok;
 }
 
-bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
+bool force_reimage(FleetServices *services, const char *id, const char *by, Error *error) {
     AUTO(census_clear) Census census = {0};
-    if (!census_take(site, &census, error))
+    if (!census_take(services, &census, error))
         return false;
     const Instance *instance = fleet_view_require(&census.view, id, error);
     if (!instance)
         return false;
     bool taken = false;
-    Force force = {site, &census, instance, by, NULL, &taken};
-    if (!record_update(site, seize_turn, &force, error) || !offer_turn(&force, error))
+    Force force = {services, &census, instance, by, NULL, &taken};
+    if (!record_update(services, seize_turn, &force, error) || !offer_turn(&force, error))
         return false;
     if (taken) {
         say("instance %s has taken the turn, and drains first. Follow it with: launchpadctl status --watch",
@@ -199,16 +201,16 @@ bool force_reimage(Site *site, const char *id, const char *by, Error *error) {
         return true;
     }
     /* With its presence withdrawn, no other instance goes until a supervisor on the new disk reports in. */
-    bool ok = (!instance->protected || site->fleet->protect(site->fleet, id, false, error)) &&
-              (!needs_upgrade(site, instance) || call_and_wait(site, CALL_UPGRADE, id, error)) &&
-              presence_publish(site, id, &(Presence){0}, error) &&
-              call_and_wait(site, CALL_REIMAGE, id, error);
+    bool ok = (!instance->protected || services->fleet->protect(services->fleet, id, false, error)) &&
+              (!needs_upgrade(services, instance) || call_and_wait(services, CALL_UPGRADE, id, error)) &&
+              presence_publish(services, id, &(Presence){0}, error) &&
+              call_and_wait(services, CALL_REIMAGE, id, error);
     Error failure = ok ? (Error){0} : *error;
     force.failure = ok ? NULL : &failure;
-    bool returned = record_update(site, return_turn, &force, error);
+    bool returned = record_update(services, return_turn, &force, error);
     if (!ok)
         *error = failure;
     else if (returned)
-        say_done(site, id);
+        say_done(services, id);
     return ok && returned;
 }

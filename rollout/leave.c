@@ -1,4 +1,3 @@
-#include "rollout/leave.h"
 
 #include "base/log.h"
 #include "rollout/control.h"
@@ -6,16 +5,16 @@
 
 #define TRIES 8
 
-bool leave_rollout(Site *site, Host *host, Error *error) {
-    const FleetConfig *config = &site->config->fleet;
+bool leave_rollout(FleetServices *services, Host *host, Error *error) {
+    const FleetConfig *config = &services->config->fleet;
     AUTO_FREE Coordinator *coordinator = xcalloc(1, sizeof(*coordinator));
-    coordinator_init(coordinator, site, host);
+    coordinator_init(coordinator, services, host);
     const Observation *seen = &coordinator->seen;
     coordinator->seen.leaving = true;
     bool open = false;
     Presence farewell = {0};
-    for (Millis end = site_now(site) + config->operation_timeout + config->quiet_period;
-         !open && site_now(site) < end;) {
+    for (Millis end = services_now(services) + config->operation_timeout + config->quiet_period;
+         !open && services_now(services) < end;) {
         Step step = coordinator_step(coordinator);
         /* With intake open, what is left to wait for is the peers' to judge. */
         open = step.row->action == ACTION_EXIT ||
@@ -31,28 +30,28 @@ bool leave_rollout(Site *site, Host *host, Error *error) {
                     "the cloud may still upgrade or reimage this instance, so its runners must stay down. "
                     "Try again later");
     Error unsent;
-    if (!presence_publish(site, site->identity.instance, &farewell, &unsent))
+    if (!presence_publish(services, services->identity.instance, &farewell, &unsent))
         log_event(LOG_WARNING, "store-failed", NULL, "%s", unsent.text);
     return true;
 }
 
-static bool unprotect(Site *site, Error *error) {
+static bool unprotect(FleetServices *services, Error *error) {
     Instance self;
-    return site->fleet->instance(site->fleet, site->identity.instance, &self, error) &&
-           (!self.protected || site->fleet->protect(site->fleet, self.id, false, error));
+    return services->fleet->instance(services->fleet, services->identity.instance, &self, error) &&
+           (!self.protected || services->fleet->protect(services->fleet, self.id, false, error));
 }
 
-bool leave_when_idle(Site *site, Host *host, Error *error) {
+bool leave_when_idle(FleetServices *services, Host *host, Error *error) {
     AUTO_FREE Marker *marker = xcalloc(1, sizeof(*marker));
-    for (int failures = 0; failures < TRIES; host->wait(host, site->config->fleet.poll_interval)) {
+    for (int failures = 0; failures < TRIES; host->wait(host, services->config->fleet.poll_interval)) {
         Local local = {0};
         bool news = false;
-        bool ok = control_report_runs(site, &news, error) && host->look(host, &local, marker, error);
-        if (ok && !local.jobs && !local.runs && (ok = unprotect(site, error)))
+        bool ok = control_report_runs(services, &news, error) && host->look(host, &local, marker, error);
+        if (ok && !local.jobs && !local.runs && (ok = unprotect(services, error)))
             return true;
         failures = ok ? 0 : failures + 1;
     }
     return FAIL(error, error->kind,
                 "%s. If this instance stays protected, run: launchpadctl unprotect --fleet %s", error->text,
-                site->identity.fleet);
+                services->identity.fleet);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rollout/host.h"
-#include "terraform/run.h"
+#include "run/folder.h"
 
 /* A random id on the OS disk, made on first use. A new one is the only proof of a reimage. */
 char *install_id(Error *error);

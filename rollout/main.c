@@ -2,12 +2,11 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/paths.h"
-#include "capacity/sizer.h"
+#include "rollout/capacity/sizer.h"
+#include "rollout/control.h"
 #include "rollout/coordinator.h"
-#include "rollout/force.h"
 #include "rollout/intake.h"
-#include "rollout/leave.h"
-#include "rollout/warden.h"
+#include "rollout/locks/lock_recovery.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -38,33 +37,34 @@ static bool release(char **operands, Error *error) {
 /* This instance and its fleet. */
 typedef struct {
     Config config;
-    Site *site;
+    FleetServices *services;
     Host *host;
 } Here;
 
-static bool open_site(Here *here, Error *error) {
+static bool open_services(Here *here, Error *error) {
     if (!config_load(&here->config, CONFIG_PATH, error))
         return false;
     if (here->config.fleet.id)
         return FAIL(error, ERROR_USAGE, "'id' in [fleet] is for machines outside the fleet. Remove it here");
-    here->site = site_open(&here->config, environ, clock_system(), http_new(&here->config.network), error);
-    return here->site != NULL;
+    here->services =
+        services_open(&here->config, environ, clock_system(), http_new(&here->config.network), error);
+    return here->services != NULL;
 }
 
 static void here_clear(Here *here) {
     if (here->host)
         here->host->destroy(here->host);
-    site_close(&here->site);
+    services_close(&here->services);
     config_clear(&here->config);
 }
 
 static bool coordinate(char **operands, Error *error) {
     AUTO(here_clear) Here here = {0};
-    AUTO_CLOSE int lock = open_site(&here, error) ? lock_machine(error) : -1;
+    AUTO_CLOSE int lock = open_services(&here, error) ? lock_machine(error) : -1;
     if (lock < 0 || !(here.host = host_new(error)))
         return false;
     AUTO_FREE Coordinator *coordinator = xcalloc(1, sizeof(*coordinator));
-    coordinator_init(coordinator, here.site, here.host);
+    coordinator_init(coordinator, here.services, here.host);
     coordinator_run(coordinator);
     coordinator_clear(coordinator);
     return true;
@@ -72,23 +72,23 @@ static bool coordinate(char **operands, Error *error) {
 
 static bool recover(char **operands, Error *error) {
     AUTO(here_clear) Here here = {0};
-    if (!open_site(&here, error))
+    if (!open_services(&here, error))
         return false;
-    warden_run(here.site);
+    lock_recovery_run(here.services);
     return true;
 }
 
 static bool size(char **operands, Error *error) {
     AUTO(here_clear) Here here = {0};
-    if (!open_site(&here, error))
+    if (!open_services(&here, error))
         return false;
-    sizer_run(here.site);
+    sizer_run(here.services);
     return true;
 }
 
 static bool force(char **operands, Error *error) {
     AUTO(here_clear) Here here = {0};
-    return open_site(&here, error) && force_reimage(here.site, operands[0], operands[1], error);
+    return open_services(&here, error) && force_reimage(here.services, operands[0], operands[1], error);
 }
 
 /* The package's removal waits until this says that it is ready, and then deletes the program under it. */
@@ -96,18 +96,18 @@ static bool leave(char **operands, Error *error) {
     AUTO(here_clear) Here here = {0};
     if (!release(NULL, error))
         return false;
-    if (!open_site(&here, error)) {
+    if (!open_services(&here, error)) {
         if (file_exists(MARKER_PATH))
             return FAIL_WITHIN(error, "the cloud may still upgrade or reimage this instance");
         log_event(LOG_WARNING, "left", NULL, "leaving without a word to the fleet: %s", error->text);
         return sd_notify(0, "READY=1") >= 0;
     }
     AUTO_CLOSE int lock = lock_machine(error);
-    if (lock < 0 || !(here.host = host_new(error)) || !leave_rollout(here.site, here.host, error))
+    if (lock < 0 || !(here.host = host_new(error)) || !leave_rollout(here.services, here.host, error))
         return false;
     close_descriptor(&lock);
     sd_notify(0, "READY=1");
-    return leave_when_idle(here.site, here.host, error);
+    return leave_when_idle(here.services, here.host, error);
 }
 
 static const struct {

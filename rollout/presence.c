@@ -44,18 +44,18 @@ static char *key_of(const char *instance) {
     return xasprintf("instances/%s.json", instance);
 }
 
-bool presence_publish(Site *site, const char *instance, const Presence *presence, Error *error) {
+bool presence_publish(FleetServices *services, const char *instance, const Presence *presence, Error *error) {
     AUTO_JSON json_t *object = presence_to_json(presence);
-    json_put_time(object, "at", site_now(site));
+    json_put_time(object, "at", services_now(services));
     AUTO_FREE char *key = key_of(instance);
     AUTO_FREE char *text = json_line(object);
-    return site->store->put(site->store, key, text, NULL, error);
+    return services->store->put(services->store, key, text, NULL, error);
 }
 
-bool presence_load(Site *site, const Instance *instance, Presence *presence, Error *error) {
+bool presence_load(FleetServices *services, const Instance *instance, Presence *presence, Error *error) {
     AUTO_FREE char *key = key_of(instance->id);
     Stored stored = {0};
-    bool ok = site->store->get(site->store, key, &stored, error);
+    bool ok = services->store->get(services->store, key, &stored, error);
     AUTO_BUF Buf body = stored.body;
     if (!ok || !*stored.version)
         return ok;
@@ -84,18 +84,19 @@ bool presence_load(Site *site, const Instance *instance, Presence *presence, Err
     return true;
 }
 
-bool census_refresh(Site *site, Census *census, Error *error) {
+bool census_refresh(FleetServices *services, Census *census, Error *error) {
     free(census->presences);
     census->presences = xcalloc(census->view.count, sizeof(Presence));
     for (size_t i = 0; i < census->view.count; i++)
-        if (!presence_load(site, &census->view.instances[i], &census->presences[i], error))
+        if (!presence_load(services, &census->view.instances[i], &census->presences[i], error))
             return false;
     return true;
 }
 
-bool census_take(Site *site, Census *census, Error *error) {
+bool census_take(FleetServices *services, Census *census, Error *error) {
     census_clear(census);
-    if (site->fleet->view(site->fleet, &census->view, error) && census_refresh(site, census, error))
+    if (services->fleet->view(services->fleet, &census->view, error) &&
+        census_refresh(services, census, error))
         return true;
     census_clear(census);
     return false;

@@ -3,14 +3,14 @@
 #pragma once
 
 #include "base/json.h"
-#include "providers/site.h"
+#include "providers/services.h"
 
 #define PRESENCE_FORMAT 1
 
 /* Why a coordinator does what it does, for people. */
 typedef struct {
     char text[900];
-    char remedy[320];
+    char remedy[400];
     char job_url[256];
     bool needs_person;
     Millis until; /* when the next window opens, if that is what it waits for */
@@ -38,12 +38,14 @@ typedef struct {
 json_t *reason_to_json(const Reason *reason, Millis since);
 Reason reason_from_json(const json_t *object, Millis *since);
 json_t *presence_to_json(const Presence *presence);
-MUST_USE bool presence_publish(Site *site, const char *instance, const Presence *presence, Error *error);
-MUST_USE bool presence_load(Site *site, const Instance *instance, Presence *presence, Error *error);
+MUST_USE bool presence_publish(FleetServices *services, const char *instance, const Presence *presence,
+                               Error *error);
+MUST_USE bool presence_load(FleetServices *services, const Instance *instance, Presence *presence,
+                            Error *error);
 
-MUST_USE bool census_take(Site *site, Census *census, Error *error);
+MUST_USE bool census_take(FleetServices *services, Census *census, Error *error);
 /* Reads the presences again, for the instances already listed. */
-MUST_USE bool census_refresh(Site *site, Census *census, Error *error);
+MUST_USE bool census_refresh(FleetServices *services, Census *census, Error *error);
 const Presence *census_presence(const Census *census, const Instance *instance);
 bool census_outdated(const Census *census, const Instance *instance);
 /* Instances that have a job, or might: one without a supervisor is unknown, not idle. */

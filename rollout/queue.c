@@ -1,6 +1,6 @@
 #include "rollout/queue.h"
 
-#include "rollout/sizing.h"
+#include "rollout/capacity/sizing.h"
 
 /* In poll intervals. By default, that is two listings a minute by those who want the turn, and one in two
  * minutes by those who only watch. */

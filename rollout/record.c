@@ -1,61 +1,52 @@
 #include "rollout/record.h"
 
-#define HISTORY_LIMIT 200
 #define ALERT_LIMIT 100
 #define COMMIT_LIMIT 10
 #define CONFLICT_TRIES 20
 /* The Date header has whole seconds and arrives late, so a smaller difference is noise. */
 #define SKEW_NOISE (5 * SECOND)
 
-Note note_make(Millis at, const char *by, const char *reason) {
-    Note note = {.at = at};
-    SET_TEXT(note.by, "%s", text_or(by, ""));
-    SET_TEXT(note.reason, "%s", text_or(reason, ""));
-    text_defuse(note.by);
-    text_defuse(note.reason);
-    return note;
-}
-
-bool record_load(Site *site, Record *record, Error *error) {
+bool record_load(FleetServices *services, Record *record, Error *error) {
     record_clear(record);
     Stored stored = {0};
-    bool ok = site->store->get(site->store, RECORD_KEY, &stored, error);
+    bool ok = services->store->get(services->store, RECORD_KEY, &stored, error);
     AUTO_BUF Buf body = stored.body;
     if (!ok)
         return false;
-    Millis skew = stored.server_time ? stored.server_time - site->clock->now(site->clock) : site->skew;
-    if (llabs(skew - site->skew) > SKEW_NOISE)
-        site->skew = llabs(skew) > SKEW_NOISE ? skew : 0;
+    Millis skew =
+        stored.server_time ? stored.server_time - services->clock->now(services->clock) : services->skew;
+    if (llabs(skew - services->skew) > SKEW_NOISE)
+        services->skew = llabs(skew) > SKEW_NOISE ? skew : 0;
     SET_TEXT(record->version, "%s", stored.version);
     if (!*stored.version)
-        record->document = json_pack("{si ss}", "format", RECORD_FORMAT, "fleet", site->identity.fleet);
+        record->document = json_pack("{si ss}", "format", RECORD_FORMAT, "fleet", services->identity.fleet);
     if (!*stored.version || record_parse(&body, record, error))
         return true;
     if (error->kind == ERROR_FAILED)
         error_set(error, ERROR_REFUSED,
                   "%s. Restore an earlier version of " RECORD_KEY
                   " in %s, or delete it once every instance is up",
-                  error->text, site->config->fleet.store);
+                  error->text, services->config->fleet.store);
     return false;
 }
 
-bool record_save(Site *site, Record *record, Error *error) {
+bool record_save(FleetServices *services, Record *record, Error *error) {
     record_encode(record);
     AUTO_FREE char *text = json_line(record->document);
-    return site->store->put(site->store, RECORD_KEY, text, record->version, error);
+    return services->store->put(services->store, RECORD_KEY, text, record->version, error);
 }
 
-bool record_update(Site *site, RecordEdit *edit, const void *context, Error *error) {
+bool record_update(FleetServices *services, RecordEdit *edit, const void *context, Error *error) {
     for (int attempt = 1;; attempt++) {
         AUTO(record_clear) Record record = {0};
-        if (!record_load(site, &record, error))
+        if (!record_load(services, &record, error))
             return false;
         record_encode(&record);
         AUTO_JSON json_t *before = json_deep_copy(record.document);
-        if (!edit(&record, site_now(site), context, error))
+        if (!edit(&record, services_now(services), context, error))
             return false;
         record_encode(&record);
-        if (json_equal(before, record.document) || record_save(site, &record, error))
+        if (json_equal(before, record.document) || record_save(services, &record, error))
             return true;
         if (error->kind != ERROR_CONFLICT || attempt == CONFLICT_TRIES)
             return false;
@@ -65,24 +56,15 @@ bool record_update(Site *site, RecordEdit *edit, const void *context, Error *err
 void record_clear(Record *record) {
     json_decref(record->document);
     list_clear(&record->spare.others);
-    list_clear(&record->elders);
+    list_clear(&record->earlier_instances);
     *record = (Record){0};
 }
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail) {
-    json_t *history = json_list_child(record->document, "history"), *entry = json_object();
-    int64_t last = json_int(json_array_get(history, json_array_size(history) - 1), "number");
-    json_put_int(entry, "number", MIN(last, INT64_MAX - 1) + 1);
-    json_put_time(entry, "at", now);
-    json_put_text(entry, "event", event);
-    json_put_text(entry, "instance", text_or(instance, NULL));
-    json_put_text(entry, "detail", text_or(detail, NULL));
+    json_t *entry = history_add(record->document, now, event, instance, detail);
     if (text_in(event, (const char *const[]){"applied", "halted", "finished", NULL}) &&
         json_at(record->document, "commits"))
         json_object_set_new(entry, "commits", json_deep_copy(json_at(record->document, "commits")));
-    json_array_append_new(history, entry);
-    while (json_array_size(history) > HISTORY_LIMIT)
-        json_array_remove(history, 0);
 }
 
 static json_t *last_entry(const Record *record, const char *event) {
@@ -161,7 +143,7 @@ void record_set_phase(Record *record, Phase phase, Millis now, const FleetConfig
     if (phase == PHASE_VERIFYING)
         allowed = config->health_timeout;
     if (phase == PHASE_DRAINING || phase == PHASE_FORCED)
-        list_clear(&record->elders);
+        list_clear(&record->earlier_instances);
     record->turn.phase = phase;
     record->turn.since = now;
     record->turn.deadline = now + allowed;
@@ -180,13 +162,13 @@ bool record_needs_spare(const Record *record, const FleetConfig *config) {
 void record_free_turn(Record *record, Millis now) {
     record->turn = (Turn){0};
     record->free_since = now;
-    list_clear(&record->elders);
+    list_clear(&record->earlier_instances);
 }
 
 void record_expect_successor(Record *record, const FleetView *view) {
-    list_clear(&record->elders);
+    list_clear(&record->earlier_instances);
     for (size_t i = 0; i < view->count; i++)
-        list_add(&record->elders, view->instances[i].id);
+        list_add(&record->earlier_instances, view->instances[i].id);
 }
 
 void record_owe_reimage(Record *record, const char *instance, bool owed) {

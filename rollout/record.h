@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "base/json.h"
-#include "providers/site.h"
+#include "providers/services.h"
+#include "rollout/history.h"
 
 #define RECORD_FORMAT 1
 #define RECORD_KEY "fleet.json"
@@ -20,13 +20,6 @@ typedef enum {
     PHASE_REMOVING, /* the request may have been sent */
     PHASE_COUNT,
 } Phase;
-
-/* Something that was done to the fleet. Absent when `at` is 0. */
-typedef struct {
-    Millis at;
-    char by[160];
-    char reason[1024];
-} Note;
 
 typedef struct {
     Phase phase;
@@ -85,7 +78,7 @@ typedef struct {
     Note request, pause;
     Note applying, hold; /* an apply that changes the fleet is running, or has failed */
     Turn turn;
-    List elders; /* the instances that were there when the turn's holder asked to be replaced */
+    List earlier_instances; /* the instances that were there when the turn's holder asked to be replaced */
     Halt halt;
     Spare spare;
     Queue queue;
@@ -97,12 +90,11 @@ typedef struct {
 
 const char *phase_name(Phase phase);
 const char *spare_phase_name(SparePhase phase);
-Note note_make(Millis at, const char *by, const char *reason);
 
-/* Also corrects site->skew. */
-MUST_USE bool record_load(Site *site, Record *record, Error *error);
+/* Also corrects services->skew. */
+MUST_USE bool record_load(FleetServices *services, Record *record, Error *error);
 /* ERROR_CONFLICT if someone else wrote first. Load again before the next save. */
-MUST_USE bool record_save(Site *site, Record *record, Error *error);
+MUST_USE bool record_save(FleetServices *services, Record *record, Error *error);
 MUST_USE bool record_parse(const Buf *text, Record *record, Error *error);
 /* Brings `document` up to date with the fields. */
 void record_encode(Record *record);
@@ -111,7 +103,7 @@ void record_clear(Record *record);
 /* Returns false, with the error set, to write nothing. */
 typedef bool RecordEdit(Record *record, Millis now, const void *context, Error *error);
 /* Loads, edits and saves, again after each conflict. */
-MUST_USE bool record_update(Site *site, RecordEdit *edit, const void *context, Error *error);
+MUST_USE bool record_update(FleetServices *services, RecordEdit *edit, const void *context, Error *error);
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail);
 /* When the history last had that event, or 0. */

@@ -18,13 +18,6 @@ const char *spare_phase_name(SparePhase phase) {
     return spare_phase_names[phase];
 }
 
-static bool read_note(const json_t *document, const char *key, Note *note) {
-    const json_t *object = json_at(document, key);
-    if (object)
-        *note = note_make(json_time(object, "at"), json_text(object, "by"), json_text(object, "reason"));
-    return !object || note->at > 0;
-}
-
 static bool read_turn(const json_t *object, Turn *turn) {
     for (Phase phase = PHASE_DRAINING; phase < PHASE_COUNT; phase++)
         if (text_equal(json_text(object, "phase"), phase_names[phase]))
@@ -88,27 +81,15 @@ bool record_parse(const Buf *text, Record *record, Error *error) {
     record->last_request = json_time(document, "last_request");
     record->free_since = json_time(document, "free_since");
     read_queue(json_at(document, "queue"), &record->queue);
-    json_to_list(json_at(document, "turn.elders"), &record->elders);
+    json_to_list(json_at(document, "turn.elders"), &record->earlier_instances);
     /* A part that cannot be read must not pass for one that is absent. */
-    if (read_note(document, "request", &record->request) && read_note(document, "pause", &record->pause) &&
-        read_note(document, "applying", &record->applying) && read_note(document, "hold", &record->hold) &&
-        read_note(document, "halt", &record->halt.note) &&
+    if (note_read(document, "request", &record->request) && note_read(document, "pause", &record->pause) &&
+        note_read(document, "applying", &record->applying) && note_read(document, "hold", &record->hold) &&
+        note_read(document, "halt", &record->halt.note) &&
         read_turn(json_at(document, "turn"), &record->turn) &&
         read_spare(json_at(document, "spare"), &record->spare))
         return true;
     return FAIL(error, ERROR_FAILED, "the fleet record is damaged");
-}
-
-static json_t *write_note(json_t *document, const char *key, const Note *note) {
-    if (!note->at) {
-        json_object_del(document, key);
-        return NULL;
-    }
-    json_t *object = json_child(document, key);
-    json_put_time(object, "at", note->at);
-    json_put_text(object, "by", note->by);
-    json_put_text(object, "reason", note->reason);
-    return object;
 }
 
 /* Written only when set, so that a record from before the flag comes back unchanged. */
@@ -130,7 +111,7 @@ static void write_spare(json_t *object, const Spare *spare) {
     json_object_set_new(object, "others", json_from_list(&spare->others));
 }
 
-static void write_turn(json_t *object, const Turn *turn, const List *elders) {
+static void write_turn(json_t *object, const Turn *turn, const List *earlier_instances) {
     json_put_text(object, "instance", turn->instance);
     json_put_text(object, "phase", phase_name(turn->phase));
     json_put_time(object, "since", turn->since);
@@ -144,8 +125,8 @@ static void write_turn(json_t *object, const Turn *turn, const List *elders) {
     json_put_flag(object, "forced", turn->forced);
     write_rare_flag(object, "retry", turn->retry);
     write_rare_flag(object, "retire", turn->retire);
-    if (elders->count)
-        json_object_set_new(object, "elders", json_from_list(elders));
+    if (earlier_instances->count)
+        json_object_set_new(object, "elders", json_from_list(earlier_instances));
     else
         json_object_del(object, "elders");
 }
@@ -159,14 +140,14 @@ static void write_queue(json_t *object, const Queue *queue) {
 
 void record_encode(Record *record) {
     json_t *document = record->document;
-    json_t *request = write_note(document, "request", &record->request);
+    json_t *request = note_write(document, "request", &record->request);
     write_rare_flag(request, "spare", record->wants_spare);
     write_rare_flag(request, "no_spare", record->waives_spare);
     write_rare_flag(request, "urgent", record->urgent);
-    write_note(document, "pause", &record->pause);
-    write_note(document, "applying", &record->applying);
-    write_note(document, "hold", &record->hold);
-    json_t *halt = write_note(document, "halt", &record->halt.note);
+    note_write(document, "pause", &record->pause);
+    note_write(document, "applying", &record->applying);
+    note_write(document, "hold", &record->hold);
+    json_t *halt = note_write(document, "halt", &record->halt.note);
     if (halt) {
         json_put_text(halt, "instance", record->halt.instance);
         json_put_text(halt, "model", record->halt.model);
@@ -178,7 +159,7 @@ void record_encode(Record *record) {
     else
         json_object_del(document, "spare");
     if (record->turn.phase)
-        write_turn(json_child(document, "turn"), &record->turn, &record->elders);
+        write_turn(json_child(document, "turn"), &record->turn, &record->earlier_instances);
     else
         json_object_del(document, "turn");
     if (record->queue.size)

@@ -1,6 +1,6 @@
 #include "rollout/report.h"
 
-#include "rollout/conditions.h"
+#include "rollout/rules/conditions.h"
 
 typedef struct {
     const char *state;
@@ -82,7 +82,7 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
                           left ? record->spare.instance : "");
         return because(what, "%s", record->halt.note.reason) &&
                remedy(what, true,
-                      "mend the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
+                      "correct the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
                       "instance %s "
                       "is beyond reach: sudo launchpadctl rollout --instance %s --force",
                       record->halt.instance, record->halt.instance);
@@ -134,9 +134,9 @@ static void describe_rollout(const Record *record, const Census *census, const T
                 record->spare.phase == SPARE_ADDING ? "being added" : spare_phase_name(record->spare.phase));
     else if (turn->phase)
         because(&line->what, "instance %s %s", turn->instance,
-                record->elders.count ? "has no successor yet"
-                : turn->retire       ? "has left"
-                                     : "was deleted during its turn");
+                record->earlier_instances.count ? "has no successor yet"
+                : turn->retire                  ? "has left"
+                                                : "was deleted during its turn");
     else if (subject)
         because(&line->what, "the turn is free, for an outdated instance to take");
     else

@@ -1,6 +1,6 @@
 #include "rollout/coordinator.h"
 
-#include "rollout/conditions.h"
+#include "rollout/rules/conditions.h"
 
 static void move(Spare *spare, SparePhase phase, Millis now, const FleetConfig *config) {
     Millis allowed = phase == SPARE_PROVING ? config->health_timeout : config->operation_timeout;
@@ -22,7 +22,7 @@ static void plan(Observation *seen) {
 static bool save(Coordinator *coordinator, const char *event, const char *why, Error *error) {
     Observation *seen = &coordinator->seen;
     record_log(&seen->record, seen->now, event, seen->record.spare.instance, why);
-    return record_save(coordinator->site, &seen->record, error);
+    return record_save(coordinator->services, &seen->record, error);
 }
 
 static bool halt(Coordinator *coordinator, const char *why, Error *error) {
@@ -39,7 +39,7 @@ static bool halt(Coordinator *coordinator, const char *why, Error *error) {
  */
 static bool add(Coordinator *coordinator, Error *error) {
     const Spare *spare = &coordinator->seen.record.spare;
-    Fleet *fleet = coordinator->site->fleet;
+    Fleet *fleet = coordinator->services->fleet;
     free_pointer(&coordinator->resize_handle);
     if (fleet->resize(fleet, (size_t)spare->capacity + 1, spare->version, &coordinator->resize_handle, error))
         return true;
@@ -50,11 +50,11 @@ static bool add(Coordinator *coordinator, Error *error) {
 /* The record first, so that only one peer sends the request. */
 static bool remove_for_it(Coordinator *coordinator, const char *why, Error *error) {
     Observation *seen = &coordinator->seen;
-    Fleet *fleet = coordinator->site->fleet;
+    Fleet *fleet = coordinator->services->fleet;
     AUTO_FREE char *handle = NULL;
     move(&seen->record.spare, SPARE_REMOVING, seen->now, &seen->config->fleet);
     return save(coordinator, "spare-removing", why, error) &&
-           (site_now(coordinator->site) < seen->now + seen->config->fleet.quiet_period / 2 ||
+           (services_now(coordinator->services) < seen->now + seen->config->fleet.quiet_period / 2 ||
             FAIL(error, ERROR_UNAVAILABLE,
                  "the store was too slow for the spare's removal to be asked for now")) &&
            fleet->call(fleet, CALL_REMOVE, seen->record.spare.instance, &handle, error);
@@ -63,7 +63,7 @@ static bool remove_for_it(Coordinator *coordinator, const char *why, Error *erro
 bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision, Error *error) {
     Observation *seen = &coordinator->seen;
     Spare *spare = &seen->record.spare;
-    Fleet *fleet = coordinator->site->fleet;
+    Fleet *fleet = coordinator->services->fleet;
     const Row *row = decision->row;
     const char *why = decision->why.text;
     AUTO_FREE char *handle = NULL;

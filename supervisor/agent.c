@@ -1,18 +1,16 @@
 /* Speaks for this instance in the store, and starts the coordinator when there is work. */
 #include "supervisor/supervisor.h"
 
-#include "adoption/doctor.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/paths.h"
-#include "capacity/requests.h"
-#include "capacity/sizer.h"
-#include "recovery/shelf_relay.h"
+#include "recovery/ledger_relay.h"
+#include "rollout/capacity/sizer.h"
+#include "rollout/capacity/sizing.h"
 #include "rollout/control.h"
-#include "rollout/locks.h"
+#include "rollout/locks/lock_recovery.h"
 #include "rollout/queue.h"
-#include "rollout/sizing.h"
-#include "rollout/warden.h"
+#include "supervisor/doctor/doctor.h"
 
 #define RETRY_GAP (5 * SECOND)
 #define APPLY_HASTE 5
@@ -37,8 +35,8 @@ typedef struct {
 static bool introduce(Agent *agent, Error *error) {
     if (!worker_connect(&agent->worker, error))
         return false;
-    const Identity *identity = &agent->worker.site->identity;
-    agent->control.site = agent->worker.site;
+    const Identity *identity = &agent->worker.services->identity;
+    agent->control.services = agent->worker.services;
     if (agent->introduced)
         return true;
     AUTO_JSON json_t *document =
@@ -53,7 +51,7 @@ static bool introduce(Agent *agent, Error *error) {
 }
 
 static bool deliver_notices(Agent *agent, Error *error) {
-    bool news = false, ok = control_report_runs(agent->worker.site, &news, error);
+    bool news = false, ok = control_report_runs(agent->worker.services, &news, error);
     agent->next_poll = news ? 0 : agent->next_poll;
     return ok;
 }
@@ -62,8 +60,8 @@ static bool deliver_notices(Agent *agent, Error *error) {
 static bool recall_boots(Agent *agent, Error *error) {
     Instance self = {0};
     Presence before = {0};
-    SET_TEXT(self.id, "%s", agent->worker.site->identity.instance);
-    if (!presence_load(agent->worker.site, &self, &before, error))
+    SET_TEXT(self.id, "%s", agent->worker.services->identity.instance);
+    if (!presence_load(agent->worker.services, &self, &before, error))
         return false;
     bool new_boot = before.present && !text_equal(before.boot_id, agent->worker.supervisor->constant.boot_id);
     SET_TEXT(agent->ended_boots, "%s%s%s", new_boot ? before.boot_id : "", new_boot ? " " : "",
@@ -85,26 +83,26 @@ static bool publish(Agent *agent, Error *error) {
     if (json_equal(current, agent->published))
         return true;
     json_decref(TAKE(agent->published));
-    Site *site = agent->worker.site;
-    if (!presence_publish(site, site->identity.instance, &presence, error))
+    FleetServices *services = agent->worker.services;
+    if (!presence_publish(services, services->identity.instance, &presence, error))
         return false;
     agent->published = TAKE(current);
     return true;
 }
 
 static bool check_self(Agent *agent, const Record *record, bool outdated, Error *error) {
-    Site *site = agent->worker.site;
+    FleetServices *services = agent->worker.services;
     Instance self;
     Presence stored = {0};
-    if (!text_equal(record->spare.instance, site->identity.instance))
-        freshness_check(&agent->freshness, site, agent->worker.supervisor->constant.install_id);
-    const char *cause = record_owes_reimage(record, site->identity.instance)
+    if (!text_equal(record->spare.instance, services->identity.instance))
+        freshness_check(&agent->freshness, services, agent->worker.supervisor->constant.install_id);
+    const char *cause = record_owes_reimage(record, services->identity.instance)
                             ? "its forced reimage did not succeed"
                             : text_or(agent->freshness.cause, NULL);
-    if (!site->fleet->instance(site->fleet, site->identity.instance, &self, error))
+    if (!services->fleet->instance(services->fleet, services->identity.instance, &self, error))
         return false;
     bool stale = !self.latest || cause;
-    if ((stale && !latch_outdated(error)) || !presence_load(site, &self, &stored, error))
+    if ((stale && !latch_outdated(error)) || !presence_load(services, &self, &stored, error))
         return false;
     if (stale && !outdated) {
         log_event(LOG_NOTICE, "outdated", NULL, "%s", text_or(cause, "this instance lacks the latest model"));
@@ -113,12 +111,12 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     if (!stored.present && record->turn.phase != PHASE_FORCED)
         json_decref(TAKE(agent->published));
     if ((stale || outdated) && !record->request.at && !record->applying.at) {
-        if (!control_report_drift(site, record, self.latest ? cause : NULL, error))
+        if (!control_report_drift(services, record, self.latest ? cause : NULL, error))
             return false;
         agent->next_poll = 0;
     }
 
-    agent->next_check = monotonic_now() + site->config->fleet.check_interval;
+    agent->next_check = monotonic_now() + services->config->fleet.check_interval;
     return true;
 }
 
@@ -128,7 +126,7 @@ static bool call_for_help(Agent *agent, const Record *record, Error *error) {
     Presence presence = supervisor->presence;
     bool busy = local_busy(&supervisor->local);
     pthread_mutex_unlock(&supervisor->lock);
-    return control_report_wait(agent->worker.site, record, &presence, busy, error);
+    return control_report_wait(agent->worker.services, record, &presence, busy, error);
 }
 
 /* No turn begins until every instance has seen the request, so one is looked for more often. */
@@ -139,34 +137,34 @@ static Millis poll_gap(const Record *record, Millis interval) {
 }
 
 static bool start_units(Agent *agent, const Record *record, Error *error) {
-    const Site *site = agent->worker.site;
-    const char *self = site->identity.instance;
-    bool coordinates = record_is_rolling(record) ||
-                       (site->config->capacity.on && sizing_dismisses(record, self, site_now(site)));
-    bool sizes = site->config->capacity.on && sizing_falls_to(record, self, site_now(site));
+    const FleetServices *services = agent->worker.services;
+    const char *self = services->identity.instance;
+    bool coordinates = record_is_rolling(record) || (services->config->capacity.on &&
+                                                     sizing_dismisses(record, self, services_now(services)));
+    bool sizes = services->config->capacity.on && sizing_falls_to(record, self, services_now(services));
     return (!coordinates || systemd_start(&agent->systemd, COORDINATOR_UNIT, error)) &&
            (!sizes || systemd_start(&agent->systemd, SIZER_UNIT, error));
 }
 
 static bool poll_record(Agent *agent, const Local *local, Error *error) {
-    Site *site = agent->worker.site;
+    FleetServices *services = agent->worker.services;
     AUTO(record_clear) Record record = {0};
-    agent->reads = record_load(site, &record, error);
+    agent->reads = record_load(services, &record, error);
     if (!agent->reads)
         return false;
-    pulse_take(agent->worker.supervisor, &record);
-    agent->next_poll = monotonic_now() + poll_gap(&record, site->config->fleet.poll_interval);
+    fleet_summary_take(agent->worker.supervisor, &record);
+    agent->next_poll = monotonic_now() + poll_gap(&record, services->config->fleet.poll_interval);
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if (!start_units(agent, &record, error))
         return false;
     if (monotonic_now() >= agent->next_sweep) {
-        agent->next_sweep = monotonic_now() + 4 * site->config->fleet.poll_interval;
-        if (states_need_a_look(site, &record) && !states_start_recovery(&agent->systemd, error))
+        agent->next_sweep = monotonic_now() + 4 * services->config->fleet.poll_interval;
+        if (states_need_a_look(services, &record) && !states_start_recovery(&agent->systemd, error))
             return false;
     }
     /* In a large fleet, the instances do not all ask at once, nor after each turn. */
-    const FleetConfig *config = &site->config->fleet;
-    const char *self = site->identity.instance;
+    const FleetConfig *config = &services->config->fleet;
+    const char *self = services->identity.instance;
     if (record.last_request != agent->checked_request ||
         (record.free_since != agent->checked_turn &&
          (queue_features(&record, self) || record_owes_reimage(&record, self))))
@@ -185,9 +183,10 @@ static bool make_round(Agent *agent, const Local *local, Error *error) {
     if (!introduce(agent, error))
         return false;
     if (local->runs && !deliver_notices(agent, error))
-        return pulse_note_store(agent->worker.supervisor, false, error);
+        return fleet_summary_note_store(agent->worker.supervisor, false, error);
     bool polled = monotonic_now() < agent->next_poll || poll_record(agent, local, error);
-    return pulse_note_store(agent->worker.supervisor, publish(agent, error) && agent->reads, error) && polled;
+    return fleet_summary_note_store(agent->worker.supervisor, publish(agent, error) && agent->reads, error) &&
+           polled;
 }
 
 static Millis work(Worker *worker, const Local *local) {
@@ -207,37 +206,37 @@ static json_t *examine(Agent *agent, bool fix) {
     pthread_mutex_lock(&supervisor->lock);
     Millis idle_for = monotonic_now() - supervisor->busy_at;
     pthread_mutex_unlock(&supervisor->lock);
-    return doctor_report(&(Doctor){agent->worker.site, fix, &agent->systemd, idle_for});
+    return doctor_report(&(Doctor){agent->worker.services, fix, &agent->systemd, idle_for});
 }
 
-static json_t *list_locks(Site *site, Error *error) {
+static json_t *list_locks(FleetServices *services, Error *error) {
     AUTO_JSON json_t *reply = json_pack("{si s[]}", "format", MESSAGE_FORMAT, "locks");
-    return locks_add_configured(site, json_at(reply, "locks"), error) ? TAKE(reply) : NULL;
+    return locks_add_configured(services, json_at(reply, "locks"), error) ? TAKE(reply) : NULL;
 }
 
-static json_t *serve(Worker *worker, const Errand *errand, Error *error) {
+static json_t *serve(Worker *worker, const QueuedRequest *asked, Error *error) {
     Agent *agent = (Agent *)worker;
-    const char *op = json_text(errand->request, "op");
+    const char *op = json_text(asked->request, "op");
     if (text_equal(op, "witness")) {
         Proof proof = {0};
-        bool ended = fleet_boot_ended(worker->site, json_at(errand->request, "machine"), &proof);
+        bool ended = fleet_boot_ended(worker->services, json_at(asked->request, "machine"), &proof);
         return json_pack("{si sb ss}", "format", MESSAGE_FORMAT, "ended", ended, "evidence", proof.evidence);
     }
     if (text_equal(op, "doctor"))
-        return examine(agent, json_flag(errand->request, "fix"));
+        return examine(agent, json_flag(asked->request, "fix"));
     if (text_equal(op, "locks"))
-        return list_locks(worker->site, error);
+        return list_locks(worker->services, error);
     if (capacity_serves(op))
-        return capacity_serve(worker->site, errand->request, errand->by, error);
+        return capacity_serve(worker->services, asked->request, asked->by, error);
     if (text_equal(op, "shelf"))
-        return shelf_relay_serve(worker->site, errand->request, error);
+        return ledger_relay_serve(worker->services, asked->request, error);
     /* The step after an apply must see what that apply did. */
     if (!introduce(agent, error) || !deliver_notices(agent, error) || !publish(agent, error))
         return NULL;
-    json_t *reply = control_serve(&agent->control, errand->request, errand->by, error);
+    json_t *reply = control_serve(&agent->control, asked->request, asked->by, error);
     if (reply && text_in(op, (const char *const[]){"rollout", "pause", "resume", NULL})) {
-        AUTO_FREE char *field = xasprintf("LAUNCHPAD_CALLER=%s", errand->by);
-        log_event(LOG_NOTICE, "request", field, "%s, asked by %s", op, errand->by);
+        AUTO_FREE char *field = xasprintf("LAUNCHPAD_CALLER=%s", asked->by);
+        log_event(LOG_NOTICE, "request", field, "%s, asked by %s", op, asked->by);
         agent->next_poll = agent->retry_at = 0;
     }
     return reply;

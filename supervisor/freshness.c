@@ -27,28 +27,28 @@ static bool note_attempt(Record *record, Millis now, const void *context, Error 
     return true;
 }
 
-static bool check_image(Freshness *freshness, Site *site, const char *disk, Error *error) {
+static bool check_image(Freshness *freshness, FleetServices *services, const char *disk, Error *error) {
     AUTO_FREE char *version = NULL;
-    const char *self = site->identity.instance;
-    if (!site->fleet->newer_image(site->fleet, self, &version, error) ||
-        (version && !record_update(site, note_attempt, &(Attempt){self, disk, version}, error)))
+    const char *self = services->identity.instance;
+    if (!services->fleet->newer_image(services->fleet, self, &version, error) ||
+        (version && !record_update(services, note_attempt, &(Attempt){self, disk, version}, error)))
         return false;
     if (version)
         SET_TEXT(freshness->cause, "image %s is out", version);
     return true;
 }
 
-void freshness_check(Freshness *freshness, Site *site, const char *disk) {
-    const FleetConfig *config = &site->config->fleet;
+void freshness_check(Freshness *freshness, FleetServices *services, const char *disk) {
+    const FleetConfig *config = &services->config->fleet;
     struct stat made;
     if (config->max_disk_age && stat(INSTALL_ID_PATH, &made) == 0 &&
         wall_now() - made.st_mtime * SECOND > config->max_disk_age)
         SET_TEXT(freshness->cause, "the disk is older than %s", duration_rough(config->max_disk_age).text);
-    if (*freshness->cause || !text_is_true(config->roll_on_new_image) || !site->fleet->newer_image ||
+    if (*freshness->cause || !text_is_true(config->roll_on_new_image) || !services->fleet->newer_image ||
         monotonic_now() < freshness->next_image_check)
         return;
     freshness->next_image_check = monotonic_now() + CHECKS_PER_IMAGE_CHECK * config->check_interval;
     Error error;
     log_trouble(&freshness->trouble, "image-check-failed",
-                check_image(freshness, site, disk, &error) ? NULL : &error);
+                check_image(freshness, services, disk, &error) ? NULL : &error);
 }

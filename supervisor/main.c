@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "build_info.h"
-#include "container/parent.h"
+#include "supervisor/app_parent.h"
 
 #include <malloc.h>
 #include <signal.h>

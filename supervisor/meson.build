@@ -1,24 +1,28 @@
-supervisor_sources = files(
+sources += files(
   'agent.c',
+  'app_parent.c',
+  'app_rollout_loop.c',
+  'container_requests.c',
+  'doctor/doctor.c',
+  'doctor/machine.c',
+  'eviction_watcher.c',
+  'fleet_summary.c',
   'freshness.c',
-  'herald.c',
   'isolation.c',
   'metrics.c',
   'monitor.c',
+  'notify/commit_status.c',
+  'notify/notice.c',
+  'notify/notifier.c',
+  'notify/outbox.c',
+  'notify/webhook.c',
   'peer.c',
   'protector.c',
-  'pulse.c',
   'requests.c',
   'runs.c',
-  'sentry.c',
   'server.c',
   'start.c',
   'states.c',
   'watch.c',
   'worker.c',
 )
-supervisor = declare_dependency(
-  link_with: static_library('supervisor', supervisor_sources, dependencies: core),
-  dependencies: core,
-)
-executable('launchpadd', 'main.c', dependencies: supervisor, install: true, install_dir: libexec)

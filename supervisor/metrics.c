@@ -10,7 +10,7 @@ const char *health_reason(const Supervisor *supervisor) {
         return "draining";
     if (local_busy(local))
         return "busy";
-    /* A repair would not mend an outage of GitHub or GitLab, so a runner that has once connected counts. */
+    /* A repair would not repair an outage of GitHub or GitLab, so a runner that has once connected counts. */
     if (local->connected)
         return "runners are up";
     return supervisor->closed_at && since_closed < supervisor->config.fleet.health_timeout ? "reopening"
@@ -19,10 +19,10 @@ const char *health_reason(const Supervisor *supervisor) {
 
 char *metrics_text(Supervisor *supervisor) {
     pthread_mutex_lock(&supervisor->lock);
-    Pulse pulse = supervisor->pulse;
+    FleetSummary summary = supervisor->summary;
     pthread_mutex_unlock(&supervisor->lock);
     const Local *local = &supervisor->local;
-    bool stopped = pulse.halted || pulse.held || pulse.paused;
+    bool stopped = summary.halted || summary.held || summary.paused;
     const struct {
         const char *name, *help;
         int64_t value;
@@ -37,21 +37,21 @@ char *metrics_text(Supervisor *supervisor) {
         {"eviction_notice", "Whether the cloud has given notice.", local->evicted},
         {"rescued_states", "States whose only copy is on this disk.", (int64_t)local->rescued},
         {"blocked", "Whether this instance waits for a person, for no reason that another gauge gives.",
-         !stopped && pulse.requested_at && supervisor->presence.waiting.needs_person},
+         !stopped && summary.requested_at && supervisor->presence.waiting.needs_person},
         {"rollout_scheduled", "Whether this instance waits for a window.",
          supervisor->presence.waiting.until != 0},
-        {"rollout_halted", "Whether the fleet's rollout is halted.", pulse.halted},
-        {"rollout_held", "Whether a failed apply holds rollouts.", pulse.held},
-        {"rollout_paused", "Whether an operator has paused rollouts.", pulse.paused},
-        {"spare", "Whether the fleet has a spare.", pulse.spare},
-        {"state_alerts", "States that need a person.", (int64_t)pulse.alerts},
-        {"kept_locks", "States that stay locked until they are recovered.", (int64_t)pulse.kept_locks},
+        {"rollout_halted", "Whether the fleet's rollout is halted.", summary.halted},
+        {"rollout_held", "Whether a failed apply holds rollouts.", summary.held},
+        {"rollout_paused", "Whether an operator has paused rollouts.", summary.paused},
+        {"spare", "Whether the fleet has a spare.", summary.spare},
+        {"state_alerts", "States that need a person.", (int64_t)summary.alerts},
+        {"kept_locks", "States that stay locked until they are recovered.", (int64_t)summary.kept_locks},
         {"rollout_requested_timestamp_seconds", "When the open rollout was asked for, or 0.",
-         pulse.requested_at / SECOND},
+         summary.requested_at / SECOND},
         {"rollout_finished_timestamp_seconds", "When the last rollout finished, or 0.",
-         pulse.finished_at / SECOND},
+         summary.finished_at / SECOND},
         {"record_read_timestamp_seconds", "When the fleet record was last read, or 0.",
-         pulse.read_at / SECOND},
+         summary.read_at / SECOND},
     };
     Buf text = {0};
     buf_printf(&text,

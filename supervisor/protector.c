@@ -21,7 +21,7 @@ typedef struct {
 static Millis belief_lasts(Protector *protector, bool matters) {
     Supervisor *supervisor = protector->worker.supervisor;
     pthread_mutex_lock(&supervisor->lock);
-    bool large = supervisor->pulse.large;
+    bool large = supervisor->summary.large;
     pthread_mutex_unlock(&supervisor->lock);
     return supervisor->config.fleet.check_interval * (large && !matters ? IDLE_STRETCH : 1);
 }
@@ -29,11 +29,11 @@ static Millis belief_lasts(Protector *protector, bool matters) {
 static bool reconcile(Protector *protector, bool wanted, Error *error) {
     if (!worker_connect(&protector->worker, error))
         return false;
-    Site *site = protector->worker.site;
-    const char *id = site->identity.instance;
+    FleetServices *services = protector->worker.services;
+    const char *id = services->identity.instance;
     if (monotonic_now() >= protector->believed_until) {
         Instance self;
-        if (!site->fleet->instance(site->fleet, id, &self, error))
+        if (!services->fleet->instance(services->fleet, id, &self, error))
             return false;
         /* A write was just turned away, and another would only spend the budget. */
         if (self.protected != wanted && self.provisioning == PROVISIONING_BUSY && protector->refused)
@@ -44,7 +44,7 @@ static bool reconcile(Protector *protector, bool wanted, Error *error) {
     }
     if (protector->protected == wanted)
         return true;
-    protector->refused = !site->fleet->protect(site->fleet, id, wanted, error);
+    protector->refused = !services->fleet->protect(services->fleet, id, wanted, error);
     if (protector->refused) {
         protector->believed_until = 0;
         return false;
@@ -92,9 +92,9 @@ static Millis work(Worker *worker, const Local *local) {
 }
 
 /* The guard's question before a scale-in: how many instances are busy, with this one safely among them? */
-static json_t *survey(Worker *worker, const Errand *errand, Error *error) {
+static json_t *survey(Worker *worker, const QueuedRequest *asked, Error *error) {
     Protector *protector = (Protector *)worker;
-    if (json_flag(errand->request, "protect")) {
+    if (json_flag(asked->request, "protect")) {
         protector->was_busy = true;
         protector->believed_until = 0;
         if (!reconcile(protector, true, error))
@@ -102,10 +102,10 @@ static json_t *survey(Worker *worker, const Errand *errand, Error *error) {
     }
     AUTO(census_clear) Census census = {0};
     AUTO(record_clear) Record record = {0};
-    if (!census_take(worker->site, &census, error) || !record_load(worker->site, &record, error))
+    if (!census_take(worker->services, &census, error) || !record_load(worker->services, &record, error))
         return NULL;
-    return json_pack("{si ss sI sb}", "format", MESSAGE_FORMAT, "fleet", worker->site->identity.fleet, "busy",
-                     (json_int_t)census_busy(&census), "spare", record.spare.phase != SPARE_NONE);
+    return json_pack("{si ss sI sb}", "format", MESSAGE_FORMAT, "fleet", worker->services->identity.fleet,
+                     "busy", (json_int_t)census_busy(&census), "spare", record.spare.phase != SPARE_NONE);
 }
 
 Worker *protector_new(Supervisor *supervisor) {

@@ -71,11 +71,11 @@ static json_t *answer(Supervisor *supervisor, const Peer *peer, json_t *request,
 }
 
 /* While the cloud is slow, one user must not take the whole queue. */
-static bool has_room(Supervisor *supervisor, const Worker *worker, const Errand *errand, Error *error) {
+static bool has_room(Supervisor *supervisor, const Worker *worker, const QueuedRequest *asked, Error *error) {
     size_t own = 0;
     pthread_mutex_lock(&supervisor->lock);
     for (size_t i = 0; i < worker->queued; i++)
-        own += text_equal(worker->queue[i].by, errand->by);
+        own += text_equal(worker->queue[i].by, asked->by);
     pthread_mutex_unlock(&supervisor->lock);
     return own < QUEUED_PER_USER ||
            FAIL(error, ERROR_FAILED, "%d requests of yours already wait for the cloud. Try again",
@@ -88,9 +88,9 @@ void request_dispatch(Supervisor *supervisor, int fd, const Peer *peer, json_t *
     json_t *reply = answer(supervisor, peer, request, &worker, &error);
     if (worker) {
         AUTO_FREE char *name = peer_name(peer, supervisor->constant.host);
-        Errand errand = {.fd = fd, .request = request};
-        SET_TEXT(errand.by, "%s", name);
-        if (has_room(supervisor, worker, &errand, &error) && worker_enqueue(worker, &errand, &error))
+        QueuedRequest asked = {.fd = fd, .request = request};
+        SET_TEXT(asked.by, "%s", name);
+        if (has_room(supervisor, worker, &asked, &error) && worker_enqueue(worker, &asked, &error))
             return;
     }
     server_reply(fd, reply, &error);

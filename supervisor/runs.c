@@ -7,8 +7,8 @@
 #include "base/message.h"
 #include "base/paths.h"
 #include "build_info.h"
-#include "terraform/keeper.h"
-#include "terraform/survey.h"
+#include "run/process.h"
+#include "run/survey.h"
 
 #include <unistd.h>
 
@@ -74,7 +74,7 @@ json_t *runs_start(Supervisor *supervisor, const Peer *peer, json_t *order, Erro
     json_t *groups = json_array();
     for (size_t i = 0; i < peer->group_count; i++)
         json_array_append_new(groups, json_integer(peer->groups[i]));
-    /* Every field that the keeper reads while it is root is set here, over whatever the client sent. */
+    /* Every field that the run process reads while it is root is set here, over whatever the client sent. */
     json_object_set_new(order, "user",
                         json_pack("{sI sI so sb}", "uid", (json_int_t)peer->uid, "gid", (json_int_t)peer->gid,
                                   "groups", groups, "no_new_privileges", peer->no_new_privileges));

@@ -21,16 +21,16 @@ bool supervisor_start(Supervisor *supervisor, Error *error) {
     supervisor->service = runner_service_new(&supervisor->systemd);
     supervisor->agent = agent_new(supervisor);
     supervisor->protector = protector_new(supervisor);
-    supervisor->sentry = sentry_new(supervisor);
+    supervisor->eviction_watcher = eviction_watcher_new(supervisor);
     if (!describe_self(&supervisor->constant, error) || !folder_make(RUNS_FOLDER, 0755, error) ||
         !watch_start(supervisor, error))
         return false;
 
     for (size_t i = 0; i < CHANNEL_COUNT; i++) {
-        supervisor->heralds[i] = herald_new(supervisor, &channels[i]);
-        if (supervisor->heralds[i] && !worker_start(supervisor->heralds[i], error))
+        supervisor->notifiers[i] = notifier_new(supervisor, &channels[i]);
+        if (supervisor->notifiers[i] && !worker_start(supervisor->notifiers[i], error))
             return false;
     }
     return worker_start(supervisor->agent, error) && worker_start(supervisor->protector, error) &&
-           worker_start(supervisor->sentry, error);
+           worker_start(supervisor->eviction_watcher, error);
 }

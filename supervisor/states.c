@@ -31,11 +31,11 @@ bool states_watch(Supervisor *supervisor, const Local *local, Error *error) {
     return !due || states_start_recovery(&supervisor->systemd, error);
 }
 
-bool states_need_a_look(Site *site, const Record *record) {
+bool states_need_a_look(FleetServices *services, const Record *record) {
     AUTO_JSON json_t *alerts = record_alerts(record);
     bool needed = json_object_size(alerts) > 0;
-    for (size_t i = 0; !needed && i < site->config->state_count; i++) {
-        StateBackend *backend = site->states[i];
+    for (size_t i = 0; !needed && i < services->config->state_count; i++) {
+        StateBackend *backend = services->states[i];
         StateLocks locks = {0};
         Error ignored;
         /* The unit says what is wrong with storage that cannot be read. */

@@ -2,9 +2,10 @@
  * Workers do that, one for each outside system, so that none holds up another. */
 #pragma once
 
-#include "notify/notice.h"
+#include "base/http_server.h"
 #include "rollout/machine.h"
 #include "rollout/record.h"
+#include "supervisor/notify/notice.h"
 #include "supervisor/peer.h"
 
 #include <pthread.h>
@@ -18,7 +19,7 @@ typedef struct {
     int fd;
     json_t *request;
     char by[160];
-} Errand;
+} QueuedRequest;
 
 typedef struct Supervisor Supervisor;
 
@@ -27,15 +28,15 @@ typedef struct Worker {
     const char *name;
     /* Does what is due, and returns how long until more is. */
     Millis (*work)(struct Worker *worker, const Local *local);
-    json_t *(*serve)(struct Worker *worker, const Errand *errand, Error *error);
-    Site *site; /* NULL until the metadata service has answered */
+    json_t *(*serve)(struct Worker *worker, const QueuedRequest *asked, Error *error);
+    FleetServices *services; /* NULL until the metadata service has answered */
     Error trouble;
 
     /* Under the supervisor's lock. */
     pthread_cond_t wake;
     bool woken;
     Millis working_since;
-    Errand queue[QUEUE_LIMIT];
+    QueuedRequest queue[QUEUE_LIMIT];
     size_t queued;
 } Worker;
 
@@ -47,13 +48,13 @@ typedef struct {
     char version[STORE_VERSION_SIZE];
     Millis lost_at; /* since when the store cannot be used, by the monotonic clock; else 0 */
     Error trouble;
-} Pulse;
+} FleetSummary;
 
 struct Supervisor {
     Config config;
     Presence constant; /* the fields that last as long as the process */
-    Worker *agent, *protector, *sentry;
-    Worker *heralds[CHANNEL_COUNT]; /* NULL for a channel that is not configured */
+    Worker *agent, *protector, *eviction_watcher;
+    Worker *notifiers[CHANNEL_COUNT]; /* NULL for a channel that is not configured */
 
     /* The main thread's. */
     sd_event *loop;
@@ -72,7 +73,7 @@ struct Supervisor {
     Local local;
     Millis busy_at; /* the last look that found work, or else the first */
     Presence presence;
-    Pulse pulse;
+    FleetSummary summary;
 };
 
 /* start.c. Needs the configuration and the loop. */
@@ -98,12 +99,12 @@ json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *i
 /* states.c */
 MUST_USE bool states_start_recovery(Systemd *systemd, Error *error);
 MUST_USE bool states_watch(Supervisor *supervisor, const Local *local, Error *error);
-bool states_need_a_look(Site *site, const Record *record);
+bool states_need_a_look(FleetServices *services, const Record *record);
 
-/* pulse.c */
-void pulse_take(Supervisor *supervisor, const Record *record);
+/* fleet_summary.c */
+void fleet_summary_take(Supervisor *supervisor, const Record *record);
 /* Returns `works`. */
-bool pulse_note_store(Supervisor *supervisor, bool works, const Error *error);
+bool fleet_summary_note_store(Supervisor *supervisor, bool works, const Error *error);
 
 /* freshness.c */
 typedef struct {
@@ -111,14 +112,15 @@ typedef struct {
     char cause[160]; /* why the disk should be replaced although its model is the latest, or "" */
     Error trouble;
 } Freshness;
-void freshness_check(Freshness *freshness, Site *site, const char *disk);
+void freshness_check(Freshness *freshness, FleetServices *services, const char *disk);
 
-/* sentry.c */
+/* eviction_watcher.c */
 /* The cloud's notice has all but run out. */
 bool eviction_is_imminent(void);
 void eviction_interrupt(const Runs *runs);
 
 /* monitor.c */
+extern const HttpRoute monitor_routes[];
 /* Call it until the port is open: one that is taken must not cost the instance its supervisor. */
 void monitor_open(Supervisor *supervisor);
 
@@ -134,12 +136,12 @@ MUST_USE bool isolation_apply(const Config *config, Error *error);
 /* worker.c */
 MUST_USE bool worker_start(Worker *worker, Error *error);
 void worker_wake(Worker *worker);
-MUST_USE bool worker_enqueue(Worker *worker, const Errand *errand, Error *error);
+MUST_USE bool worker_enqueue(Worker *worker, const QueuedRequest *asked, Error *error);
 bool worker_is_stuck(Worker *worker);
-/* Opens worker->site if need be. */
+/* Opens worker->services if need be. */
 MUST_USE bool worker_connect(Worker *worker, Error *error);
 
 Worker *agent_new(Supervisor *supervisor);
 Worker *protector_new(Supervisor *supervisor);
-Worker *sentry_new(Supervisor *supervisor);
-Worker *herald_new(Supervisor *supervisor, const Channel *channel);
+Worker *eviction_watcher_new(Supervisor *supervisor);
+Worker *notifier_new(Supervisor *supervisor, const Channel *channel);

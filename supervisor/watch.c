@@ -79,7 +79,7 @@ static bool look(Supervisor *supervisor, Error *error) {
     pthread_mutex_unlock(&supervisor->lock);
     worker_wake(supervisor->agent);
     worker_wake(supervisor->protector);
-    worker_wake(supervisor->sentry);
+    worker_wake(supervisor->eviction_watcher);
 
     if (local_busy(&local) != local_busy(&before)) {
         AUTO_FREE char *field = xasprintf("LAUNCHPAD_JOB_URL=%s", local.job_url);

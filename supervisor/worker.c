@@ -12,12 +12,12 @@ void worker_wake(Worker *worker) {
     pthread_mutex_unlock(&worker->supervisor->lock);
 }
 
-bool worker_enqueue(Worker *worker, const Errand *errand, Error *error) {
+bool worker_enqueue(Worker *worker, const QueuedRequest *asked, Error *error) {
     pthread_mutex_lock(&worker->supervisor->lock);
     bool room = worker->queued < QUEUE_LIMIT;
     if (room) {
-        worker->queue[worker->queued] = *errand;
-        worker->queue[worker->queued++].request = json_deep_copy(errand->request);
+        worker->queue[worker->queued] = *asked;
+        worker->queue[worker->queued++].request = json_deep_copy(asked->request);
     }
     pthread_mutex_unlock(&worker->supervisor->lock);
     worker_wake(worker);
@@ -34,13 +34,13 @@ bool worker_is_stuck(Worker *worker) {
 
 bool worker_connect(Worker *worker, Error *error) {
     const Config *config = &worker->supervisor->config;
-    if (!worker->site)
-        worker->site = site_open(config, environ, clock_system(), http_new(&config->network), error);
-    return worker->site != NULL;
+    if (!worker->services)
+        worker->services = services_open(config, environ, clock_system(), http_new(&config->network), error);
+    return worker->services != NULL;
 }
 
 /* Returns an errand, with fd -1 if the wait ended for another reason. */
-static Errand await_work(Worker *worker, Millis pause, Local *local) {
+static QueuedRequest await_work(Worker *worker, Millis pause, Local *local) {
     Millis end = monotonic_now() + pause;
     struct timespec deadline = {.tv_sec = end / SECOND, .tv_nsec = end % SECOND * 1000000};
     pthread_mutex_t *lock = &worker->supervisor->lock;
@@ -51,14 +51,14 @@ static Errand await_work(Worker *worker, Millis pause, Local *local) {
         continue;
     worker->woken = false;
     worker->working_since = monotonic_now();
-    Errand errand = {.fd = -1};
+    QueuedRequest asked = {.fd = -1};
     if (worker->queued) {
-        errand = worker->queue[0];
-        memmove(worker->queue, worker->queue + 1, --worker->queued * sizeof(Errand));
+        asked = worker->queue[0];
+        memmove(worker->queue, worker->queue + 1, --worker->queued * sizeof(QueuedRequest));
     }
     *local = worker->supervisor->local;
     pthread_mutex_unlock(lock);
-    return errand;
+    return asked;
 }
 
 static void *run(void *context) {
@@ -66,13 +66,13 @@ static void *run(void *context) {
     pthread_setname_np(pthread_self(), worker->name);
     for (Millis pause = 0;;) {
         Local local;
-        Errand errand = await_work(worker, pause, &local);
-        if (errand.fd >= 0) {
+        QueuedRequest asked = await_work(worker, pause, &local);
+        if (asked.fd >= 0) {
             Error error;
-            server_reply(errand.fd,
-                         worker_connect(worker, &error) ? worker->serve(worker, &errand, &error) : NULL,
+            server_reply(asked.fd,
+                         worker_connect(worker, &error) ? worker->serve(worker, &asked, &error) : NULL,
                          &error);
-            json_decref(errand.request);
+            json_decref(asked.request);
         }
         pause = worker->work(worker, &local);
     }

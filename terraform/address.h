@@ -21,3 +21,9 @@ void address_clear(Address *address);
 /* JSON text as HCL, in which ${ and %{ stay text. */
 char *hcl_from_json(const json_t *value);
 char *import_block(const char *address, const char *id);
+
+/* moves.c. The moved blocks of a root module. */
+/* Adds each block of that HCL text to `moves`, as FROM: TO. */
+void moves_read(const char *text, json_t *moves);
+/* Where the moves take a resource instance: to `address` itself, if nowhere. `moves` may be NULL. */
+char *moves_follow(const json_t *moves, const char *address);

@@ -1,7 +1,7 @@
 #include "terraform/apply_args.h"
 
+#include "base/encoding.h"
 #include "base/process.h"
-#include "base/words.h"
 
 static const char *const planning[] = {"destroy", "refresh-only", "refresh",      "replace", "target",
                                        "exclude", "target-file",  "exclude-file", "invoke",  NULL};

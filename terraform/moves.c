@@ -1,6 +1,5 @@
 /* No command of the engine lists them, and it applies them only to what its state holds. A block that is
  * missed here leaves an import to a person, and a preview checks each one that is found. */
-#include "terraform/moves.h"
 
 #include "terraform/address.h"
 

@@ -1,14 +1,13 @@
 #include "terraform/plan.h"
 
 #include "base/file.h"
-#include "base/typed_text.h"
 
 #include <unistd.h>
 
 json_t *plan_read(int fd, const char *name, Error *error) {
     AUTO_BUF Buf text = {0};
     lseek(fd, 0, SEEK_SET);
-    if (!file_read_fd(fd, name, PLAN_LIMIT, &text, error) || !typed_text_narrow(&text, error))
+    if (!file_read_fd(fd, name, PLAN_LIMIT, &text, error) || !file_check_text(&text, name, error))
         return NULL;
     return plan_parse(&text, name, error);
 }
@@ -18,7 +17,7 @@ json_t *plan_parse(const Buf *text, const char *name, Error *error) {
     const char *start = strstr(text->data, "\n{\"format_version\"");
     size_t skipped = start ? (size_t)(start - text->data) : 0;
     size_t length = start ? 1 + strcspn(start + 1, "\n") : text->length;
-    return json_parse(&(Buf){text->data + skipped, length, 0}, name, error);
+    return json_parse_with(&(Buf){text->data + skipped, length, 0}, JSON_DECODE_INT_AS_REAL, name, error);
 }
 
 /* A word that we do not know must not pass for a harmless one. */
@@ -45,14 +44,14 @@ bool plan_check(const json_t *plan, Error *error) {
                     "the plan has format %s, which the guard cannot read. Upgrade Launchpad", version);
     if (json_flag(plan, "errored"))
         return FAIL(error, ERROR_FAILED,
-                    "this plan ended with an error, so it is incomplete. Mend that, and plan again");
-    for (size_t i = 0; i < json_array_size(changes); i++)
-        if (!is_understood(json_array_get(changes, i)))
+                    "this plan ended with an error, so it is incomplete. Correct that, and plan again");
+    JSON_EACH (change, changes)
+        if (!is_understood(change))
             return FAIL(
                 error, ERROR_REFUSED,
                 "the guard does not understand what the plan does to %s. If the JSON is as the engine "
                 "wrote it, upgrade Launchpad",
-                text_or(json_text(json_array_get(changes, i), "address"), "a resource"));
+                text_or(json_text(change, "address"), "a resource"));
     return true;
 }
 
@@ -96,8 +95,8 @@ bool json_holds_true(json_t *value) {
     json_object_foreach (value, key, inner)
         if (json_holds_true(inner))
             return true;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (json_holds_true(json_array_get(value, i)))
+    JSON_EACH (each, value)
+        if (json_holds_true(each))
             return true;
     return json_is_true(value);
 }

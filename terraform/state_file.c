@@ -8,7 +8,7 @@ bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error 
     state_file_clear(file);
     if ((file->empty = text->length == 0))
         return true;
-    const json_t *document = file->document = json_parse(text, name, error);
+    const json_t *document = file->document = json_parse_with(text, JSON_DECODE_INT_AS_REAL, name, error);
     if (!document)
         return FAIL(error, ERROR_REFUSED, "%s, so it may be cut short", error->text);
     file->encrypted = json_at(document, "encrypted_data") != NULL;
@@ -44,10 +44,9 @@ json_t *state_file_index(const StateFile *file) {
     json_t *objects = json_object(), *ids = json_object(),
            *index = json_pack("{so so}", "objects", objects, "ids", ids);
     const json_t *resources = json_at(file->document, "resources");
-    for (size_t i = 0; i < json_array_size(resources); i++) {
-        const json_t *resource = json_array_get(resources, i), *instances = managed_instances(resource);
-        for (size_t j = 0; j < json_array_size(instances); j++) {
-            const json_t *instance = json_array_get(instances, j);
+    JSON_EACH (resource, resources) {
+        const json_t *instances = managed_instances(resource);
+        JSON_EACH (instance, instances) {
             const char *id = text_or(json_text(instance, "attributes.id"),
                                      text_or(json_text(instance, "attributes.name"), ""));
             AUTO_FREE char *identity = identity_of(resource, instance);
@@ -148,13 +147,11 @@ static char *dump_next(json_t *document, const char *tag) {
 
 /* The instances of the resource that is like `resource` but for its name. It is added if need be. */
 static json_t *instances_named(json_t *resources, json_t *resource, const char *name) {
-    for (size_t i = 0; i < json_array_size(resources); i++) {
-        const json_t *each = json_array_get(resources, i);
+    JSON_EACH (each, resources)
         if (managed_instances(each) && text_equal(json_text(each, "name"), name) &&
             text_equal(json_text(each, "type"), json_text(resource, "type")) &&
             text_equal(text_or(json_text(each, "module"), ""), text_or(json_text(resource, "module"), "")))
             return managed_instances(each);
-    }
     json_t *added = json_copy(resource);
     json_put_text(added, "name", name);
     json_object_set_new(added, "instances", json_array());
@@ -199,8 +196,8 @@ char *state_make_room(const Buf *plain, const List *forget, const List *park) {
 }
 
 static bool has_current(const json_t *instances, const json_t *key) {
-    for (size_t i = 0; i < json_array_size(instances); i++) {
-        const json_t *each = json_array_get(instances, i), *other = json_at(each, "index_key");
+    JSON_EACH (each, instances) {
+        const json_t *other = json_at(each, "index_key");
         if (!json_at(each, "deposed") && (other == key || json_equal(other, key)))
             return true;
     }
@@ -218,8 +215,7 @@ char *state_unpark(const Buf *plain) {
             continue;
         AUTO_FREE char *name = xstrndup(parked, strlen(parked) - strlen(PARKED));
         json_t *home = instances_named(resources, resource, name);
-        for (size_t j = 0; j < json_array_size(instances); j++) {
-            json_t *instance = json_array_get(instances, j);
+        JSON_EACH (instance, instances) {
             AUTO_FREE char *key = random_hex(4);
             if (!json_at(instance, "deposed") && has_current(home, json_at(instance, "index_key")))
                 json_put_text(instance, "deposed", key);

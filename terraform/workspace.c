@@ -48,7 +48,8 @@ bool workspace_locate(const char *folder, const List *environment, StateSpot *sp
     AUTO_FREE char *workspace_path = xasprintf("%s/environment", data);
     AUTO_BUF Buf text = {0};
     bool found = file_read(backend_path, MIB, &text, error);
-    AUTO_JSON json_t *saved = found ? json_parse(&text, backend_path, error) : NULL;
+    AUTO_JSON json_t *saved =
+        found ? json_parse_with(&text, JSON_DECODE_INT_AS_REAL, backend_path, error) : NULL;
     if (!saved && (found || error->kind != ERROR_NOT_FOUND))
         return FAIL(error, ERROR_USAGE, "%s. Run: terraform init -reconfigure", error->text);
     if (!json_text(saved, "backend.type") && !check_local(folder, error))

@@ -7,6 +7,9 @@ export LAUNCHPAD_STAGE=${LAUNCHPAD_STAGE:-$ROOT/build/stage}
 # The last release, which tools/released builds for the lab.
 RELEASED=a6fcc2c510b337df38c54a52dbb70ecd7c1f758b
 export LAUNCHPAD_RELEASED_STAGE=$LAUNCHPAD_LAB_CACHE/released/$RELEASED
+# Lowest first: each may include only those before it.
+# shellcheck disable=SC2034
+SOURCE_FOLDERS=(base providers terraform recovery run rollout supervisor cli)
 # The distribution's own interpreter is the one that sees apt's pytest.
 export PYTHON=/usr/bin/python3
 # Unprivileged users inside the lab's instances read what these scripts install and stage.

@@ -24,7 +24,7 @@ variable "folder" {
 }
 
 variable "state_buckets" {
-  description = "Buckets whose states the instances may unlock and mend unattended. Unless isolate_identity is set, every job can then read and write those states."
+  description = "Buckets whose states the instances may unlock and recover unattended. Unless isolate_identity is set, every job can then read and write those states."
   type        = map(object({ region = string, dynamodb_table = optional(string) }))
   default     = {}
 }

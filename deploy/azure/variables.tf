@@ -39,7 +39,7 @@ variable "container_name" {
 }
 
 variable "state_containers" {
-  description = "Containers of that account whose states the instances may unlock and mend unattended. Unless isolate_identity is set, every job can then read and write those states."
+  description = "Containers of that account whose states the instances may unlock and recover unattended. Unless isolate_identity is set, every job can then read and write those states."
   type        = set(string)
   default     = []
 }

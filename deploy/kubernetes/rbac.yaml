@@ -16,7 +16,7 @@ metadata:
   name: launchpad-runner
   namespace: arc-runners
 rules:
-  # To shield its own pod, and to learn whether a lock's holder is gone.
+  # To protect its own pod, and to learn whether a lock's holder is gone.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch]
@@ -97,7 +97,7 @@ spec:
     - name: uid
       expression: request.userInfo.extra['authentication.kubernetes.io/pod-uid'][0]
   validations:
-    - message: a runner may change only the shield of its own pod
+    - message: a runner may change only the protection of its own pod
       expression: >-
         request.resource.resource != 'pods' ||
         (object.metadata.uid == variables.uid && object.spec == oldObject.spec &&

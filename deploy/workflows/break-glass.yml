@@ -20,7 +20,7 @@ env:
   ACCOUNT: ${{ inputs.storage-account }}
 
 jobs:
-  mend:
+  repair:
     runs-on: ubuntu-latest
     environment: launchpad
     permissions: {contents: read, id-token: write}

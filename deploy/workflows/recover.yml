@@ -1,4 +1,4 @@
-# Mends the state after a crash. Run it once as a dry run, to see the evidence.
+# Repairs the state after a crash. Run it once as a dry run, to see the evidence.
 name: Recover
 on:
   workflow_dispatch:

@@ -54,9 +54,7 @@ char *aws_xml_text(const Buf *document, const char *name);
 json_t *aws_query(Aws *aws, const char *service, const char *action, const char *const *fields, Error *error);
 /* The first item that one of Auto Scaling's Describe actions lists, or an empty object. */
 json_t *aws_first(Aws *aws, const char *action, const char *field, const char *value, Error *error);
-/* How its errors begin when the policy forbids a request, and when AWS finds fault with a field. */
-#define AWS_DENIED "the policy does not allow"
-#define AWS_INVALID "AWS rejected"
+
 #define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* s3.c. `bucket` is its URL. `version` is as Store takes it. */

@@ -3,7 +3,6 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
-#include "base/typed_text.h"
 
 #include <ini.h>
 
@@ -75,7 +74,7 @@ static bool from_profile(Aws *aws, const char *profile) {
     AUTO_BUF Buf text = {0};
     AUTO_JSON json_t *settings = json_object();
     Error ignored;
-    if (!file_read(path, MIB, &text, &ignored) || !typed_text_narrow(&text, &ignored))
+    if (!file_read(path, MIB, &text, &ignored) || !file_check_text(&text, path, &ignored))
         return false;
     ini_max_line = ini_initial_alloc = 16 * KIB; /* session tokens are long */
     ini_allow_multiline = false;

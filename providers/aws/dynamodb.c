@@ -53,8 +53,7 @@ bool table_locks(Aws *aws, const char *bucket_name, StateLocks *locks, Error *er
         json_decref(reply);
         reply = ask(aws, "Scan", request, error);
         const json_t *items = json_at(reply, "Items");
-        for (size_t i = 0; i < json_array_size(items); i++) {
-            const json_t *found = json_array_get(items, i);
+        JSON_EACH (found, items) {
             const char *path = json_text(found, "LockID.S");
             if (json_at(found, "Digest") || !text_after(text_after(path, bucket_name), "/"))
                 continue;

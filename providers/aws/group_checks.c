@@ -28,8 +28,8 @@ bool group_permissions(Fleet *fleet, unsigned features, Permissions *permissions
         memcpy(fields + 2, trials[i].fields, sizeof(trials[i].fields));
         AUTO_JSON json_t *reply =
             aws_query(&group->aws, "autoscaling", strchr(trials[i].name, ':') + 1, fields, error);
-        bool denied = !reply && text_after(error->text, AWS_DENIED);
-        if (!reply && !denied && !text_after(error->text, AWS_INVALID))
+        bool denied = !reply && error->cause == CAUSE_DENIED;
+        if (!reply && !denied && error->cause != CAUSE_INVALID)
             return false;
         *APPEND(permissions->items, permissions->count) =
             (Permission){trials[i].name, trials[i].purpose, !denied};

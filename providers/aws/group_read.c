@@ -3,8 +3,8 @@
 
 static bool group_suspends(const json_t *described, const char *process) {
     const json_t *suspended = json_at(described, "SuspendedProcesses");
-    for (size_t i = 0; i < json_array_size(suspended); i++)
-        if (text_equal(json_text(json_array_get(suspended, i), "ProcessName"), process))
+    JSON_EACH (each, suspended)
+        if (text_equal(json_text(each, "ProcessName"), process))
             return true;
     return false;
 }
@@ -15,8 +15,8 @@ static bool is_true(const json_t *object, const char *path) {
 
 static bool is_weighted(const json_t *described) {
     const json_t *overrides = json_at(described, "MixedInstancesPolicy.LaunchTemplate.Overrides");
-    for (size_t i = 0; i < json_array_size(overrides); i++)
-        if (json_int(json_array_get(overrides, i), "WeightedCapacity") > 1)
+    JSON_EACH (override, overrides)
+        if (json_int(override, "WeightedCapacity") > 1)
             return true;
     return !text_equal(text_or(json_text(described, "DesiredCapacityType"), "units"), "units");
 }
@@ -58,9 +58,9 @@ json_t *group_describe(Group *group, Error *error) {
 
 const json_t *group_find(const json_t *described, const char *id) {
     const json_t *members = json_at(described, "Instances");
-    for (size_t i = 0; i < json_array_size(members); i++)
-        if (text_equal(json_text(json_array_get(members, i), "InstanceId"), id))
-            return json_array_get(members, i);
+    JSON_EACH (member, members)
+        if (text_equal(json_text(member, "InstanceId"), id))
+            return member;
     return NULL;
 }
 
@@ -84,11 +84,10 @@ static json_t *read_machines(Group *group, const char *filter, const char *value
         const json_t *reservations = json_at(reply, "reservationSet");
         if (!reservations)
             break;
-        for (size_t i = 0; i < json_array_size(reservations); i++) {
-            const json_t *set = json_at(json_array_get(reservations, i), "instancesSet");
-            for (size_t j = 0; j < json_array_size(set); j++)
-                json_object_set(machines, text_or(json_text(json_array_get(set, j), "instanceId"), ""),
-                                json_array_get(set, j));
+        JSON_EACH (reservation, reservations) {
+            const json_t *set = json_at(reservation, "instancesSet");
+            JSON_EACH (each, set)
+                json_object_set(machines, text_or(json_text(each, "instanceId"), ""), each);
         }
         free(next);
         next = xstrdup(text_or(json_text(reply, "nextToken"), NULL));
@@ -139,8 +138,8 @@ static bool find_obstacle(Group *group, const json_t *described, FleetView *view
     const json_t *refreshes = json_at(reply, "InstanceRefreshes");
     view->obstacle = "an instance refresh is replacing the instances";
     view->manual = true;
-    for (size_t i = 0; i < json_array_size(refreshes); i++)
-        view->manual &= !text_in(json_text(json_array_get(refreshes, i), "Status"), going);
+    JSON_EACH (refreshe, refreshes)
+        view->manual &= !text_in(json_text(refreshe, "Status"), going);
     return reply != NULL;
 }
 
@@ -162,9 +161,9 @@ bool group_view(Fleet *fleet, FleetView *view, Error *error) {
     target_name(&target, view->model, sizeof(view->model));
     group_version(described, view->version, sizeof(view->version));
     const json_t *members = json_at(described, "Instances");
-    for (size_t i = 0; i < json_array_size(members); i++) {
+    JSON_EACH (member, members) {
         Instance *instance = APPEND(view->instances, view->count);
-        if (!read_member(&target, json_array_get(members, i), machines, instance, error))
+        if (!read_member(&target, member, machines, instance, error))
             return false;
         view->settled &= instance->provisioning == PROVISIONING_DONE;
     }

@@ -11,8 +11,7 @@ bool group_find_hook(Group *group, Hold *hold, Error *error) {
     AUTO_JSON json_t *reply = aws_query(&group->aws, "autoscaling", "DescribeLifecycleHooks",
                                         FIELDS("AutoScalingGroupName", group->id.name), error);
     const json_t *hooks = json_at(reply, "LifecycleHooks");
-    for (size_t i = 0; i < json_array_size(hooks); i++) {
-        const json_t *hook = json_array_get(hooks, i);
+    JSON_EACH (hook, hooks) {
         if (!text_equal(json_text(hook, "LifecycleHookName"), HOOK_NAME) ||
             !text_equal(json_text(hook, "LifecycleTransition"), HOOK_TRANSITION))
             continue;
@@ -39,7 +38,7 @@ static void keep_waiting(Group *group, Millis now) {
         return;
     bool beaten = tell_hook(group, "RecordLifecycleActionHeartbeat", NULL, &error);
     /* It is rejected while a load balancer drains, before the wait has begun. */
-    bool early = !beaten && text_after(error.text, AWS_INVALID);
+    bool early = !beaten && error.cause == CAUSE_INVALID;
     log_trouble(&hold->trouble, "heartbeat-failed", beaten || early ? NULL : &error);
     if (beaten || early)
         hold->beaten_at = now;
@@ -95,6 +94,6 @@ bool group_approve(Fleet *fleet, const Eviction *eviction, Error *error) {
     Group *group = (Group *)fleet;
     group->hold.completed =
         group->hold.completed || tell_hook(group, "CompleteLifecycleAction", "CONTINUE", error) ||
-        (group->hold.pooled && text_after(error->text, AWS_INVALID)); /* it was launched into the pool */
+        (group->hold.pooled && error->cause == CAUSE_INVALID); /* it was launched into the pool */
     return group->hold.completed;
 }

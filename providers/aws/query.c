@@ -2,7 +2,6 @@
 #include "providers/aws/aws.h"
 
 #include "base/encoding.h"
-#include "base/xml.h"
 
 #define TRIES 4
 #define FIRST_BACKOFF 250
@@ -60,11 +59,13 @@ static void explain(const char *service, const char *action, const HttpReply *re
     } else if (text_in(code, stale)) {
         error_set(error, ERROR_UNAVAILABLE, "AWS answered %s. Check the credentials and the clock", code);
     } else if (text_in(code, FIELDS("AccessDenied", "AccessDeniedException", "UnauthorizedOperation"))) {
-        error_set(error, ERROR_FAILED, AWS_DENIED " %s:%s. Allow it, as the Terraform module does", service,
-                  action);
+        error_set(error, ERROR_FAILED,
+                  "the policy does not allow %s:%s. Allow it, as the Terraform module does", service, action);
+        error->cause = CAUSE_DENIED;
     } else if (text_equal(code, "ValidationError")) {
-        error_set(error, ERROR_FAILED, AWS_INVALID " %s: %.300s", action,
+        error_set(error, ERROR_FAILED, "AWS rejected %s: %.300s", action,
                   message ? text_defuse(message) : "");
+        error->cause = CAUSE_INVALID;
     } else if (reply->status) {
         error_set(error,
                   reply->status >= 500   ? ERROR_UNKNOWN

@@ -2,9 +2,9 @@
  */
 #include "providers/aws/aws.h"
 
+#include "base/encoding.h"
 #include "base/hash.h"
 #include "base/process.h"
-#include "base/xml.h"
 
 #define TRIES 3
 

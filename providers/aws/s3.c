@@ -3,7 +3,6 @@
 
 #include "base/encoding.h"
 #include "base/hash.h"
-#include "base/xml.h"
 
 char *s3_bucket_url(const Aws *aws, const char *name) {
     AUTO_FREE char *endpoint = aws_endpoint(aws, "s3");

@@ -105,7 +105,7 @@ static bool state_write(StateBackend *backend, const char *key, const StateLock 
 }
 
 /* Whoever died between writing the state and its digest, Terraform included, left the two apart. */
-static bool mend_digest(S3State *self, const char *key, const char *path, Error *error) {
+static bool repair_digest(S3State *self, const char *key, const char *path, Error *error) {
     AUTO_FREE char *old = table_digest(&self->aws, path, error);
     AUTO(stored_clear) Stored stored = {0};
     if (!old || !state_read(&self->backend, key, &stored, error))
@@ -133,7 +133,7 @@ static bool state_release(StateBackend *backend, const char *key, const StateLoc
     AUTO_FREE char *path = item_path(self, key);
     StateLock file;
     if (*backend->table &&
-        (!mend_digest(self, key, path, error) || !table_swap(&self->aws, path, ours, NULL, error)))
+        (!repair_digest(self, key, path, error) || !table_swap(&self->aws, path, ours, NULL, error)))
         return false;
     if (!self->lock_file)
         return true;
@@ -146,7 +146,7 @@ static bool state_release(StateBackend *backend, const char *key, const StateLoc
     return s3_delete(&self->aws, self->bucket, name, file.version, error);
 }
 
-static Store *state_shelf(StateBackend *backend, const char *key) {
+static Store *state_ledger_store(StateBackend *backend, const char *key) {
     S3State *self = (S3State *)backend;
     return s3_store_new(&self->aws, self->bucket, xasprintf("%s.launchpad/", key));
 }
@@ -161,9 +161,9 @@ static void state_destroy(StateBackend *backend) {
 
 /* Takes `config`. */
 static StateBackend *state_new(json_t *config, const List *environment, NetworkConfig network) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,
-                                               state_take,  state_write,   state_release,
-                                               state_shelf, state_destroy, state_is_torn};
+    static const StateOperations operations = {state_locks,        state_look,    state_read,
+                                               state_take,         state_write,   state_release,
+                                               state_ledger_store, state_destroy, state_is_torn};
     S3State *self = xcalloc(1, sizeof(*self));
     const char *region = text_or(state_setting(config, "region", environment, "AWS_REGION"),
                                  text_or(environment_get(environment, "AWS_DEFAULT_REGION"), "us-east-1"));

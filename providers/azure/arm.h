@@ -10,6 +10,7 @@ typedef struct {
     Azure *azure;
     char *url;
     bool owns_session;
+    char remedy[400]; /* for an upgrade mode that is not Manual */
 } ScaleSet;
 
 MUST_USE bool arm_send(ScaleSet *set, const char *method, const char *url, const char *body, HttpReply *reply,

@@ -64,3 +64,11 @@ StateBackend *azure_state_new(Azure *azure, const char *container_url);
 #define AZURE_FLEXIBLE_REFUSAL                                                                               \
     "this scale set uses Flexible orchestration, and Launchpad supports only Uniform. Run the runners on a " \
     "Uniform set (azurerm_linux_virtual_machine_scale_set)"
+
+/* creation.c. When an Azure resource came to be. */
+/* Signs in by the ARM_ variables. ERROR_NOT_FOUND if Azure does not tell, as for most child resources. */
+MUST_USE bool azure_creation_time(const List *environment, const char *id, Millis *created, Error *error);
+
+/* resource_id.c */
+/* Reads the id of a scale set, or of an instance in one. Letter case is kept, and Azure ignores it. */
+MUST_USE bool azure_id_parse(const char *id, Identity *identity, Error *error);

@@ -1,7 +1,6 @@
 #include "providers/azure/blob.h"
 
 #include "base/encoding.h"
-#include "base/xml.h"
 
 #define PAGE_LIMIT 1000
 #define BLOB "/EnumerationResults/Blobs/Blob"

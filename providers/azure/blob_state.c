@@ -163,7 +163,7 @@ static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) 
 }
 
 /* Terraform takes no blob with a further slash in its name for a workspace. */
-static Store *state_shelf(StateBackend *backend, const char *key) {
+static Store *state_ledger_store(StateBackend *backend, const char *key) {
     BlobState *self = (BlobState *)backend;
     return blob_store_new(self->azure, self->container, xasprintf("%s.launchpad/", key));
 }
@@ -177,10 +177,10 @@ static void state_destroy(StateBackend *backend) {
 }
 
 StateBackend *azure_state_owning(Azure *azure, char *container_url, void (*close)(Azure *azure)) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,  state_take,
-                                               state_write, state_release, state_shelf, state_destroy};
+    static const StateOperations operations = {state_locks, state_look,    state_read,         state_take,
+                                               state_write, state_release, state_ledger_store, state_destroy};
     BlobState *self = xcalloc(1, sizeof(*self));
-    *self = (BlobState){{&operations}, azure, container_url, close};
+    *self = (BlobState){{&operations, .locks_by_lease = true}, azure, container_url, close};
     const char *host = text_or(text_after(strstr(container_url, "://"), "://"), "");
     SET_TEXT(self->backend.name, "azurerm:%.*s%s", (int)strcspn(host, ".:/"), host, url_path(container_url));
     return &self->backend;

@@ -1,7 +1,6 @@
 /* Which instance this is, and which Azure cloud it is in. */
 #include "providers/azure/azure.h"
-#include "providers/azure/resource_id.h"
-#include "providers/site.h"
+#include "providers/services.h"
 
 typedef struct {
     const char *name, *environment, *storage_suffix, *management_url, *login_url, *oidc_audience;

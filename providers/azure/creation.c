@@ -1,4 +1,4 @@
-#include "providers/azure/creation.h"
+#include "providers/azure/azure.h"
 
 #include "base/encoding.h"
 #include "providers/azure/session.h"

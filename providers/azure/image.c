@@ -40,8 +40,8 @@ bool scale_set_newer_image(Fleet *fleet, const char *id, char **version, Error *
         return FAIL_WITHIN(error, "cannot list the image's versions");
     AUTO_JSON json_t *versions = json_loads(buf_text(&reply.body), 0, NULL);
     const char *newest = running;
-    for (size_t i = 0; i < json_array_size(versions); i++) {
-        const char *name = json_text(json_array_get(versions, i), "name");
+    JSON_EACH (each, versions) {
+        const char *name = json_text(each, "name");
         if (text_is_word(name, ".") && version_compare(name, newest) > 0)
             newest = name;
     }

@@ -22,20 +22,18 @@ static const struct {
 };
 
 static bool any_matches(const json_t *patterns, const char *action) {
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (fnmatch(text_or(json_string_value(json_array_get(patterns, i)), ""), action, FNM_CASEFOLD) == 0)
+    JSON_EACH (pattern, patterns)
+        if (fnmatch(text_or(json_string_value(pattern), ""), action, FNM_CASEFOLD) == 0)
             return true;
     return false;
 }
 
 /* A role's notActions take away only from that role. */
 static bool is_granted(const json_t *roles, const char *action) {
-    for (size_t i = 0; i < json_array_size(roles); i++) {
-        const json_t *role = json_array_get(roles, i);
+    JSON_EACH (role, roles)
         if (any_matches(json_at(role, "actions"), action) &&
             !any_matches(json_at(role, "notActions"), action))
             return true;
-    }
     return false;
 }
 

@@ -1,4 +1,4 @@
-#include "providers/azure/resource_id.h"
+#include "providers/azure/azure.h"
 
 #include <ctype.h>
 

@@ -1,6 +1,6 @@
 /* The fleet interface on a Uniform scale set. */
 #include "providers/azure/arm.h"
-#include "providers/azure/resource_id.h"
+#include "providers/azure/azure.h"
 #include "providers/azure/session.h"
 
 #include "base/encoding.h"
@@ -11,23 +11,27 @@
 #define PROTECTION_TIMEOUT (2 * MINUTE)
 #define MODE_TIMEOUT (15 * MINUTE)
 
-static void note_failure(const json_t *status, Instance *instance) {
-    AUTO_FREE char *told = arm_tell_failure(text_or(json_text(status, "message"), json_text(status, "code")));
+/* Returns whether Azure's words hold a script's exit status, which is the most that they can say. */
+static bool note_failure(const json_t *status, Instance *instance) {
+    const char *words = text_or(json_text(status, "message"), json_text(status, "code"));
+    AUTO_FREE char *told = arm_tell_failure(words);
     SET_TEXT(instance->problem, "%s", told);
     text_defuse(instance->problem);
+    return strstr(words, "exit status") != NULL;
 }
 
-static void read_statuses(const json_t *statuses, Instance *instance) {
-    for (size_t i = 0; i < json_array_size(statuses); i++) {
-        const json_t *status = json_array_get(statuses, i);
+static bool read_statuses(const json_t *statuses, Instance *instance) {
+    bool explained = false;
+    JSON_EACH (status, statuses) {
         const char *code = text_or(json_text(status, "code"), "");
         if (text_equal_nocase(code, "PowerState/running"))
             instance->running = true;
         instance->stopped |= text_equal_nocase(code, "PowerState/deallocated") ||
                              text_equal_nocase(code, "PowerState/stopped");
         if (strcasestr(code, "ProvisioningState/failed"))
-            note_failure(status, instance);
+            explained = note_failure(status, instance);
     }
+    return explained;
 }
 
 /* An extension's own status says more than the instance's. */
@@ -36,8 +40,8 @@ static void read_extensions(const json_t *extensions, Instance *instance) {
          i++) {
         const json_t *status = json_array_get(json_at(json_array_get(extensions, i), "statuses"), 0);
         if (json_text(status, "message") && strcasestr(text_or(json_text(status, "code"), ""), "/failed") &&
-            !strstr(instance->problem, "exit status"))
-            note_failure(status, instance);
+            note_failure(status, instance))
+            return;
     }
 }
 
@@ -61,8 +65,8 @@ static bool read_instance(const json_t *vm, Instance *instance, Error *error) {
     SET_TEXT(instance->id, "%s", json_text(vm, "instanceId"));
     SET_TEXT(instance->host, "%s", text_or(json_text(properties, "osProfile.computerName"), ""));
     text_defuse(instance->host);
-    read_statuses(json_at(properties, "instanceView.statuses"), instance);
-    read_extensions(json_at(properties, "instanceView.extensions"), instance);
+    if (!read_statuses(json_at(properties, "instanceView.statuses"), instance))
+        read_extensions(json_at(properties, "instanceView.extensions"), instance);
     return true;
 }
 
@@ -76,8 +80,8 @@ static bool list_instances(ScaleSet *set, FleetView *view, Error *error) {
         if (!json_is_array(vms) || pages == PAGE_LIMIT)
             return FAIL(error, ERROR_FAILED, "Azure's list of instances is malformed, or has over %d pages",
                         PAGE_LIMIT);
-        for (size_t i = 0; i < json_array_size(vms); i++)
-            if (!read_instance(json_array_get(vms, i), APPEND(view->instances, view->count), error))
+        JSON_EACH (vm, vms)
+            if (!read_instance(vm, APPEND(view->instances, view->count), error))
                 return false;
         free(url);
         url = xstrdup(json_text(page, "nextLink"));
@@ -97,7 +101,7 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
     view->capacity = (size_t)MAX(json_int(model, "sku.capacity"), 0);
     view->manual = text_equal_nocase(json_text(model, "properties.upgradePolicy.mode"), "Manual");
     view->obstacle = "the fleet's upgrade mode is not Manual, so the cloud rolls it by itself";
-    view->remedy = "run: launchpadctl doctor --fix --fleet RESOURCE-ID";
+    view->remedy = set->remedy;
     view->replaces_disks =
         json_flag(model, "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade");
     READ_TEXT(view->version, model, "etag");
@@ -194,6 +198,7 @@ Fleet *azure_fleet_new(Azure *azure, const char *scale_set) {
                        .autoscalers = scale_set_autoscalers, .size_attribute = "instances"},
                       azure,
                       xasprintf("%s%s", azure->management_url, path)};
+    SET_TEXT(set->remedy, "run: launchpadctl doctor --fix --fleet %s", scale_set);
     return &set->fleet;
 }
 

@@ -27,8 +27,8 @@ bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error 
     AUTO_JSON json_t *reply = azure_ask_metadata(set->azure, url, NULL, error);
     const json_t *events = json_at(reply, "Events");
     *eviction = (Eviction){0};
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        const json_t *event = json_array_get(events, i), *resources = json_at(event, "Resources");
+    JSON_EACH (event, events) {
+        const json_t *resources = json_at(event, "Resources");
         Millis due = http_time_parse(json_text(event, "NotBefore"));
         Eviction found = {.left = MAX(due - set->azure->clock->now(set->azure->clock), 0),
                           .own = json_array_size(resources) == 1 &&

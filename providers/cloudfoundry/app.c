@@ -47,7 +47,7 @@ Store *foundry_app_store(Foundry *foundry, Error *error) {
     return foundry_store(&foundry->platform, folder, error);
 }
 
-/* Only those who share a store see each other's pulses. */
+/* Only those who share a store see each other's heartbeats. */
 static json_t *container(Platform *platform) {
     Foundry *foundry = (Foundry *)platform;
     Error ignored;
@@ -76,7 +76,7 @@ static bool is_stopped(Foundry *foundry, const char *app) {
     return text_equal(json_text(object, "state"), "STOPPED");
 }
 
-static bool read_pulse(Platform *platform, const char *id, Fate *fate, Error *error) {
+static bool read_heartbeat(Platform *platform, const char *id, Fate *fate, Error *error) {
     AUTO(stored_clear) Stored stored = {0};
     Store *store = foundry_store(platform, "pulses/", error);
     bool ok = store ? store->get(store, id, &stored, error) : error->kind == ERROR_NOT_FOUND;
@@ -87,14 +87,14 @@ static bool read_pulse(Platform *platform, const char *id, Fate *fate, Error *er
 }
 
 /* While a cell is evacuated or out of touch, only the instance's stand-in is listed. So the others must all
- * be running, and its pulse must have stopped. */
+ * be running, and its heartbeat must have stopped. */
 static void fate(Platform *platform, const json_t *other, Fate *fate) {
     Foundry *foundry = (Foundry *)platform;
     const char *id = json_text(other, "id"), *app = json_text(other, "app");
     Error error = {.text = "its claim is damaged"};
     AUTO_JSON json_t *instances =
         foundry_is_guid(id) && foundry_is_guid(app) ? foundry_instances(foundry, app, &error) : NULL;
-    if ((!instances && !is_deleted(foundry, other, &error)) || !read_pulse(platform, id, fate, &error)) {
+    if ((!instances && !is_deleted(foundry, other, &error)) || !read_heartbeat(platform, id, fate, &error)) {
         SET_TEXT(fate->evidence, "its instance cannot be looked up: %s", error.text);
         return;
     }
@@ -112,7 +112,7 @@ static void fate(Platform *platform, const json_t *other, Fate *fate) {
     SET_TEXT(fate->evidence, "instance %s is gone", id);
 }
 
-static bool write_pulse(Platform *platform, bool beating) {
+static bool write_heartbeat(Platform *platform, bool beating) {
     Error ignored;
     AUTO_FREE char *body = xasprintf("{\"format\":1,\"at\":\"%s\"}\n", time_text(wall_now()).text);
     Store *store = *platform->instance ? foundry_store(platform, "pulses/", &ignored) : NULL;
@@ -125,17 +125,17 @@ static bool write_pulse(Platform *platform, bool beating) {
 }
 
 /* Nothing keeps the platform from stopping an instance. launchpadd keeps its own deployments off a run. */
-static bool shield(Platform *platform, const json_t *run, Error *error) {
+static bool protect(Platform *platform, const json_t *run, Error *error) {
     return true;
 }
 
-static bool unshield(Platform *platform, const char *run, Error *error) {
-    write_pulse(platform, false);
+static bool unprotect(Platform *platform, const char *run, Error *error) {
+    write_heartbeat(platform, false);
     return true;
 }
 
 static bool attend(Platform *platform) {
-    write_pulse(platform, true);
+    write_heartbeat(platform, true);
     return false;
 }
 
@@ -161,7 +161,7 @@ static void find_proxy(Foundry *foundry, json_t *found) {
                 json_array_append(json_at(found, "proxies"), json_at(destination, "app.guid"));
 }
 
-static json_t *ground(Platform *platform, Error *error) {
+static json_t *dependencies(Platform *platform, Error *error) {
     Foundry *foundry = (Foundry *)platform;
     json_t *found =
         json_pack("{ss s[ss*] s[s*s*] s[] s[]}", "platform", "cloudfoundry", "apps", foundry->app,
@@ -218,8 +218,8 @@ Platform *foundry_open(const char *app, Error *error) {
         return NULL;
     }
     Foundry *foundry = xcalloc(1, sizeof(*foundry));
-    foundry->platform = (Platform){container, fate,   ground,          foundry_store, shield,
-                                   unshield,  attend, foundry_examine, destroy};
+    foundry->platform = (Platform){container, fate,   dependencies,    foundry_store, protect,
+                                   unprotect, attend, foundry_examine, destroy,       .app = foundry};
     SET_TEXT(foundry->app, "%s", app);
     bool here = text_equal(app, json_text(own, "application_id"));
     SET_TEXT(foundry->platform.name, "%s", here ? text_or(json_text(own, "application_name"), app) : app);

@@ -8,7 +8,7 @@
 /* Where launchpadd answers the readiness check. */
 #define READY_PATH "/ready"
 
-typedef struct {
+typedef struct Foundry {
     Platform platform;
     char app[64];
     json_t *own;      /* VCAP_APPLICATION, or NULL off the platform */

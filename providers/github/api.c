@@ -2,7 +2,6 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
-#include "base/typed_text.h"
 
 #include <openssl/pem.h>
 
@@ -54,9 +53,9 @@ static bool sign(const char *pem, Buf *jwt) {
 
 char *github_app_jwt(const GithubAccess *access, Millis now, Error *error) {
     static const char header[] = "{\"alg\":\"RS256\",\"typ\":\"JWT\"}";
-    AUTO_BUF Buf bytes = {0};
     AUTO_BUF Buf pem = {0};
-    if (!file_read(access->app_key_file, 16 * KIB, &bytes, error) || !typed_text_decode(&bytes, &pem, error))
+    if (!file_read(access->app_key_file, 16 * KIB, &pem, error) ||
+        !file_check_text(&pem, access->app_key_file, error))
         return NULL;
     /* GitHub takes one that lasts ten minutes at most, and was not issued in its future. */
     AUTO_JSON json_t *claims = json_pack("{sI sI ss}", "iat", (json_int_t)((now - MINUTE) / SECOND), "exp",

@@ -1,6 +1,6 @@
 #include "providers/github/demand.h"
 
-#include "base/typed_text.h"
+#include "base/file.h"
 #include "providers/github/api.h"
 
 /* GitHub lists no more than 1,000 runs. */

@@ -6,9 +6,9 @@
 #include "providers/state_kinds.h"
 
 #include "base/encoding.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/http.h"
-#include "base/typed_text.h"
 
 typedef struct {
     StateBackend backend;
@@ -225,7 +225,7 @@ static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) 
     return true;
 }
 
-static Store *state_shelf(StateBackend *backend, const char *key) {
+static Store *state_ledger_store(StateBackend *backend, const char *key) {
     return NULL;
 }
 
@@ -260,8 +260,8 @@ static const char *locate(const json_t *config, const char *folder, const char *
 
 /* Takes `config`. */
 static StateBackend *state_new(json_t *config, const List *environment, NetworkConfig network) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,  state_take,
-                                               state_write, state_release, state_shelf, state_destroy};
+    static const StateOperations operations = {state_locks, state_look,    state_read,         state_take,
+                                               state_write, state_release, state_ledger_store, state_destroy};
     HttpState *self = xcalloc(1, sizeof(*self));
     *self = (HttpState){
         {&operations, .looks_by_locking = true}, config, environment, network, http_new(&self->network)};
@@ -271,6 +271,7 @@ static StateBackend *state_new(json_t *config, const List *environment, NetworkC
     SET_TEXT(self->backend.name, "%s", name);
     SET_TEXT(self->backend.account, "%.16s",
              sha256_text(text_or(get(self, "username", "TF_HTTP_USERNAME"), "")).hex);
+    self->backend.address = text_after(self->backend.name, "http:");
     self->backend.keeps_no_lock = !lock_url(self);
     return &self->backend;
 }

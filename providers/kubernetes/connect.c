@@ -3,9 +3,8 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/process.h"
-#include "base/typed_text.h"
-#include "base/yaml_read.h"
 #include "providers/state.h"
 
 #include <libgen.h>
@@ -90,7 +89,7 @@ static void list_kubeconfigs(const json_t *config, const List *environment, List
 /* The first file to name a thing wins. */
 static bool merge_kubeconfig(json_t *merged, const char *path, Error *error) {
     AUTO_BUF Buf text = {0};
-    if (!file_read(path, FILE_LIMIT, &text, error) || !typed_text_narrow(&text, error))
+    if (!file_read(path, FILE_LIMIT, &text, error) || !file_check_text(&text, path, error))
         return error->kind == ERROR_NOT_FOUND || FAIL(error, ERROR_USAGE, "%s: %s", path, error->text);
     AUTO_JSON json_t *file = yaml_read(&text, path, error);
     static const char *const lists[] = {"clusters", "contexts", "users"};

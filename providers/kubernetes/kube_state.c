@@ -2,7 +2,7 @@
  * WORKSPACE/SUFFIX. */
 #include "providers/state_kinds.h"
 
-#include "base/gzip.h"
+#include "base/encoding.h"
 #include "base/hash.h"
 #include "providers/kubernetes/kube.h"
 
@@ -166,7 +166,7 @@ static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) 
     return true;
 }
 
-static Store *state_shelf(StateBackend *backend, const char *key) {
+static Store *state_ledger_store(StateBackend *backend, const char *key) {
     KubeState *self = (KubeState *)backend;
     AUTO_FREE char *folder = xasprintf("%s.launchpad/", key);
     return secret_store_new(&self->kube, self->space, folder);
@@ -190,8 +190,8 @@ static const char *locate(const json_t *config, const char *folder, const char *
 }
 
 static StateBackend *open_backend(const StateSpot *spot, const List *environment, Error *error) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,  state_take,
-                                               state_write, state_release, state_shelf, state_destroy};
+    static const StateOperations operations = {state_locks, state_look,    state_read,         state_take,
+                                               state_write, state_release, state_ledger_store, state_destroy};
     const json_t *config = json_at(spot->saved, "config");
     KubeState *self = xcalloc(1, sizeof(*self));
     *self = (KubeState){{&operations}, .labels = json_incref(json_at(config, "labels"))};

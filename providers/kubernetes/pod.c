@@ -103,7 +103,7 @@ static void fate(Platform *platform, const json_t *other, Fate *fate) {
     }
 }
 
-static json_t *ground(Platform *platform, Error *error) {
+static json_t *dependencies(Platform *platform, Error *error) {
     Pod *pod = (Pod *)platform;
     AUTO_JSON json_t *object = pod_read(pod, error);
     if (!object)
@@ -161,8 +161,8 @@ static bool identify(Pod *pod, Error *error) {
 
 Platform *pod_open(Error *error) {
     Pod *pod = xcalloc(1, sizeof(*pod));
-    pod->platform =
-        (Platform){container, fate, ground, store, pod_shield, pod_unshield, attend, pod_examine, destroy};
+    pod->platform = (Platform){container,     fate,   dependencies, store,   pod_protect,
+                               pod_unprotect, attend, pod_examine,  destroy, pod_status};
     if (identify(pod, error))
         return &pod->platform;
     destroy(&pod->platform);

@@ -4,8 +4,8 @@
 #include "providers/kubernetes/kube.h"
 #include "providers/platform.h"
 
-/* On a shielded pod: the label that its budget selects, and the annotation that lists its runs. */
-#define SHIELD "launchpad-shield"
+/* On a protected pod: the label that its budget selects, and the annotation that lists its runs. */
+#define PROTECTION_NAME "launchpad-shield"
 
 typedef struct {
     Platform platform;
@@ -20,9 +20,9 @@ Platform *pod_open(Error *error);
 json_t *pod_read(Pod *pod, Error *error);
 json_t *pod_read_node(Pod *pod, const char *name, Error *error);
 
-/* shield.c */
-MUST_USE bool pod_shield(Platform *platform, const json_t *run, Error *error);
-MUST_USE bool pod_unshield(Platform *platform, const char *run, Error *error);
+/* protection.c */
+MUST_USE bool pod_protect(Platform *platform, const json_t *run, Error *error);
+MUST_USE bool pod_unprotect(Platform *platform, const char *run, Error *error);
 /* The budgets of the pod's namespace, as a list. */
 json_t *pod_budgets(Pod *pod, Error *error);
 /* The report for `status`. */

@@ -94,7 +94,7 @@ static void check_budgets(Pod *pod, const json_t *object, Remarks *remarks) {
     Error ignored;
     AUTO_JSON json_t *budgets = pod_budgets(pod, &ignored);
     JSON_EACH (budget, json_at(budgets, "items"))
-        if (!json_member_text(budget, "metadata.labels", SHIELD) &&
+        if (!json_member_text(budget, "metadata.labels", PROTECTION_NAME) &&
             selects(json_at(budget, "spec.selector"), json_at(object, "metadata.labels")))
             remarks_add(
                 remarks, "budgets", "take the runners out of that budget's selector", false,

@@ -2,7 +2,6 @@
 #include "providers/kubernetes/kube.h"
 
 #include "base/encoding.h"
-#include "base/gzip.h"
 #include "base/hash.h"
 #include "providers/state.h"
 

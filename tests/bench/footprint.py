@@ -45,8 +45,6 @@ def status() -> Iterator[Result]:
         stale_at = 0.0
         for _ in range(7):
             time.sleep(max(stale_at - time.monotonic(), 0))
-            # The lab's gateway would first reconnect to Azurite, which takes 10 ms that Azure does not.
-            lab.states.head("none")
             asked = lab.instance(0).run([*REPEAT, "5", "launchpadctl", "status"], "runner")
             stale_at = time.monotonic() + LISTING_SECONDS
             first += json.loads(asked.stdout)["ms"][:1]

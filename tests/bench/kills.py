@@ -179,7 +179,7 @@ def strike(lab: Lab, case: Case, pids: list[int]) -> None:
             os.kill(pid, signal.SIGSTOP if case.fault == "stall" else signal.SIGKILL)
 
 
-def mend(lab: Lab, case: Case) -> None:
+def recover(lab: Lab, case: Case) -> None:
     """Ends the fault. Nothing here touches the state, its lock or the cloud's objects."""
     lab.faults.clear()
     if case.fault == "disk":
@@ -245,7 +245,7 @@ def one_side(case: Case, prepared: Prepared, launchpad: bool) -> Verdict:
         reading.result(180)
         client.wait()
         printed = "".join(lines) + "\n" + unrelayed(first)
-        mend(lab, case)
+        recover(lab, case)
         time.sleep(0.2)  # a request that was on its way may still land
         wreck = Wreck(planted, printed, cloud.things(), cloud.used())
         if case.fault == "peer":

@@ -10,7 +10,7 @@ from harness.host import PYTHON, stage
 from project import QUICK, Project
 from result import Result
 
-SHELF = "app.tfstate.launchpad"
+LEDGER_STORE = "app.tfstate.launchpad"
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:]);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"
@@ -27,14 +27,14 @@ def plant(lab: Lab, resources: int) -> None:
     lab.backend.put(json.dumps({"version": 4, "serial": 1, "lineage": "a", "resources": [resource]}).encode())
     lab.backend.lock(held := lock_info("runner@gone"))
     claim = {"at": held["Created"], "ended_at": held["Created"], "lock_id": held["ID"], "journal": True}
-    lab.states.put(f"{SHELF}/ledger.json", json.dumps({"format": 1, "claims": {"run": claim}}))
+    lab.states.put(f"{LEDGER_STORE}/ledger.json", json.dumps({"format": 1, "claims": {"run": claim}}))
     for segment, first in enumerate(range(0, resources, 200)):
         lines: list[dict[str, object]] = [{"format": 1, "run": "run"}]
         for n in range(first, min(first + 200, resources)):
             event = {"action": "create", "address": f"thing.many[{n}]"}
             lines += [{"event": "started", **event}, {"event": "done", "id": f"id-{n}", **event}]
         lab.states.put(
-            f"{SHELF}/journals/run/{segment}.jsonl", "".join(json.dumps(line) + "\n" for line in lines)
+            f"{LEDGER_STORE}/journals/run/{segment}.jsonl", "".join(json.dumps(line) + "\n" for line in lines)
         )
 
 

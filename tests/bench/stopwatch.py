@@ -4,10 +4,6 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
-
-# The wrapper's own start-up counts against Launchpad.
-TIMED_ENGINE = '#!/bin/bash\na=$EPOCHREALTIME; terraform "$@" || exit; echo "$a $EPOCHREALTIME" >>spent\n'
 
 
 def timed(*command: str) -> float:
@@ -20,7 +16,7 @@ def plan(variable: str) -> None:
     timed("terraform", "plan", "-out=plan", f"-var={variable}={time.time_ns()}")
 
 
-def paired(rounds: int = 40) -> dict[str, list[float]]:
+def paired(variable: str, rounds: int) -> dict[str, list[float]]:
     """Each round applies the same kind of saved plan both ways, taking turns to go first."""
     times: dict[str, list[float]] = {"ours": [], "bare": [], "show": []}
     commands = {
@@ -29,27 +25,12 @@ def paired(rounds: int = 40) -> dict[str, list[float]]:
     }
     for number in range(rounds):
         for name in sorted(commands, reverse=number % 2 == 0):
-            plan("revision")
+            plan(variable)
             if name == "bare":
                 times["show"].append(timed("terraform", "show", "-json", "plan"))
             times[name].append(timed(*commands[name], "plan"))
     return times
 
 
-def inside(rounds: int = 9) -> dict[str, list[float]]:
-    """With azurerm, two runs differ by more than the target. So subtract the engine's time in each."""
-    Path("engine").write_text(TIMED_ENGINE)
-    Path("engine").chmod(0o755)
-    times: dict[str, list[float]] = {"added": [], "engine": []}
-    for _ in range(rounds):
-        plan("custom_data")
-        Path("spent").write_text("")
-        total = timed("launchpadctl", "apply", "--require-supervisor", "--engine=./engine", "--", "plan")
-        spans = [line.split() for line in Path("spent").read_text().splitlines()]
-        times["engine"].append(sum(float(end) - float(start) for start, end in spans) * 1000)
-        times["added"].append(total - times["engine"][-1])
-    return times
-
-
 if __name__ == "__main__":
-    print(json.dumps(paired() if sys.argv[1] == "paired" else inside()))
+    print(json.dumps(paired(sys.argv[1], int(sys.argv[2]))))

@@ -26,7 +26,6 @@ SAME = {
     "bom": b"\xef\xbb\xbf" + PLAIN.encode(),
     "crlf": PLAIN.replace("\n", "\r\n"),
     "cr": PLAIN.replace("\n", "\r"),
-    "utf-16": PLAIN.replace("\n", "\r\n").encode("utf-16"),
     "latin-1-comment": "# Grüße\n".encode("latin-1") + PLAIN.encode(),
     "indented": "".join(f" \t{line}  \n" for line in PLAIN.splitlines()),
     "keys-indented": each_value("    {} = {}"),
@@ -64,11 +63,18 @@ def test_every_form_reads_the_same(check, form):
     assert settings["state prod"]["url"] == "https://example.blob.core.windows.net/tfstate"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_refused_by_name(check, encoding):
+    refused = check(PLAIN.encode(encoding))
+    assert refused.returncode == 64 and "UTF-16" in refused.stderr and "Save it as UTF-8" in refused.stderr
+
+
 @pytest.mark.parametrize(
     "typed, meant",
     [
         ("curl -f 'http://localhost/#up' # why", "curl -f 'http://localhost/#up'"),
         ('"test -e a; test -e b # c"', "test -e a; test -e b # c"),
+        ("grep -q it\u2019s\u00a0up /log", "grep -q it\u2019s\u00a0up /log"),
         ("test -e a; test -e b", "test -e a; test -e b"),
         ('"/opt/my check" "a ; b"', '"/opt/my check" "a ; b"'),
         ("echo " + "x" * 3000, "echo " + "x" * 3000),

@@ -134,11 +134,12 @@ def test_an_address_cannot_become_a_workflow_command(ctl):
     assert "delete-fleet" in text and "\n::" not in text and "##[" not in text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_plan_as_windows_saves_it(ctl, tmp_path, encoding):
+@pytest.mark.parametrize("encoding, code, said", [("utf-8-sig", 3, "delete-fleet"), ("utf-16", 64, "UTF-16")])
+def test_a_plan_as_windows_saves_it(ctl, tmp_path, encoding, code, said):
     plan = load("destroy") | {"huge": 10**30}
     (tmp_path / "plan.json").write_text(json.dumps(plan, indent=2), encoding, newline="\r\n")
-    assert ctl("guard", "plan.json").returncode == 3
+    guarded = ctl("guard", "plan.json")
+    assert guarded.returncode == code and said in guarded.stdout + guarded.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,3 @@
-foreach name : ['site_driver', 'state_driver']
+foreach name : ['services_driver', 'state_driver']
   executable(name, name + '.c', dependencies: core)
 endforeach

@@ -8,7 +8,7 @@
 typedef struct {
     StateBackend *backend;
     const char *key;
-    Store *shelf;
+    Store *ledger_store;
     StateLock seen;
 } Driver;
 
@@ -17,14 +17,16 @@ static json_t *describe(const StateLock *lock) {
                      lock->state);
 }
 
-static bool use_shelf(Store *shelf, const char *op, const json_t *request, Stored *stored, Error *error) {
+static bool use_ledger_store(Store *ledger_store, const char *op, const json_t *request, Stored *stored,
+                             Error *error) {
     const char *name = json_text(request, "name");
-    if (!shelf)
+    if (!ledger_store)
         return FAIL(error, ERROR_NOT_FOUND, "no room");
-    if (text_equal(op, "shelf-put"))
-        return shelf->put(shelf, name, json_text(request, "body"), json_text(request, "version"), error);
-    return text_equal(op, "shelf-get") ? shelf->get(shelf, name, stored, error)
-                                       : shelf->remove(shelf, name, error);
+    if (text_equal(op, "ledger-put"))
+        return ledger_store->put(ledger_store, name, json_text(request, "body"),
+                                 json_text(request, "version"), error);
+    return text_equal(op, "ledger-get") ? ledger_store->get(ledger_store, name, stored, error)
+                                        : ledger_store->remove(ledger_store, name, error);
 }
 
 static bool list_locks(StateBackend *backend, json_t *reply, Error *error) {
@@ -58,7 +60,7 @@ static bool serve(Driver *driver, const json_t *request, json_t *reply, Stored *
                                    json_text(request, "version"), error);
     if (text_equal(op, "release"))
         return backend->can->release(backend, driver->key, &ours, error);
-    return use_shelf(driver->shelf, op, request, stored, error);
+    return use_ledger_store(driver->ledger_store, op, request, stored, error);
 }
 
 int main(void) {
@@ -72,7 +74,7 @@ int main(void) {
         !(driver.backend = state_backend_open(&spot, &environment, &error)))
         return say_error(&error);
     driver.key = spot.key;
-    driver.shelf = driver.backend->can->shelf(driver.backend, spot.key);
+    driver.ledger_store = driver.backend->can->ledger_store(driver.backend, spot.key);
     for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(request)) {
         AUTO_JSON json_t *reply = json_object();
         AUTO(stored_clear) Stored stored = {0};
@@ -84,8 +86,8 @@ int main(void) {
         fputs(line, stdout);
         fflush(stdout);
     }
-    if (driver.shelf)
-        driver.shelf->destroy(driver.shelf);
+    if (driver.ledger_store)
+        driver.ledger_store->destroy(driver.ledger_store);
     driver.backend->can->destroy(driver.backend);
     return EXIT_DONE;
 }

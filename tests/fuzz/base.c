@@ -2,10 +2,8 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/encoding.h"
+#include "base/file.h"
 #include "base/period.h"
-#include "base/typed_text.h"
-#include "base/words.h"
-#include "base/xml.h"
 
 void fuzz_config(const Buf *input) {
     AUTO(config_clear) Config config = {0};
@@ -51,7 +49,8 @@ void fuzz_text(const Buf *input) {
     REQUIRE(words_split("it", quoted.data, &words, &error) && words.count == 1 &&
             text_equal(*words.items, text));
     REQUIRE(words_split("it", text, &words, &error) || error.kind == ERROR_USAGE);
-    REQUIRE(!typed_text_decode(input, &typed, &error) || strlen(buf_text(&typed)) == typed.length);
+    buf_add(&typed, input->data, input->length);
+    REQUIRE(!file_check_text(&typed, "it", &error) || strlen(buf_text(&typed)) == typed.length);
 }
 
 static void visit(void *context, const char *path, const char *text) {

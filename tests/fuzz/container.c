@@ -1,9 +1,9 @@
 #include "tests/fuzz/fuzz.h"
 
-#include "base/gzip.h"
-#include "base/yaml_read.h"
-#include "container/app.h"
-#include "terraform/guard.h"
+#include "base/encoding.h"
+#include "base/json.h"
+#include "rollout/app/app.h"
+#include "terraform/guard/guard.h"
 
 void fuzz_yaml(const Buf *input) {
     Error error;
@@ -50,13 +50,13 @@ void fuzz_app(const Buf *input) {
 }
 
 /* What a container stands on, and on the next line a plan. */
-void fuzz_ground(const Buf *input) {
-    AUTO_JSON json_t *ground = json_on_line(input, 0);
+void fuzz_dependencies(const Buf *input) {
+    AUTO_JSON json_t *dependencies = json_on_line(input, 0);
     AUTO_JSON json_t *plan = json_on_line(input, 1);
     AUTO(verdict_clear) Verdict verdict = {0};
     Error error;
-    if (!guard_check_ground(plan, ground, &(List){(char *[]){"module.a", NULL}, 1}, &(List){0}, &verdict,
-                            &error))
+    if (!guard_check_dependencies(plan, dependencies, &(List){(char *[]){"module.a", NULL}, 1}, &(List){0},
+                                  &verdict, &error))
         return;
     for (size_t i = 0; i < verdict.count; i++)
         REQUIRE(is_defused(verdict.findings[i].problem) && is_defused(verdict.findings[i].address));

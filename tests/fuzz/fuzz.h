@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "providers/site.h"
+#include "providers/services.h"
 
 #define FLEET_ID "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachineScaleSets/f"
 #define NOW ((Millis)1767225600000) /* 2026-01-01 */
@@ -25,7 +25,7 @@ Fuzz fuzz_ledger, fuzz_journal, fuzz_lock;
 Fuzz fuzz_events, fuzz_output, fuzz_plan, fuzz_address, fuzz_state, fuzz_plan_file, fuzz_moves;
 Fuzz fuzz_config, fuzz_text, fuzz_runner_log;
 Fuzz fuzz_xml, fuzz_cloud, fuzz_group, fuzz_manager;
-Fuzz fuzz_yaml, fuzz_gzip, fuzz_app, fuzz_ground;
+Fuzz fuzz_yaml, fuzz_gzip, fuzz_app, fuzz_dependencies;
 
 void fuzz_setup(void);
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);
@@ -36,6 +36,6 @@ bool is_defused(const char *text);
 /* A store in which every key holds `body`. A write replaces it. */
 Store *store_of(Buf *body);
 /* Two instances, "0" and "1", and a store whose record and presences are `record` and `presence`. */
-Site *site_of(Buf *record, Buf *presence);
+FleetServices *services_of(Buf *record, Buf *presence);
 /* A folder that is removed when the process ends. */
 const char *scratch_folder(void);

@@ -59,8 +59,8 @@ static void fake_sleep(Clock *clock, Millis duration) {
     now += duration;
 }
 
-static bool ask(Site *site, char question, Error *error) {
-    Fleet *fleet = site->fleet;
+static bool ask(FleetServices *services, char question, Error *error) {
+    Fleet *fleet = services->fleet;
     AUTO(fleet_view_clear) FleetView view = {0};
     AUTO_BUF Buf out = {0};
     AUTO_FREE char *text = NULL;
@@ -69,14 +69,14 @@ static bool ask(Site *site, char question, Error *error) {
     Permissions permissions = {0};
     AUTO_JSON json_t *settings =
         json_pack("{s{ss} ss}", "endpoints", "dynamodb", "https://s.test", "dynamodb_table", "t");
-    Aws aws = {settings, &keys, .http = site->http, .region = "r", .keys = {"id", "secret"}};
+    Aws aws = {settings, &keys, .http = services->http, .region = "r", .keys = {"id", "secret"}};
     bool ok = (question == 'v' && fleet->view(fleet, &view, error)) ||
               (question == 'e' && fleet->eviction(fleet, "0", &(Eviction){0}, error)) ||
               (question == 'p' && fleet->protect(fleet, "0", true, error)) ||
               (question == 'i' && fleet->newer_image(fleet, "0", &text, error)) ||
               (question == 'r' && fleet->permissions(fleet, FEATURE_SPARE, &permissions, error)) ||
               (question == 'c' && fleet->run_script(fleet, "0", "true", MINUTE, &out, error)) ||
-              (question == 'l' && site->states[0]->can->locks(site->states[0], &locks, error)) ||
+              (question == 'l' && services->states[0]->can->locks(services->states[0], &locks, error)) ||
               (question == 's' && s3_list(&aws, "https://s.test/b", ".tflock", &keys, error)) ||
               (question == 'd' && table_locks(&aws, "b", &locks, error));
     for (size_t i = 0; ok && i < view.count; i++)
@@ -99,8 +99,8 @@ void fuzz_cloud(const Buf *input) {
     replies = input;
     next_reply = 1;
     now = NOW;
-    AUTO(site_close) Site *site = site_open(&config, NULL, &clock, &http, &error);
-    REQUIRE((site && ask(site, *input->data, &error)) || is_defused(error.text));
+    AUTO(services_close) FleetServices *services = services_open(&config, NULL, &clock, &http, &error);
+    REQUIRE((services && ask(services, *input->data, &error)) || is_defused(error.text));
 }
 
 /* Never an error status, since the client would sleep before its next try. */

@@ -2,11 +2,11 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "providers/azure/blob.h"
-#include "recovery/claim.h"
 #include "recovery/losses.h"
+#include "recovery/proof.h"
 #include "terraform/state_file.h"
 
-static Liveness lives(const json_t *claim) {
+static Liveness lives(const Claim *claim) {
     return HOLDER_ALIVE;
 }
 
@@ -16,25 +16,22 @@ static bool no_other_engine(const char *state, Millis began) {
 
 /* Here every process is alive, so a claim of this boot on the lock rules out any proof of death. */
 static void judge(json_t *ledger, const StateLock *lock) {
-    AUTO(witness_clear)
-    Witness witness = {json_pack("{ss ss ss ss ss}", "boot_id", "b", "pid_space", "p", "fleet", "f",
-                                 "instance", "0", "install_id", "i"),
-                       lives, no_other_engine};
-    Proof proof = lock_judge(&witness, ledger, lock);
+    AUTO(liveness_check_clear)
+    LivenessCheck liveness = {json_pack("{ss ss ss ss ss}", "boot_id", "b", "pid_space", "p", "fleet", "f",
+                                        "instance", "0", "install_id", "i"),
+                              lives, no_other_engine};
+    Proof proof = lock_judge(&liveness, ledger, lock);
     REQUIRE(is_defused(proof.evidence));
-    const char *id = NULL;
-    json_t *claim = NULL, *claims = state_lock_is_launchpads(lock->id) ? NULL : json_at(ledger, "claims");
-    json_object_foreach (claims, id, claim)
-        if (text_equal(json_text(claim, "lock_id"), lock->id) &&
-            text_equal(json_text(claim, "machine.boot_id"), "b") &&
-            text_equal(json_text(claim, "machine.pid_space"), "p"))
+    for (Claim claim = {0}; claim_next(state_lock_is_launchpads(lock->id) ? NULL : ledger, &claim);)
+        if (text_equal(claim.lock_id, lock->id) && text_equal(json_text(claim.machine, "boot_id"), "b") &&
+            text_equal(json_text(claim.machine, "pid_space"), "p"))
             REQUIRE(proof.is != HOLDER_DEAD);
 }
 
 void fuzz_ledger(const Buf *input) {
     AUTO_BUF Buf stored = {0};
     buf_add(&stored, input->data, input->length);
-    State state = {.shelf = store_of(&stored)};
+    State state = {.ledger_store = store_of(&stored)};
     Error error;
     if (!ledger_load(&state, &error)) {
         REQUIRE(error.kind == ERROR_REFUSED);
@@ -42,7 +39,7 @@ void fuzz_ledger(const Buf *input) {
     }
     StateLock successor = state_lock_successor("l");
     judge(state.ledger, &(StateLock){true, "azurerm:a/c/k", "l", "u@h", .created = NOW});
-    judge(state.ledger, &(StateLock){true, "azurerm:a/c/k"});
+    judge(state.ledger, &(StateLock){true, "azurerm:a/c/k", .is_lease = true});
     judge(state.ledger, &successor);
     json_t *patch = json_object();
     json_put_time(patch_entry(patch, "plans", "hash"), "at", NOW);
@@ -64,11 +61,13 @@ void fuzz_journal(const Buf *input) {
                              &error) ||
         !state_file_parse(&second, "it", &file, &error))
         return;
-    AUTO_JSON json_t *claim = json_parse(&first, "it", &error);
+    AUTO_JSON json_t *stored = json_parse(&first, "it", &error);
+    Claim claim = claim_read("run", stored);
+    claim.id = "run";
     AUTO_JSON json_t *index = state_file_index(&file);
     AUTO_JSON json_t *findings = json_array();
     AUTO_LIST List notes = {0};
-    losses_find(&(DeadRun){"run", claim, &journal, index}, findings, findings, &notes);
+    losses_find(&(DeadRun){&claim, &journal, index}, findings, findings, &notes);
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
         const char *block = json_text(finding, "import_block");

@@ -1,20 +1,20 @@
 /* The fleet record and the presences, which any job with the instance's identity can write. */
 #include "tests/fuzz/fuzz.h"
 
-#include "notify/notice.h"
 #include "rollout/control.h"
-#include "rollout/decide.h"
 #include "rollout/report.h"
+#include "rollout/rules/decide.h"
+#include "supervisor/notify/notice.h"
 
 #define PRESENCE "{\"format\":1,\"supervised\":true,\"install_id\":\"old\",\"runners\":1,\"listening\":1}"
 
 /* Whatever the store says, no destructive request goes out while this machine has a job. */
-static void decide_on(Site *site, const Record *record, const Census *census) {
+static void decide_on(FleetServices *services, const Record *record, const Census *census) {
     static Observation seen;
     for (unsigned variant = 0; variant < 16; variant++) {
         bool closed = variant & 1, busy = variant & 2;
-        seen = (Observation){site->config, "0",        variant & 4 ? "new" : "old",
-                             "host",       .now = NOW, .opens_at = NOW};
+        seen = (Observation){services->config, "0",        variant & 4 ? "new" : "old",
+                             "host",           .now = NOW, .opens_at = NOW};
         seen.local = (Local){1, !closed, closed, .jobs = busy, .closing = closed, .outdated = true};
         seen.marker.stage = variant & 8 ? MARK_SETTLED : MARK_ABSENT;
         seen.record = *record;
@@ -32,19 +32,19 @@ static void decide_on(Site *site, const Record *record, const Census *census) {
     }
 }
 
-static void look_at_fleet(Site *site) {
+static void look_at_fleet(FleetServices *services) {
     AUTO(record_clear) Record record = {0};
     AUTO(census_clear) Census census = {0};
     Error error;
-    if (!record_load(site, &record, &error) || !census_take(site, &census, &error))
+    if (!record_load(services, &record, &error) || !census_take(services, &census, &error))
         return;
-    decide_on(site, &record, &census);
-    AUTO_JSON json_t *report = report_status(&site->identity, site->config, &record, &census, NOW);
+    decide_on(services, &record, &census);
+    AUTO_JSON json_t *report = report_status(&services->identity, services->config, &record, &census, NOW);
     REQUIRE(is_defused(json_text(report, "summary")));
     const json_t *history = json_at(record.document, "history");
     for (size_t i = 0; i < json_array_size(history); i++)
         REQUIRE(is_defused(notice_from(FLEET_ID, json_array_get(history, i)).text));
-    REQUIRE(control_report_wait(site, &record, census.presences, false, &error));
+    REQUIRE(control_report_wait(services, &record, census.presences, false, &error));
 }
 
 static bool edit(Record *record, Millis now, const void *context, Error *error) {
@@ -68,12 +68,12 @@ void fuzz_record(const Buf *input) {
     REQUIRE(json_equal(first.document, second.document));
     REQUIRE(first.turn.deadline == second.turn.deadline && first.pause.at == second.pause.at);
 
-    Site *site = site_of(&stored, &(Buf){PRESENCE, strlen(PRESENCE)});
-    look_at_fleet(site);
-    REQUIRE(record_update(site, edit, NULL, &error));
+    FleetServices *services = services_of(&stored, &(Buf){PRESENCE, strlen(PRESENCE)});
+    look_at_fleet(services);
+    REQUIRE(record_update(services, edit, NULL, &error));
     for (const char *const *op = (const char *const[]){"rollout", "pause", "resume", "history", NULL}; *op;
          op++) {
-        AUTO(control_clear) Control control = {site};
+        AUTO(control_clear) Control control = {services};
         AUTO_JSON json_t *request = json_pack("{ss}", "op", *op);
         AUTO_JSON json_t *reply = control_serve(&control, request, "fuzz", &error);
         REQUIRE(reply);
@@ -85,14 +85,15 @@ void fuzz_presence(const Buf *input) {
     AUTO_BUF Buf stored = {0};
     buf_printf(&record, "{\"format\":1,\"request\":{\"at\":\"2026-01-01T00:00:00Z\"}}");
     buf_add(&stored, input->data, input->length);
-    Site *site = site_of(&record, &stored);
-    look_at_fleet(site);
+    FleetServices *services = services_of(&record, &stored);
+    look_at_fleet(services);
     Presence first = {0}, second = {0};
     Instance instance = {.id = "0"};
     Error error;
-    if (!presence_load(site, &instance, &first, &error))
+    if (!presence_load(services, &instance, &first, &error))
         return;
-    REQUIRE(presence_publish(site, "0", &first, &error) && presence_load(site, &instance, &second, &error));
+    REQUIRE(presence_publish(services, "0", &first, &error) &&
+            presence_load(services, &instance, &second, &error));
     AUTO_JSON json_t *before = presence_to_json(&first);
     AUTO_JSON json_t *after = presence_to_json(&second);
     REQUIRE(json_equal(before, after));

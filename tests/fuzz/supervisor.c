@@ -4,7 +4,7 @@
 #include "base/encoding.h"
 #include "base/message.h"
 #include "rollout/control.h"
-#include "supervisor/monitor.h"
+#include "supervisor/supervisor.h"
 #include "terraform/apply_args.h"
 
 static int outcomes;
@@ -40,14 +40,14 @@ void server_reply(int fd, json_t *reply, const Error *error) {
 }
 
 /* The caller is no admin, so the pause must stay and no window or spare may be waived. */
-bool worker_enqueue(Worker *worker, const Errand *errand, Error *error) {
+bool worker_enqueue(Worker *worker, const QueuedRequest *asked, Error *error) {
     AUTO_BUF Buf stored = {0};
-    AUTO(control_clear) Control control = {site_of(&stored, &(Buf){0})};
+    AUTO(control_clear) Control control = {services_of(&stored, &(Buf){0})};
     AUTO(record_clear) Record record = {0};
     buf_printf(&stored, "{\"format\":1,\"pause\":{\"at\":\"2026-01-01T00:00:00Z\"}}");
-    REQUIRE(!json_flag(errand->request, "fix") && !json_flag(errand->request, "always"));
-    server_reply(errand->fd, control_serve(&control, errand->request, errand->by, error), error);
-    REQUIRE(record_load(control.site, &record, error));
+    REQUIRE(!json_flag(asked->request, "fix") && !json_flag(asked->request, "always"));
+    server_reply(asked->fd, control_serve(&control, asked->request, asked->by, error), error);
+    REQUIRE(record_load(control.services, &record, error));
     REQUIRE(record.pause.at && !record.urgent && !record.waives_spare);
     return true;
 }
@@ -101,7 +101,7 @@ const char *health_reason(const Supervisor *supervisor) {
 }
 
 void fuzz_monitor(const Buf *input) {
-    AUTO_FREE char *reply = monitor_reply(NULL, input);
+    AUTO_FREE char *reply = http_server_reply(&(HttpServer){monitor_routes}, input);
     if (!reply) {
         REQUIRE(input->length <= 8 * KIB);
         return;

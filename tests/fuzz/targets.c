@@ -7,15 +7,33 @@
 #include <stdio.h>
 
 const Target targets[] = {
-    {"request", fuzz_request}, {"arguments", fuzz_arguments}, {"monitor", fuzz_monitor},
-    {"record", fuzz_record},   {"presence", fuzz_presence},   {"ledger", fuzz_ledger},
-    {"journal", fuzz_journal}, {"lock", fuzz_lock},           {"events", fuzz_events},
-    {"output", fuzz_output},   {"plan", fuzz_plan},           {"address", fuzz_address},
-    {"state", fuzz_state},     {"plan-file", fuzz_plan_file}, {"moves", fuzz_moves},
-    {"config", fuzz_config},   {"text", fuzz_text},           {"runner-log", fuzz_runner_log},
-    {"xml", fuzz_xml},         {"cloud", fuzz_cloud},         {"group", fuzz_group},
-    {"manager", fuzz_manager}, {"yaml", fuzz_yaml},           {"gzip", fuzz_gzip},
-    {"app", fuzz_app},         {"ground", fuzz_ground},       {NULL},
+    {"request", fuzz_request},
+    {"arguments", fuzz_arguments},
+    {"monitor", fuzz_monitor},
+    {"record", fuzz_record},
+    {"presence", fuzz_presence},
+    {"ledger", fuzz_ledger},
+    {"journal", fuzz_journal},
+    {"lock", fuzz_lock},
+    {"events", fuzz_events},
+    {"output", fuzz_output},
+    {"plan", fuzz_plan},
+    {"address", fuzz_address},
+    {"state", fuzz_state},
+    {"plan-file", fuzz_plan_file},
+    {"moves", fuzz_moves},
+    {"config", fuzz_config},
+    {"text", fuzz_text},
+    {"runner-log", fuzz_runner_log},
+    {"xml", fuzz_xml},
+    {"cloud", fuzz_cloud},
+    {"group", fuzz_group},
+    {"manager", fuzz_manager},
+    {"yaml", fuzz_yaml},
+    {"gzip", fuzz_gzip},
+    {"app", fuzz_app},
+    {"dependencies", fuzz_dependencies},
+    {NULL},
 };
 
 void fuzz_setup(void) {
@@ -79,18 +97,18 @@ static Millis fixed_now(Clock *clock) {
     return NOW;
 }
 
-Site *site_of(Buf *record, Buf *presence) {
+FleetServices *services_of(Buf *record, Buf *presence) {
     static Config config;
     static Clock clock = {fixed_now};
     static Fleet fleet = {fleet_view};
-    static Site site = {&config, &clock, {FLEET_ID, "0"}, &fleet};
-    if (!site.store) {
+    static FleetServices services = {&config, &clock, {FLEET_ID, "0"}, &fleet};
+    if (!services.store) {
         config_defaults(&config);
         config.fleet.store = "memory";
     }
-    site.store = store_of(presence);
+    services.store = store_of(presence);
     documents[0] = record;
-    return &site;
+    return &services;
 }
 
 static char scratch[] = "/tmp/launchpad-fuzz-XXXXXX";

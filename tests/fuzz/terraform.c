@@ -2,13 +2,12 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/file.h"
-#include "base/typed_text.h"
 #include "recovery/journal.h"
-#include "terraform/guard.h"
-#include "terraform/moves.h"
+#include "run/folder.h"
+#include "terraform/address.h"
+#include "terraform/guard/guard.h"
 #include "terraform/plan.h"
 #include "terraform/plan_file.h"
-#include "terraform/run.h"
 #include "terraform/state_file.h"
 
 #include <fcntl.h>
@@ -75,7 +74,7 @@ void fuzz_plan(const Buf *input) {
     AUTO_BUF Buf text = {0};
     Error error;
     buf_add(&text, input->data, input->length);
-    AUTO_JSON json_t *plan = typed_text_narrow(&text, &error) ? plan_parse(&text, "it", &error) : NULL;
+    AUTO_JSON json_t *plan = file_check_text(&text, "it", &error) ? plan_parse(&text, "it", &error) : NULL;
     for (int known = 0; plan && known < 2; known++) {
         AUTO(verdict_clear) Verdict verdict = {0};
         const char *fleet = known ? FLEET_ID : ANY_FLEET;

@@ -91,7 +91,7 @@ resource "terraform_data" "a" {{
     assert shown()[0]["state"] == "paused" and is_all_code(shown()[1])
 
 
-def test_a_cancelled_step_leaves_its_apply_going_and_recover_mends_a_crash(fleet):
+def test_a_cancelled_step_leaves_its_apply_going_and_recover_repairs_a_crash(fleet):
     lab = fleet(runners=1)
     gate = lab.gate()
     project = Project(lab, slow_apply(gate), lab.instance(0), env=LAZY)

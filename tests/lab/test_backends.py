@@ -44,25 +44,25 @@ def check_round_trip(lab, project):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_lock_read_write_and_shelf(make_lab, backend):
+def test_lock_read_write_and_ledger_store(make_lab, backend):
     lab = make_lab(instances=0, backend=backend)
     lab.backend.key = "état 状態 a+b&c.tfstate"
     project = Project(lab, QUICK)
     project.tf("apply -auto-approve")
     drive = check_round_trip(lab, project)
     if lab.backend.type == "http":
-        drive("shelf-get", "no room", name="x")
+        drive("ledger-get", "no room", name="x")
         return
-    assert drive("shelf-get", name="a/b.json")["version"] == ""
-    drive("shelf-put", name="a/b.json", body="1", version="")
-    drive("shelf-put", "conflict", name="a/b.json", body="2", version="")
-    first = drive("shelf-get", name="a/b.json")
-    drive("shelf-put", name="a/b.json", body="3", version=first["version"])
-    drive("shelf-put", "conflict", name="a/b.json", body="4", version=first["version"])
-    assert drive("shelf-get", name="a/b.json")["body"] == "3"
-    drive("shelf-remove", name="a/b.json")
-    drive("shelf-remove", name="a/b.json")
-    assert drive("shelf-get", name="a/b.json")["version"] == ""
+    assert drive("ledger-get", name="a/b.json")["version"] == ""
+    drive("ledger-put", name="a/b.json", body="1", version="")
+    drive("ledger-put", "conflict", name="a/b.json", body="2", version="")
+    first = drive("ledger-get", name="a/b.json")
+    drive("ledger-put", name="a/b.json", body="3", version=first["version"])
+    drive("ledger-put", "conflict", name="a/b.json", body="4", version=first["version"])
+    assert drive("ledger-get", name="a/b.json")["body"] == "3"
+    drive("ledger-remove", name="a/b.json")
+    drive("ledger-remove", name="a/b.json")
+    assert drive("ledger-get", name="a/b.json")["version"] == ""
 
 
 @pytest.mark.parametrize("backend", SHOW_THE_HOLDER)
@@ -189,7 +189,7 @@ def test_each_way_to_sign_in_to_aws(make_lab, way):
         )
 
 
-def test_a_digest_that_a_crash_left_behind_is_mended(make_lab):
+def test_a_digest_that_a_crash_left_behind_is_repaired(make_lab):
     lab = make_lab(instances=0, backend="dynamodb")
     project = Project(lab, QUICK)
     project.tf("apply -auto-approve")

@@ -10,7 +10,7 @@ import pytest
 
 from harness import egress, names, wait_until
 from harness.platforms.foundation import API_HOST, UAA_HOST, Foundation
-from harness.platforms.ground import has_creates
+from harness.platforms.base import has_creates
 from project import addresses, gated
 from support import long
 
@@ -115,9 +115,9 @@ def test_a_bad_droplet_is_cancelled_and_the_old_one_serves_again(cloud, ctl, fau
     assert app.deployments[0].reason == "CANCELED" and app.instances == [first]
     assert_serves(cloud, app, old)
     assert "the one that failed" in ctl(app, "rollout", 3)
-    mended = app.stage()
+    corrected = app.stage()
     ctl(app, "rollout --wait")
-    assert_serves(cloud, app, mended)
+    assert_serves(cloud, app, corrected)
 
 
 @pytest.mark.long

@@ -18,11 +18,11 @@ CLOUDS = ["azure", "aws"]
 def swap_supervisor_for_driver(disk):
     for unit in ("launchpad.service", "launchpad.socket"):
         (disk / "etc/systemd/system" / unit).symlink_to("/dev/null")
-    shutil.copy(DRIVERS / "site_driver", disk / "root")
+    shutil.copy(DRIVERS / "services_driver", disk / "root")
 
 
 @pytest.fixture
-def site(make_lab):
+def services(make_lab):
     def make(cloud, instances=1, runners=1, **image):
         image = Image(
             True,
@@ -40,7 +40,7 @@ def site(make_lab):
 
 
 def connect(lab):
-    return Driver(lab.instance(0).spawn(["/root/site_driver"], stdin=subprocess.PIPE))
+    return Driver(lab.instance(0).spawn(["/root/services_driver"], stdin=subprocess.PIPE))
 
 
 def settled(drive, size):
@@ -53,8 +53,8 @@ def settled(drive, size):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
-def test_a_fleet(site, cloud):
-    lab, drive = site(cloud, instances=2)
+def test_a_fleet(services, cloud):
+    lab, drive = services(cloud, instances=2)
     own, peer = lab.instance(0), lab.instance(1)
     first = settled(drive, 2)
     assert (first["self"], first["capacity"], first["manual"]) == (own.id, 2, True)
@@ -96,8 +96,8 @@ def test_a_fleet(site, cloud):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
-def test_a_store(site, cloud):
-    lab, drive = site(cloud)
+def test_a_store(services, cloud):
+    lab, drive = services(cloud)
     key, body = "states/état 状態 a+b&c?.json", '{"note": "é\\n"}\n'
     missing = drive("get", key=key)
     assert missing["version"] == "" and abs(missing["time"] / 1000 - time.time()) < 60
@@ -143,8 +143,8 @@ def until(drive, op, **wanted):
     "cloud, runner, metrics",
     [("aws", "github", True), ("azure", "gitlab", True), long("aws", "gitlab", False)],
 )
-def test_runners(site, cloud, runner, metrics):
-    lab, drive = site(cloud, runners=2, runner=runner, metrics=metrics)
+def test_runners(services, cloud, runner, metrics):
+    lab, drive = services(cloud, runners=2, runner=runner, metrics=metrics)
     units, gate = lab.image.units, lab.gate()
     until(drive, "look", units=units, listening=units, jobs=0, stray=False, drained=False)
     job = lab.submit([gate.step], checkout=False)
@@ -168,7 +168,7 @@ def test_runners(site, cloud, runner, metrics):
 
 
 @pytest.mark.parametrize("runner", [long("github"), "gitlab"])
-def test_a_runner_that_its_service_refuses_is_not_listening(site, runner):
-    _, drive = site("azure", runner=runner, runner_fault="silent")
+def test_a_runner_that_its_service_refuses_is_not_listening(services, runner):
+    _, drive = services("azure", runner=runner, runner_fault="silent")
     time.sleep(6)
     assert drive("look") | {"units": 1, "listening": 0} == drive("look")

@@ -159,7 +159,7 @@ def test_with_a_request_out_intake_stays_closed_across_a_crash_and_a_boot(fleet)
     assert refused.returncode == 3 and "about to be reimaged" in refused.stderr
 
 
-def test_terraform_outlives_its_keeper_and_keeps_the_instance_busy(fleet):
+def test_terraform_outlives_its_run_process_and_keeps_the_instance_busy(fleet):
     lab = fleet()
     instance, gate = lab.instance(0), lab.gate()
     folder = lab.checkout(instance, config="plain", vars={"gate": gate.path})

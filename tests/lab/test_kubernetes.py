@@ -10,7 +10,7 @@ import yaml
 
 from harness import names, wait_until
 from harness.platforms.cluster import Cluster
-from harness.platforms.ground import has_creates
+from harness.platforms.base import has_creates
 from harness.state_server import GITLAB
 from project import SLOW_PLAN, addresses, gated
 from support import long
@@ -125,7 +125,7 @@ def test_eviction_is_refused_during_an_apply_and_allowed_after(cluster, family):
     assert "SyncFailed" not in str(cluster.budgets())
     assert (pod.evict(), other.evict(), idle.evict(dry=True)) == (429, 429, 201)
     assert {SAFE_TO_EVICT: "false", "karpenter.sh/do-not-disrupt": "true"}.items() <= marks(pod)[1].items()
-    assert "2 pods are shielded" in idle.run("launchpadctl status")
+    assert "2 pods are protected" in idle.run("launchpadctl status")
     assert "live run" in pod.run("launchpadctl unprotect", code=3)
 
     wait_until(lambda: len(json.loads(marks(pod)[1]["launchpad-shield"])["runs"]) == 2, 30, "both runs")
@@ -139,7 +139,7 @@ def test_eviction_is_refused_during_an_apply_and_allowed_after(cluster, family):
 
 @pytest.mark.long
 @pytest.mark.parametrize("killed", ["--keeper", "--sentinel", "terraform", "all"])
-def test_a_crash_leaves_no_shield(cluster, killed):
+def test_a_crash_leaves_no_protection(cluster, killed):
     files, gate = checkout(cluster)
     pod = cluster.pod(files=files)
     client = begin(cluster, pod, gate)
@@ -150,9 +150,9 @@ def test_a_crash_leaves_no_shield(cluster, killed):
     gate.open()
     client.communicate(timeout=60)
     if killed == "all":
-        assert "left its shield" in pod.run("launchpadctl status")
+        assert "left its protection" in pod.run("launchpadctl status")
         pod.run("launchpadctl hook job-completed")
-    wait_until(lambda: not cluster.budgets() and marks(pod) == ({}, {}), 30, "the shield to go")
+    wait_until(lambda: not cluster.budgets() and marks(pod) == ({}, {}), 30, "the protection to go")
 
 
 @pytest.mark.long
@@ -300,7 +300,7 @@ def test_a_state_that_could_not_be_stored_outlives_its_pod(cluster):
 
 
 @pytest.mark.long
-def test_the_roles_allow_nothing_but_a_pods_own_shield(cluster):
+def test_the_roles_allow_nothing_but_a_pods_own_protection(cluster):
     pod, other = cluster.pod(metadata={"labels": {"team": "a"}}), cluster.pod()
     budgets = f"/apis/policy/v1/namespaces/{cluster.space}/poddisruptionbudgets"
     wide = {"metadata": {"name": f"launchpad-{pod.uid}"}, "spec": {"minAvailable": 1, "selector": {}}}
@@ -324,7 +324,7 @@ def test_the_roles_allow_nothing_but_a_pods_own_shield(cluster):
         ("GET", f"/api/v1/namespaces/{cluster.space}/secrets/github-app", None),
     ]:
         assert pod.api.send(method, path, body, pod.token)[0] in (403, 422), (method, path, body)
-    assert pod.run("launchpadctl run -- echo shielded") == "shielded\n"
+    assert pod.run("launchpadctl run -- echo protected") == "protected\n"
 
 
 @pytest.mark.long
@@ -346,7 +346,7 @@ def test_doctor_names_what_is_lacking_and_a_run_waits_for_it(cluster):
         and not (pod.box.home / "ran").exists()
     )
     assert (
-        "no shield" in pod.run("launchpadctl run --allow no-shield -- touch ran")
+        "is not protected" in pod.run("launchpadctl run --allow no-shield -- touch ran")
         and (pod.box.home / "ran").exists()
     )
 

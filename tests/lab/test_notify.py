@@ -37,8 +37,8 @@ NAME = "<!channel> *a* [b](https://c.example) & $(touch /ran) `touch /ran` \U000
 @pytest.fixture
 def told(make_lab):
     def make(notify, files=None, kind="json", **more):
-        # As PowerShell saves it.
-        address = f"https://{names.WEBHOOK_HOST}/{kind}/{names.WEBHOOK_SECRET}\r\n".encode("utf-16")
+        # As Notepad saves it.
+        address = f"https://{names.WEBHOOK_HOST}/{kind}/{names.WEBHOOK_SECRET}\r\n".encode("utf-8-sig")
 
         def prepare(disk):
             for name, content in {"webhook": address, **(files or {})}.items():

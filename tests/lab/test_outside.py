@@ -133,11 +133,12 @@ def test_the_runbook_brings_back_a_fleet_that_is_down(fleet):
     lab.events.wait("machine_killed")
     assert "instance 0 failed" in verify(lab, "--interval", "200ms").stderr
     lab.overrides.clear()
-    lab.fleet.change_model(custom_data="mended")
+    lab.fleet.change_model(custom_data="corrected")
     assert from_outside(lab, "rollout", "--instance", "0", "--force").returncode == 0
     assert verify(lab, "--interval", "500ms").returncode == 0
     assert (
-        lab.instance(0).custom_data == "mended" and lab.submit(["true"], checkout=False).wait() == "succeeded"
+        lab.instance(0).custom_data == "corrected"
+        and lab.submit(["true"], checkout=False).wait() == "succeeded"
     )
 
 

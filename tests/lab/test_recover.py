@@ -28,7 +28,7 @@ from project import (
 from support import long
 
 ENGINES = ["terraform", "terraform-1.5", "tofu"]
-SHELF = "app.tfstate.launchpad/"
+LEDGER_STORE = "app.tfstate.launchpad/"
 SHAPES = """
 variable "bytes" { type = number }
 module "m" {
@@ -49,8 +49,10 @@ resource "terraform_data" "triggered" { triggers_replace = var.bytes }
 """
 
 
-def shelf(lab):
-    return b"".join(body for name, body in lab.backend.shelf().items() if "backups" not in name).decode()
+def ledger_store(lab):
+    return b"".join(
+        body for name, body in lab.backend.ledger_store().items() if "backups" not in name
+    ).decode()
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -138,9 +140,9 @@ def test_secrets_are_neither_stored_nor_imported(make_lab):
     project = Project(lab, AWS + main + gated(gate, *after), env=LAZY | {"TF_VAR_hidden": f"secret-{tag}"})
     made = created(project.crash(gate))
     assert (
-        made["random_string.s"] not in shelf(lab)
-        and f"secret-{tag}" not in shelf(lab)
-        and made["aws_vpc.v"] in shelf(lab)
+        made["random_string.s"] not in ledger_store(lab)
+        and f"secret-{tag}" not in ledger_store(lab)
+        and made["aws_vpc.v"] in ledger_store(lab)
     )
     report = project.recover("--yes")
     assert kinds(report) == {
@@ -174,7 +176,7 @@ def test_a_provisioner_cannot_forge_an_entry(make_lab, option):
     assert report["imported"] == ["terraform_data.forger"] and kinds(report) == {
         "terraform_data.c": "in-flight"
     }
-    assert "forged" not in shelf(lab).replace("forger", "")
+    assert "forged" not in ledger_store(lab).replace("forger", "")
 
 
 def test_apply_recovers_first_and_refuses_a_spent_or_stale_plan(make_lab):
@@ -200,7 +202,7 @@ def test_apply_recovers_first_and_refuses_a_spent_or_stale_plan(make_lab):
     project.write("import.tf", 'import {\n  to = terraform_data.c\n  id = "found"\n}\n')
     assert "1 imported, 0 added" in project.apply(f"-auto-approve {variable}").stdout
     assert project.recover()["code"] == 0
-    wait_until(lambda: not lab.states.list(SHELF + "journals"), 30, "the journals to be removed")
+    wait_until(lambda: not lab.states.list(LEDGER_STORE + "journals"), 30, "the journals to be removed")
 
 
 def test_a_plan_that_was_applied_in_part_is_refused_though_the_state_has_not_moved(make_lab):
@@ -236,7 +238,7 @@ def test_a_journal_that_was_cut_in_mid_burst_says_so(make_lab):
     with lab.faults.add("reject", "PUT", "jsonl", count=None, when=lambda r: b'"started"' in r.body):
         client = project.spawn(project.apply_command())
         gate.wait_reached()
-        wait_until(lambda: "lock_id" in shelf(lab), 30, "a claim")
+        wait_until(lambda: "lock_id" in ledger_store(lab), 30, "a claim")
         project.kill_all()
         client.wait()
     (finding,) = project.recover("--yes")["findings"]
@@ -347,7 +349,7 @@ def test_a_bad_file_gets_an_error_and_nothing_is_written(make_lab, damage):
     project.write("errored.tfstate", bad)
     assert refused("errored.tfstate")
     (project.folder / "errored.tfstate").unlink()
-    for name in lab.states.list(SHELF):
+    for name in lab.states.list(LEDGER_STORE):
         whole = lab.states.get(name)
         lab.states.put(name, whole[:-20] if damage == "truncated" else bad + "\n")
         assert refused(name)
@@ -360,12 +362,17 @@ def test_a_bad_file_gets_an_error_and_nothing_is_written(make_lab, damage):
 def test_a_newer_ledger_is_refused_and_unknown_fields_survive(make_lab):
     lab = make_lab(instances=0)
     project = Project(lab, QUICK)
-    lab.states.put(SHELF + "ledger.json", '{"format": 2}')
+    lab.states.put(LEDGER_STORE + "ledger.json", '{"format": 2}')
     refused = project.apply()
     assert refused.returncode == 3 and "Upgrade Launchpad" in refused.stderr
-    lab.states.put(SHELF + "ledger.json", '{"format": 1, "novel": [1]}')
+    lab.states.put(LEDGER_STORE + "ledger.json", '{"format": 1, "novel": [1]}')
     assert project.apply().returncode == 0
-    assert wait_until(lambda: '"table"' in shelf(lab) and shelf(lab), 30, "a write").count('"novel":[1]') == 1
+    assert (
+        wait_until(lambda: '"table"' in ledger_store(lab) and ledger_store(lab), 30, "a write").count(
+            '"novel":[1]'
+        )
+        == 1
+    )
 
 
 @pytest.mark.long
@@ -425,7 +432,7 @@ def test_an_older_commit_is_refused_where_that_is_known(make_lab, depth):
         done = origin.run(
             f"{clone} && terraform init >/dev/null && {origin.apply_command(options=options)}", check=False
         )
-        wait_until(lambda: "claims" not in shelf(lab), 30, "the scribe to finish")
+        wait_until(lambda: "claims" not in ledger_store(lab), 30, "the recorder to finish")
         return done
 
     assert apply("c1").returncode == apply("c2").returncode == apply("c2").returncode == 0

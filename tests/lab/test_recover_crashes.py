@@ -36,7 +36,7 @@ class Wreck:
         )
         project.crash(gate, everything=True)
         self.state, self.lock = lab.backend.get(), lab.backend.holder()
-        self.shelf = lab.backend.shelf()
+        self.ledger_store = lab.backend.ledger_store()
         self.errored = None
         if rescued:
             state = json.loads(self.state)
@@ -47,7 +47,7 @@ class Wreck:
     def restore(self):
         self.lab.backend.put(self.state)
         self.lab.backend.lock(self.lock)
-        self.lab.backend.restore_shelf(self.shelf)
+        self.lab.backend.restore_ledger_store(self.ledger_store)
         if self.errored:
             self.project.write("errored.tfstate", self.errored)
 
@@ -95,7 +95,7 @@ def test_killed_at_each_write_of_a_takeover_and_a_push(make_lab, backend):
 
     def check(report):
         assert lab.backend.holder() is None and lab.backend.get().decode() == wreck.errored, report
-        assert wreck.state in lab.backend.shelf().values()
+        assert wreck.state in lab.backend.ledger_store().values()
 
     # With no engine on PATH, recover stops after the steps that need only storage.
     wreck.project.recover_command = lambda *options: [

@@ -123,8 +123,8 @@ def test_an_upgrade_that_keeps_failing_is_never_followed_by_a_reimage(fleet):
         summary = await_summary(lab.instance(0), "halted")["summary"]
         assert "VMExtensionProvisioningError" in summary and "3 attempts" in summary
         assert takes_jobs(lab) and destructive_requests(lab) == 3 and lab.events.reimages() == {}
-    start_rollout(lab, "mended")
-    assert_clean_rollout(lab, custom_data="mended")
+    start_rollout(lab, "corrected")
+    assert_clean_rollout(lab, custom_data="corrected")
     assert status(lab.instance(0))["state"] == "idle"
 
 

@@ -113,7 +113,7 @@ def test_an_engine_that_takes_the_interval_at_its_word_is_not_given_it(make_lab)
     lab = make_lab(instances=0)
     project = Project(lab, QUICK)
     project.install(
-        "mended",
+        "corrected",
         f"""#!/bin/bash
         echo "$* $TF_STATE_PERSIST_INTERVAL" >>{project.cwd}/calls
         TF_STATE_PERSIST_INTERVAL=86400 exec {CACHE}/bin/terraform "$@"
@@ -164,5 +164,5 @@ def test_an_id_that_may_be_a_secret_stays_out_of_an_encrypted_states_journal(mak
     project = Project(lab, ENCRYPTED + main)
     project.crash(gate)
     (token,) = objects(project)["token"]
-    records = b"".join(lab.backend.shelf().values()).decode()
+    records = b"".join(lab.backend.ledger_store().values()).decode()
     assert "random_id.token" in records and token["id"] not in records

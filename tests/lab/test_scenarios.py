@@ -196,8 +196,8 @@ def test_no_runner_comes_back(fleet, fault):
     assert order_of_reimages(lab) == ["0"] and status(lab.instance(1))["state"] == "halted"
 
     lab.image.runner_fault = None
-    start_rollout(lab, "mended", via=lab.instance(1))
-    await_rollout(lab, "mended")
+    start_rollout(lab, "corrected", via=lab.instance(1))
+    await_rollout(lab, "corrected")
     assert order_of_reimages(lab) == ["0", "0", "1"] and lab.events.max_down() == 1
 
 

@@ -26,7 +26,7 @@ def test_a_saved_plan_of_another_key(make_lab, engine):
     made = created(project.crash(gate, "prod.plan"))
     report = project.recover("--yes")
     assert (report["code"], report["findings"]) == (0, []) and not addresses(lab.backend.state())
-    assert not lab.backend.shelf()
+    assert not lab.backend.ledger_store()
     select(project, "prod")
     assert kinds(project.recover("--yes")) == {"terraform_data.c": "in-flight"}
     assert addresses(lab.backend.state()) == made

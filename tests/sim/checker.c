@@ -17,68 +17,98 @@ void broken(const Machine *machine, const char *format, ...) {
     world.failed = true;
 }
 
+const char *const excuse_names[EXCUSE_COUNT] = {
+    [EXCUSE_FORCE] = "an operator forced the reimage",
+    [EXCUSE_MUTE_SPARE] = "a spare was stopped or mute when its removal was asked for",
+    [EXCUSE_DISK_REPLACED] = "the cloud replaced the disk while a request was out",
+    [EXCUSE_STOPPED_AND_UNPROTECTED] = "a stopped, unprotected instance was removed with a rescued state",
+    [EXCUSE_EVICTION] = "the cloud evicted the instance",
+    [EXCUSE_MEDDLING] = "an operator changed the fleet behind Launchpad's back",
+    [EXCUSE_FROZEN_SIZER] = "a sizer was frozen with its request ready",
+    [EXCUSE_TWO_NEWCOMERS] = "an instance was added beside a successor",
+    [EXCUSE_RESUMED] = "an operator resumed a halted rollout",
+    [EXCUSE_NAMESAKE] = "a machine without Launchpad had a failed run's host name, and lost its lock",
+    [EXCUSE_AFTER_NAMESAKE] = "a state lost something after that",
+    [EXCUSE_REQUEST_OUT] = "intake stayed closed in an outage, since a request might be out",
+    [EXCUSE_LOST_MARKER] = "intake stayed closed in an outage, since a disk went with its marker",
+    [EXCUSE_FROZEN_COORDINATOR] = "intake stayed closed in an outage, since the coordinator was frozen",
+    [EXCUSE_MACHINE_UNWELL] = "intake stayed closed in an outage, since the machine or its systemd was down",
+    [EXCUSE_CANNOT_START] = "intake stayed closed, since Launchpad could not start",
+    [EXCUSE_RESIZED] = "an operator changed the fleet's size",
+};
+
+/* Asked only of a promise that is broken, so each use counts. */
+static bool excused(Excuse excuse, bool applies) {
+    world.excused[excuse] |= applies;
+    return applies;
+}
+
 static bool is_evicted(const Machine *machine) {
     return disk_find(machine, EVICTION_PATH) != NULL;
 }
 
-/* 1. No job is stopped. Two known gaps are excused: a disk that the cloud has replaced meanwhile, and a spare
- * that was stopped or mute when its removal was asked for. So is an operator's --force. */
+static bool landing_is_excused(const Request *request) {
+    return excused(EXCUSE_FORCE, request->forced) || excused(EXCUSE_MUTE_SPARE, request->blind) ||
+           excused(EXCUSE_DISK_REPLACED, request->disk != request->machine->disk.number);
+}
+
+/* 1. No job is stopped. */
 void check_landing(const Request *request) {
     const Machine *machine = request->machine;
-    if (request->forced || request->blind || request->disk != machine->disk.number)
-        return;
-    if (runners_busy(machine))
+    if (runners_busy(machine) && !landing_is_excused(request))
         broken(machine, "the %s ends a job", call_name(request->call));
     for (const Apply *run = machine->disk.runs; run; run = run->next)
-        if (run->state == RUN_RUNNING)
+        if (run->state == RUN_RUNNING && !landing_is_excused(request))
             broken(machine, "the %s ends a run", call_name(request->call));
     bool no_sign = request->call == CALL_REMOVE && !machine->cloud.running && !machine->cloud.protected;
-    for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk && !no_sign; i++) {
+    for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk; i++) {
         const File *file = &machine->disk.files[i];
-        if (file->text && text_after(file->path, RESCUED_FOLDER) && text_ends(file->path, ".json"))
+        if (file->text && text_after(file->path, RESCUED_FOLDER) && text_ends(file->path, ".json") &&
+            !landing_is_excused(request) && !excused(EXCUSE_STOPPED_AND_UNPROTECTED, no_sign))
             broken(machine, "the %s destroys the only copy of a state", call_name(request->call));
     }
 }
 
 /* 2. One at a time, and no further after one fails to come back. */
-static void check_alone(const Machine *machine, const char *act) {
+static void check_alone(const Machine *machine, const char *act, Excuse excuse) {
     EACH_MACHINE (peer)
-        if (peer != machine && (peer->taken_out || peer->awaits_successor))
+        if (peer != machine && (peer->taken_out || peer->awaits_successor) && !excused(excuse, excuse))
             broken(machine, "%s while instance %s is not back", act, peer->cloud.id);
 }
 
 /* The one record that is read: the exception to promise 5 is about what Launchpad knows. */
 void check_marker(Machine *machine, const char *text) {
-    world.shield++;
+    world.protect++;
     json_t *marker = text ? json_loadb(text, strlen(text), 0, NULL) : NULL;
     machine->in_doubt = text_equal(json_text(marker, "stage"), "sent");
     machine->settled = text_equal(json_text(marker, "stage"), "settled");
     json_decref(marker);
-    world.shield--;
+    world.protect--;
 }
 
 void check_closing(const Machine *machine) {
-    if (is_evicted(machine) || machine->asked || machine->force_asked)
-        return;
-    check_alone(machine, "it closes its intake");
+    bool forced = machine->asked || machine->force_asked;
+    check_alone(machine, "it closes its intake",
+                is_evicted(machine) ? EXCUSE_EVICTION
+                : forced            ? EXCUSE_FORCE
+                                    : EXCUSE_NONE);
 }
 
 /* A fleet never removes its last instance, nor one while another is out for a rollout. */
 static void check_shrinking(const Machine *machine) {
     if (world.capacity <= 1)
         broken(machine, "the last instance is removed");
-    if (!world.scenario.meddling)
-        check_alone(machine, "it is removed");
+    check_alone(machine, "it is removed", world.scenario.meddling ? EXCUSE_MEDDLING : EXCUSE_NONE);
 }
 
-/* Only an operator's --force, or a sizer that was frozen with its request ready, may cross it. */
 void check_growth(void) {
     const Task *caller = world.current;
     EACH_MACHINE (each) {
         /* Its marker outlasts the request, for as long as the hook holds it. */
         bool succeeded = each->cloud.leaving && !each->awaits_successor;
-        if (caller == here()->sizer && each->in_doubt && !succeeded && !each->force_asked &&
-            caller->paused_until < world.now - 30 * SECOND)
+        if (caller == here()->sizer && each->in_doubt && !succeeded &&
+            !excused(EXCUSE_FORCE, each->force_asked) &&
+            !excused(EXCUSE_FROZEN_SIZER, caller->paused_until >= world.now - 30 * SECOND))
             broken(each, "the fleet grows while a request for this instance is out");
     }
 }
@@ -87,7 +117,7 @@ void check_request(const Request *request) {
     const Machine *machine = request->machine;
     const Task *caller = world.current;
     const char *name = call_name(request->call);
-    if (request->forced)
+    if (excused(EXCUSE_FORCE, request->forced))
         return;
     if (request->call == CALL_UPGRADE && world.scenario.replaces)
         broken(machine, "an upgrade is asked of a cloud that has none");
@@ -105,17 +135,18 @@ void check_request(const Request *request) {
         broken(machine, "a peer asks for its %s", name);
     if (state_lock()->held && !state_lock_is_kept(state_lock()->id) && state_locked_at() < caller->step_began)
         broken(machine, "its %s is asked for under a lock", name);
-    if (machine->force_asked)
+    if (excused(EXCUSE_FORCE, machine->force_asked))
         return;
-    check_alone(machine, "it goes out of service");
+    check_alone(machine, "it goes out of service", EXCUSE_NONE);
     /* Of two newcomers, nothing tells which is the successor, so either may prove the model. */
     bool twins = world.scenario.replaces && (world.resized || world.config.capacity.on);
     EACH_MACHINE (peer)
-        if (peer != machine && peer->unproven && !world.resuming && !twins)
+        if (peer != machine && peer->unproven && !excused(EXCUSE_RESUMED, world.resuming) &&
+            !excused(EXCUSE_TWO_NEWCOMERS, twins))
             broken(machine, "it goes out of service though instance %s is not healthy", peer->cloud.id);
     bool works = runners_installed(machine) && world.models[machine->disk.model] == MODEL_GOOD;
     if (request->call == CALL_REIMAGE && works && text_is_true(world.config.fleet.spare) &&
-        !world.scenario.meddling && world.models[machine->model] != MODEL_GOOD)
+        world.models[machine->model] != MODEL_GOOD && !excused(EXCUSE_MEDDLING, world.scenario.meddling))
         broken(machine, "it is reimaged onto a bad model, despite the spare");
 }
 
@@ -132,12 +163,8 @@ static bool is_mistakable(const Task *holder) {
 /* 3. No live lock is taken, no state is written without a backup, and no rescued one is thrown away. */
 void check_takeover(const Task *holder, const StateLock *lock) {
     if (state_lock_is_launchpads(lock->id))
-        return; /* two who mend may share it, since each step of theirs is conditional */
-    if (is_alive(holder) && is_mistakable(holder)) {
-        world.state_excused = true;
-        return;
-    }
-    if (is_alive(holder))
+        return; /* two who repair may share it, since each step of theirs is conditional */
+    if (is_alive(holder) && !excused(EXCUSE_NAMESAKE, is_mistakable(holder)))
         broken(here(), "%s takes the lock of a live %s", world.current->name, holder->name);
 }
 
@@ -157,33 +184,44 @@ void check_state_write(const char *before, const char *text, bool locked) {
         broken(here(), "the state is written without its lock");
     if (!documents_have("backups/", before))
         broken(here(), "the state is written with no backup");
-    if (!covers(text, before) && !world.state_excused)
+    if (!covers(text, before) && !excused(EXCUSE_AFTER_NAMESAKE, world.excused[EXCUSE_NAMESAKE]))
         broken(here(), "the state is overwritten with one that lacks some of its resources");
 }
 
 void check_discard(const char *text) {
-    bool kept = covers(state_text(), text) || documents_have("rescued/", text) || world.state_excused;
+    bool kept = covers(state_text(), text) || documents_have("rescued/", text);
     for (size_t i = 0; here() && i < here()->disk.file_count; i++)
         kept |= text_after(here()->disk.files[i].path, RESCUED_FOLDER) &&
                 text_equal(here()->disk.files[i].text, text);
-    if (!kept)
+    if (!kept && !excused(EXCUSE_AFTER_NAMESAKE, world.excused[EXCUSE_NAMESAKE]))
         broken(here(), "%s throws the last copy of a rescued state away", world.current->name);
 }
 
-/* 5. In an outage the runners take jobs, unless a request may be out or the machine itself is unwell.
- * docs/testing.md lists the excuses. */
+static Excuse excuse_for_closed_intake(const Machine *machine) {
+    bool down = world.now < machine->down_until;
+    const Task *tasks[] = {machine->coordinator, machine->releaser, machine->leaver};
+    if (machine->in_doubt || machine->lost_marker)
+        return machine->in_doubt ? EXCUSE_REQUEST_OUT : EXCUSE_LOST_MARKER;
+    if (is_evicted(machine))
+        return EXCUSE_EVICTION;
+    for (size_t i = 0; i < COUNT(tasks); i++)
+        if (is_alive(tasks[i]) && tasks[i]->paused_until > world.now)
+            return EXCUSE_FROZEN_COORDINATOR;
+    if (!machine->cloud.running || world.now < machine->blind_until)
+        return EXCUSE_MACHINE_UNWELL;
+    return down && (machine->settled || machine->release_failed) ? EXCUSE_CANNOT_START : EXCUSE_NONE;
+}
+
+/* 5. In an outage the runners take jobs. */
 void check_intake(void *unused) {
     bool outage = world.now < MAX(world.down_until[SERVICE_CLOUD], world.down_until[SERVICE_STORE]);
     EACH_MACHINE (each) {
-        bool paused = (is_alive(each->coordinator) && each->coordinator->paused_until > world.now) ||
-                      (is_alive(each->releaser) && each->releaser->paused_until > world.now) ||
-                      (is_alive(each->leaver) && each->leaver->paused_until > world.now);
-        bool down = world.now < each->down_until;
-        bool excused = each->in_doubt || (each->settled && down) || each->lost_marker || is_evicted(each) ||
-                       paused || !each->cloud.running || world.now < each->blind_until ||
-                       (down && each->release_failed);
-        if (!(outage || down) || excused || !runners_closed(each))
+        Excuse excuse = excuse_for_closed_intake(each);
+        if (!(outage || world.now < each->down_until) || !runners_closed(each))
+            each->closed_since = each->closed_even_if_excused_since = world.now;
+        if (excuse)
             each->closed_since = world.now;
+        excused(excuse, excuse && world.now - each->closed_even_if_excused_since > REOPENING_TIME);
         if (world.now - each->closed_since > REOPENING_TIME)
             broken(each, "intake stays closed during an outage");
     }
@@ -200,7 +238,8 @@ void check_end(void) {
         if (each->disk.model != world.model)
             broken(each, "its disk is of model %d, not %d", each->disk.model, world.model);
     }
-    if (count != world.capacity || (count != world.size && !world.resized && !world.config.capacity.on))
+    if (count != world.capacity ||
+        (count != world.size && !world.config.capacity.on && !excused(EXCUSE_RESIZED, world.resized)))
         broken(NULL, "the fleet should have %zu instances, and ends with %zu of %zu", world.size, count,
                world.capacity);
 }

@@ -98,7 +98,7 @@ static void add_successor(void *subject) {
         Machine *successor = cloud_add();
         successor->taken_out = machine->awaits_successor;
         /* Of two that come at once, either may be taken for the successor. */
-        successor->unproven = successor->taken_out && world.machine_count == machine->elders + 1;
+        successor->unproven = successor->taken_out && world.machine_count == machine->earlier_instances + 1;
         successor->force_asked = successor->force_landed = machine->force_asked;
     }
     machine->awaits_successor = false;
@@ -170,7 +170,7 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
                      ((!machine->cloud.running && !machine->cloud.protected) || !machine->reported_at ||
                       MAX(machine->reported_at, machine->booted_at) > caller->step_began);
     check_request(request);
-    machine->elders = world.machine_count;
+    machine->earlier_instances = world.machine_count;
     if (machine->cloud.leaving)
         return FAIL(error, ERROR_UNAVAILABLE, "it is being terminated");
     if (machine->operations && what != CALL_REMOVE)

@@ -138,10 +138,10 @@ bool file_read_fd(int fd, const char *name, size_t limit, Buf *out, Error *error
     return file_read(opened(fd)->path, limit, out, error);
 }
 
-/* A scribe closes its input to let the keeper go. */
+/* A recorder closes its input to let the run process go. */
 int fake_close(int fd) {
     if (fd == STDIN_FILENO)
-        task_wake(world.current->apply->keeper);
+        task_wake(world.current->apply->run);
     return 0;
 }
 

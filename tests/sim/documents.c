@@ -1,8 +1,8 @@
-/* Blob storage: the fleet's store, and the shelf beside the state. */
+/* Blob storage: the fleet's store, and the ledger store beside the state. */
 #include "tests/sim/sim.h"
 
 #define BUCKETS 256
-#define SHELF "shelf/"
+#define LEDGER_STORE "ledgers/"
 
 typedef struct Document {
     char *key, *body;
@@ -38,7 +38,7 @@ static Document *find(const Store *store, const char *key) {
 bool documents_have(const char *prefix, const char *body) {
     for (size_t i = 0; i < BUCKETS; i++)
         for (const Document *each = buckets[i]; each; each = each->next)
-            if (text_after(text_after(each->key, SHELF), prefix) && text_equal(each->body, body))
+            if (text_after(text_after(each->key, LEDGER_STORE), prefix) && text_equal(each->body, body))
                 return true;
     return false;
 }
@@ -92,7 +92,7 @@ void documents_connect(Connection *connection) {
     connection->store = (Store){get, put, remove_document, keep, ""};
 }
 
-Store *shelf_open(StateBackend *backend, const char *key) {
-    static Store shelf = {get, put, remove_document, keep, SHELF};
-    return &shelf;
+Store *ledger_store_open(StateBackend *backend, const char *key) {
+    static Store ledger_store = {get, put, remove_document, keep, LEDGER_STORE};
+    return &ledger_store;
 }

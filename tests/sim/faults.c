@@ -79,7 +79,7 @@ static void harm_software(Machine *machine, Millis length) {
         machine->down_until = world.now + length;
         task_kill(machine->supervisor);
         task_kill(machine->coordinator);
-        task_kill(machine->warden);
+        task_kill(machine->locks);
     } else if (kind < 6 && victim) {
         tell(machine, "FAULT: %s is paused for %lld ms", victim->name, (long long)length / 2);
         victim->paused_until = world.now + length / 2;

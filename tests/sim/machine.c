@@ -11,24 +11,26 @@ static void clock_sleep(Clock *clock, Millis duration) {
     task_sleep(duration);
 }
 
-Site *site_here(void) {
+FleetServices *services_here(void) {
     static Clock clock = {clock_now, clock_sleep};
     Task *task = world.current;
     if (task->connection)
-        return &task->connection->site;
+        return &task->connection->services;
     Connection *made = task->connection = own_zeroed(sizeof(*made));
     made->state_list = &made->states;
-    made->site = (Site){&world.config, &clock, {FLEET_ID}, &made->fleet, &made->store, &made->state_list};
+    made->services =
+        (FleetServices){&world.config, &clock, {FLEET_ID}, &made->fleet, &made->store, &made->state_list};
     if (task->machine)
-        memcpy(made->site.identity.instance, task->machine->cloud.id, sizeof(task->machine->cloud.id));
+        memcpy(made->services.identity.instance, task->machine->cloud.id, sizeof(task->machine->cloud.id));
     documents_connect(made);
     state_connect(made);
     cloud_connect(made);
-    return &made->site;
+    return &made->services;
 }
 
-Site *site_open(const Config *config, char *const *variables, Clock *clock, Http *http, Error *error) {
-    return call_local(error) ? site_here() : NULL;
+FleetServices *services_open(const Config *config, char *const *variables, Clock *clock, Http *http,
+                             Error *error) {
+    return call_local(error) ? services_here() : NULL;
 }
 
 Http *http_new(const NetworkConfig *network) {

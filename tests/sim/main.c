@@ -1,7 +1,7 @@
 #include "tests/sim/sim.h"
 
 #include "base/hash.h"
-#include "rollout/decide.h"
+#include "rollout/rules/decide.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -92,6 +92,7 @@ typedef struct {
     size_t seeds, failures, largest, reached;
     uint64_t digest;
     bool seen[ROW_LIMIT];
+    size_t excused[EXCUSE_COUNT]; /* seeds */
 } Tally;
 
 static void try_seed(Tally *tally, int64_t seed, bool verbose) {
@@ -111,18 +112,30 @@ static void try_seed(Tally *tally, int64_t seed, bool verbose) {
         if (tally->seeds >= SAMPLE)
             printf("The row %s is first reached by seed %lld\n", rollout_table[i].name, (long long)seed);
     }
+    for (Excuse excuse = 0; excuse < EXCUSE_COUNT; excuse++)
+        tally->excused[excuse] += world.excused[excuse];
     tally->seeds++;
+}
+
+/* A backstop is never to be reached. */
+static size_t rows_to_reach(void) {
+    size_t count = 0;
+    for (size_t i = 0; i < rollout_table_size; i++)
+        count += !rollout_table[i].backstop;
+    return count;
 }
 
 static bool report(const Tally *tally) {
     printf("%zu seeds, %zu with a promise broken. Fleets of up to %zu. Digest %016llx. %zu of %zu rows "
            "reached%s",
            tally->seeds, tally->failures, tally->largest, (unsigned long long)tally->digest, tally->reached,
-           rollout_table_size, tally->reached < rollout_table_size ? "; not:" : "");
+           rows_to_reach(), tally->reached < rows_to_reach() ? "; not:" : "");
     for (size_t i = 0; i < rollout_table_size; i++)
-        if (!tally->seen[i])
+        if (!tally->seen[i] && !rollout_table[i].backstop)
             printf(" %s", rollout_table[i].name);
-    putchar('\n');
+    puts("\nSeeds in which a promise was excused:");
+    for (Excuse excuse = EXCUSE_NONE + 1; excuse < EXCUSE_COUNT; excuse++)
+        printf("%9zu  %s\n", tally->excused[excuse], excuse_names[excuse]);
     return tally->failures == 0;
 }
 
@@ -141,7 +154,7 @@ static bool try_sample(char **seeds) {
         try_seed(&tally, seed, false);
     for (; *seeds; seeds++)
         try_seed(&tally, strtoll(*seeds, NULL, 10), false);
-    return report(&tally) && tally.reached == rollout_table_size;
+    return report(&tally) && tally.reached == rows_to_reach();
 }
 
 static bool try_point(size_t plot, Fault fault, size_t point, bool verbose) {

@@ -7,10 +7,10 @@ simulation_sources = files(
   'documents.c',
   'faults.c',
   'heap.c',
-  'keeper.c',
   'machine.c',
   'main.c',
   'people.c',
+  'run_process.c',
   'runners.c',
   'scenario.c',
   'scheduler.c',
@@ -38,7 +38,7 @@ endforeach
 executable(
   'simulate',
   simulation_sources,
-  dependencies: [dependency('jansson', static: true), supervisor],
+  dependencies: [dependency('jansson', static: true), core],
   link_args: stand_ins,
   build_by_default: false,
 )

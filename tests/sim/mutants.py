@@ -31,7 +31,7 @@ class Mutant(NamedTuple):
 
 def row(name: str, seed: int) -> Mutant:
     """That row of the transition table matches nowhere."""
-    return Mutant(name, seed, "rollout/table.c", f'{{"{name}", ', f'{{"{name}", 0 && ')
+    return Mutant(name, seed, "rollout/rules/table.c", f'{{"{name}", ', f'{{"{name}", 0 && ')
 
 
 MUTANTS = [
@@ -42,14 +42,22 @@ MUTANTS = [
         "!local_busy(local) && !local->stray && local->stopped == local->units",
         "true",
     ),
-    Mutant("guard", 363, "terraform/guard.c", ".allowed = list_has(check->allowed, rule)", ".allowed = true"),
-    Mutant("quiet-period", 1758, "rollout/conditions_call.c", "seen->now < quiet_until || !self", "!self"),
+    Mutant(
+        "guard",
+        363,
+        "terraform/guard/guard.c",
+        ".allowed = list_has(check->allowed, rule)",
+        ".allowed = true",
+    ),
+    Mutant(
+        "quiet-period", 1758, "rollout/rules/conditions_call.c", "seen->now < quiet_until || !self", "!self"
+    ),
     Mutant("release-keeps-closed", 3524, "rollout/intake.c", "marker->stage != MARK_SENT && ", ""),
     Mutant("record-swap", 656, "rollout/record.c", "text, record->version, error", "text, NULL, error"),
     Mutant(
         "peer-down",
         14408,
-        "rollout/conditions_fleet.c",
+        "rollout/rules/conditions_fleet.c",
         "return fault && because",
         "return !peer && fault && because",
     ),
@@ -72,9 +80,11 @@ MUTANTS = [
         "(recovery->holder.is == HOLDER_DEAD || recovery_is_named(recovery))",
         "true",
     ),
-    Mutant("boot-ended", 17, "rollout/boots.c", "strstr(presence.ended_boots, boot)", "presence.present"),
     Mutant(
-        "backup", 54, "recovery/mend.c", "recovery_back_up(recovery, error) && mark_claims", "mark_claims"
+        "boot-ended", 17, "rollout/locks/boots.c", "strstr(presence.ended_boots, boot)", "presence.present"
+    ),
+    Mutant(
+        "backup", 54, "recovery/repair.c", "recovery_back_up(recovery, error) && mark_claims", "mark_claims"
     ),
     Mutant(
         "rescue-follows",
@@ -94,21 +104,23 @@ MUTANTS = [
     Mutant(
         "short-fleet-lowered",
         10014855,
-        "capacity/steering.c",
+        "rollout/capacity/steering.c",
         "wanted < view->capacity && view->count <",
         "false && view->count <",
     ),
-    Mutant("surplus-over-cap", 10000058, "rollout/conditions.c", "!is_surplus(seen) && because", "because"),
+    Mutant(
+        "surplus-over-cap", 10000058, "rollout/rules/conditions.c", "!is_surplus(seen) && because", "because"
+    ),
     Mutant(
         "growth-under-turn",
         10000007,
-        "capacity/steering.c",
+        "rollout/capacity/steering.c",
         "if (!due || turn->phase) return 0;",
         "if (!due) return 0;",
     ),
     row("lower-size", 10000001),
-    Mutant("no-runner-yet", 38220, "supervisor/sentry.c", "!local->units || ", ""),
-    Mutant("fresh-drain", 941818, "supervisor/sentry.c", "!local->evicted || ", ""),
+    Mutant("no-runner-yet", 38220, "supervisor/eviction_watcher.c", "!local->units || ", ""),
+    Mutant("fresh-drain", 941818, "supervisor/eviction_watcher.c", "!local->evicted || ", ""),
     Mutant(
         "full-disk-speaks",
         973699,
@@ -121,7 +133,7 @@ MUTANTS = [
     Mutant(
         "claim-removed",
         744806,
-        "recovery/scribe_end.c",
+        "run/recorder_end.c",
         "if (monotonic_now() >= end) return;",
         "if (end) return;",
     ),
@@ -140,11 +152,11 @@ MUTANTS = [
         "!await_runners(act) && !halt",
         "false && !await_runners(act) && !halt",
     ),
-    Mutant("withdrawn-spare-kept", 2150, "rollout/conditions_spare.c", "!presence->withdrawn && ", ""),
+    Mutant("withdrawn-spare-kept", 2150, "rollout/rules/conditions_spare.c", "!presence->withdrawn && ", ""),
     Mutant(
         "removal-ends",
         27102,
-        "rollout/conditions_spare.c",
+        "rollout/rules/conditions_spare.c",
         "bool going = removal_may_land(seen)",
         "bool going = is_in(seen, SPARE_REMOVING)",
     ),
@@ -163,7 +175,7 @@ MUTANTS = [
     Mutant(
         "outdated-successor",
         10163265,
-        "rollout/conditions_fleet.c",
+        "rollout/rules/conditions_fleet.c",
         "(seen->replaces && seen->now",
         "(0 && seen->now",
     ),

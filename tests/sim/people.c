@@ -2,11 +2,10 @@
 #include "tests/sim/sim.h"
 
 #include "rollout/control.h"
-#include "rollout/force.h"
-#include "rollout/warden.h"
+#include "rollout/locks/lock_recovery.h"
 
 static json_t *request(const char *op, const char *flag) {
-    AUTO(control_clear) Control control = {site_here()};
+    AUTO(control_clear) Control control = {services_here()};
     AUTO_JSON json_t *message = json_pack("{ss sb}", "op", op, text_or(flag, "plain"), true);
     Error ignored;
     return control_serve(&control, message, "the operator", &ignored);
@@ -27,12 +26,12 @@ static void force(Machine *machine) {
     machine->force_asked = true;
     machine->force_landed = false;
     tell(machine, "OPERATOR: forces it");
-    if (force_reimage(site_here(), machine->cloud.id, "the operator", &error))
+    if (force_reimage(services_here(), machine->cloud.id, "the operator", &error))
         return;
     tell(machine, "OPERATOR: %s", error.text);
     if (error.kind == ERROR_REFUSED)
         machine->force_asked = before;
-    Fleet *fleet = site_here()->fleet;
+    Fleet *fleet = services_here()->fleet;
     if (strstr(error.text, "launchpadctl unprotect") && world.models[machine->disk.model] == MODEL_BROKEN)
         fleet->protect(fleet, machine->cloud.id, false, &error);
 }
@@ -68,7 +67,7 @@ static void meddle(void) {
     } else if (kind == 3) {
         set_size(1);
     } else if (kind == 4) {
-        if (record_update(site_here(), drop_request, NULL, &ignored))
+        if (record_update(services_here(), drop_request, NULL, &ignored))
             tell(NULL, "OPERATOR: takes the request out of the record, by hand");
     } else {
         ask("rollout", (const char *[]){"now", "no_spare", "spare"}[below(3)]);
@@ -95,10 +94,10 @@ static void follow_whims(void) {
 
 /* A lock is named only once nothing can show that its holder is dead. What is left over is dismissed. */
 static void recover_state(bool names_lock) {
-    AUTO(recovery_clear) Recovery recovery = {.witness = fleet_witness(site_here())};
+    AUTO(recovery_clear) Recovery recovery = {.liveness = fleet_liveness(services_here())};
     Error error;
     char named[64];
-    if (!state_open_configured(site_here(), state_lock()->state, &recovery.state) ||
+    if (!state_open_configured(services_here(), state_lock()->state, &recovery.state) ||
         !recovery_look(&recovery, &error))
         return;
     bool foreign = recovery.lock.held && !recovery_is_kept(&recovery);
@@ -108,11 +107,11 @@ static void recover_state(bool names_lock) {
     recovery.release = foreign ? named : NULL;
     tell(NULL, "OPERATOR: recover, naming %s", text_or(recovery.release, "no lock"));
     AUTO_LIST List names = {0};
-    bool ok = recovery_mend(&recovery, &error);
+    bool ok = recovery_repair(&recovery, &error);
     for (size_t i = 0; ok && i < json_array_size(recovery.findings); i++)
         list_add(&names, json_text(json_array_get(recovery.findings, i), "address"));
     if (!ok || (names.count && !(recovery_dismiss(&recovery, &names, "checked", &error) &&
-                                 recovery_mend(&recovery, &error))))
+                                 recovery_repair(&recovery, &error))))
         tell(NULL, "OPERATOR: %s", error.text);
 }
 

@@ -19,12 +19,37 @@
     __typeof__(name) fake_##name __asm__("__wrap_" #name);                                                   \
     __typeof__(name) real_##name __asm__("__real_" #name)
 
+/* Each case in which the checker lets a broken promise pass. excuse_names describes them. */
+typedef enum {
+    EXCUSE_NONE,
+    EXCUSE_FORCE,
+    EXCUSE_MUTE_SPARE,
+    EXCUSE_DISK_REPLACED,
+    EXCUSE_STOPPED_AND_UNPROTECTED,
+    EXCUSE_EVICTION,
+    EXCUSE_MEDDLING,
+    EXCUSE_FROZEN_SIZER,
+    EXCUSE_TWO_NEWCOMERS,
+    EXCUSE_RESUMED,
+    EXCUSE_NAMESAKE,
+    EXCUSE_AFTER_NAMESAKE,
+    EXCUSE_REQUEST_OUT,
+    EXCUSE_LOST_MARKER,
+    EXCUSE_FROZEN_COORDINATOR,
+    EXCUSE_MACHINE_UNWELL,
+    EXCUSE_CANNOT_START,
+    EXCUSE_RESIZED,
+    EXCUSE_COUNT,
+} Excuse;
+
+extern const char *const excuse_names[EXCUSE_COUNT];
+
 typedef struct Machine Machine;
 typedef struct Task Task;
 typedef struct Apply Apply;
 
 typedef struct {
-    Site site;
+    FleetServices services;
     Fleet fleet;
     Store store;
     StateBackend states, *state_list;
@@ -93,7 +118,7 @@ struct Machine {
     Millis skew;
     bool takes_jobs;
     Slot runners[RUNNERS];
-    Task *tasks, *supervisor, *coordinator, *releaser, *warden, *leaver, *sizer;
+    Task *tasks, *supervisor, *coordinator, *releaser, *locks, *leaver, *sizer;
     bool coordinator_wanted, release_failed, look_failed;
     unsigned stirs;
     Supervisor *daemon;
@@ -101,7 +126,7 @@ struct Machine {
     Eviction eviction;
     Millis evicted_at;
     bool awaits_successor;
-    size_t elders; /* the machines that there were when its request was sent */
+    size_t earlier_instances; /* the machines that there were when its request was sent */
     int operations;
 
     /* The checker's. */
@@ -113,13 +138,13 @@ struct Machine {
     bool in_doubt; /* its marker says that a request may be out */
     bool settled;  /* its marker says that one has ended */
     bool asked;    /* a request may have been prepared, and the coordinator has not reopened since */
-    Millis closed_since, reported_at, stumbled_at, booted_at;
+    Millis closed_since, closed_even_if_excused_since, reported_at, stumbled_at, booted_at;
 };
 
 /* One Terraform, with what surrounds it. */
 struct Apply {
     Machine *machine; /* NULL on a laptop */
-    Task *engine, *keeper, *scribe;
+    Task *engine, *run, *recorder;
     Apply *next;
     char id[48], lock_id[64], who[64];
     json_t *facts; /* only a run has them */
@@ -128,7 +153,7 @@ struct Apply {
     bool changes_model, destroys_fleet, has_provider, has_locked;
     ModelKind model;
     int code;  /* -1 until it ends */
-    bool told; /* the scribe has been */
+    bool told; /* the recorder has been */
     bool loses_storage;
 
     Buf output;
@@ -191,7 +216,7 @@ typedef struct {
     Scenario scenario;
     Config config;
     Task *current;
-    int shield; /* while it is up, the simulation's own memory is being taken */
+    int protect; /* while it is up, the simulation's own memory is being taken */
     pid_t pids;
     size_t calls, allocations;
     Shorthand *texts;
@@ -205,9 +230,9 @@ typedef struct {
     Millis automatic_until;
     Request **requests;
     size_t request_count, requests_out;
-    int64_t queued;     /* jobs, as GitHub tells */
-    bool state_excused; /* a known gap has let two write at once */
-    bool resized;       /* by someone else, so a spare may have come to count */
+    int64_t queued; /* jobs, as GitHub tells */
+    bool excused[EXCUSE_COUNT];
+    bool resized; /* by someone else, so a spare may have come to count */
 } World;
 
 extern World world;
@@ -269,7 +294,7 @@ void disk_remove(Machine *machine, const char *prefix);
 
 /* documents.c */
 void documents_connect(Connection *connection);
-Store *shelf_open(StateBackend *backend, const char *key);
+Store *ledger_store_open(StateBackend *backend, const char *key);
 bool documents_have(const char *prefix, const char *body);
 void documents_reset(void);
 
@@ -311,7 +336,7 @@ void budget_reset(void);
 bool budget_report(json_t *report);
 
 /* machine.c */
-Site *site_here(void);
+FleetServices *services_here(void);
 void machine_boot(void *machine);
 void machine_power_off(Machine *machine, Millis boots_in);
 void machine_wipe(Machine *machine);
@@ -335,7 +360,7 @@ void job_start(Machine *machine, Slot *slot, Apply *apply);
 Apply *apply_new(Machine *machine, bool changes_model);
 void apply_start_engine(Apply *apply);
 
-/* keeper.c */
+/* run_process.c */
 /* The body of a job that applies: through `launchpadctl apply`, or in an ordinary step. */
 void apply_job(Task *task);
 

@@ -18,6 +18,7 @@ static const char *backend_name(void) {
 static void describe(const StateLock *description) {
     state.lock = description ? *description : (StateLock){0};
     state.lock.held = *state.lease != '\0';
+    state.lock.is_lease = world.scenario.leases;
     snprintf(state.lock.state, sizeof(state.lock.state), "%s/" STATE_KEY, backend_name());
     snprintf(state.lock.version, sizeof(state.lock.version), "%d", ++state.version);
 }
@@ -164,8 +165,8 @@ static bool release(StateBackend *backend, const char *key, const StateLock *our
 }
 
 void state_connect(Connection *connection) {
-    static const StateOperations operations = {locks,       look,    read_state, take,
-                                               write_state, release, shelf_open};
+    static const StateOperations operations = {locks,       look,    read_state,       take,
+                                               write_state, release, ledger_store_open};
     connection->states.can = &operations;
     snprintf(connection->states.name, sizeof(connection->states.name), "%s", backend_name());
 }

@@ -132,12 +132,12 @@ Millis process_start_time(ProcessId id) {
     return id.started + here()->skew;
 }
 
-/* The only signal that Launchpad sends here asks a keeper to interrupt its run. */
+/* The only signal that Launchpad sends here asks a run process to interrupt its run. */
 bool process_signal(ProcessId id, int signal) {
-    Task *keeper = process_alive(id) ? find(id.pid) : NULL;
-    if (keeper)
-        json_put_flag(keeper->apply->facts, "interrupted", true);
-    return keeper != NULL;
+    Task *run = process_alive(id) ? find(id.pid) : NULL;
+    if (run)
+        json_put_flag(run->apply->facts, "interrupted", true);
+    return run != NULL;
 }
 
 int fake_malloc_trim(size_t pad) {

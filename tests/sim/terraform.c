@@ -19,7 +19,7 @@ Apply *apply_new(Machine *machine, bool changes_model) {
 
 static void print(Apply *apply, const char *line) {
     buf_printf(&apply->output, "%s\n", line);
-    task_wake(apply->scribe);
+    task_wake(apply->recorder);
 }
 
 static char *next_state(json_t *state) {
@@ -146,8 +146,8 @@ bool local_engine_open(ProcessId id, LocalEngine *engine) {
     return process_alive(id);
 }
 
-json_t *local_engine_visit(const LocalEngine *engine, EngineErrand *errand, const void *context) {
-    return errand(engine, context);
+json_t *local_engine_visit(const LocalEngine *engine, EngineTask *asked, const void *context) {
+    return asked(engine, context);
 }
 
 json_t *local_engine_state(const LocalEngine *engine) {
@@ -155,6 +155,6 @@ json_t *local_engine_state(const LocalEngine *engine) {
 }
 
 bool workspace_locate(const char *folder, const List *environment, StateSpot *spot, Error *error) {
-    *spot = (StateSpot){xstrdup(site_here()->states[0]->name), xstrdup(STATE_KEY)};
+    *spot = (StateSpot){xstrdup(services_here()->states[0]->name), xstrdup(STATE_KEY)};
     return true;
 }

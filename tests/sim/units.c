@@ -3,11 +3,10 @@
 
 #include "base/message.h"
 #include "base/paths.h"
-#include "capacity/sizer.h"
+#include "rollout/capacity/sizer.h"
 #include "rollout/coordinator.h"
 #include "rollout/intake.h"
-#include "rollout/leave.h"
-#include "rollout/warden.h"
+#include "rollout/locks/lock_recovery.h"
 
 #define STEPS_WITHOUT_PAUSE 200
 #define RESTART_GAP (2 * SECOND)
@@ -54,6 +53,8 @@ static void load(Task *task) {
 bool fake_coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error) {
     Task *task = world.current;
     rows_reached[decision->row - rollout_table]++;
+    if (decision->row->backstop)
+        broken(task->machine, "no row gives the reason why a reimage is not safe");
     if (++task->hasty == STEPS_WITHOUT_PAUSE)
         broken(task->machine, "the coordinator spins, at %s", decision->row->name);
     bool done = real_coordinator_act(coordinator, decision, error);
@@ -88,7 +89,7 @@ static void coordinate(Task *task) {
     load(task);
     Host *host = open_host(task);
     AUTO_FREE Coordinator *coordinator = xcalloc(1, sizeof(*coordinator));
-    coordinator_init(coordinator, site_here(), host);
+    coordinator_init(coordinator, services_here(), host);
     coordinator_run(coordinator);
     coordinator_clear(coordinator);
     host->destroy(host);
@@ -126,25 +127,25 @@ static void start_coordinator(void *subject) {
 
 static void recover(Task *task) {
     load(task);
-    warden_run(site_here());
+    lock_recovery_run(services_here());
 }
 
-static void start_warden(void *subject);
+static void start_lock_recovery(void *subject);
 
-static void warden_ended(Task *task) {
+static void lock_recovery_ended(Task *task) {
     if (task->killed)
-        after(RESTART_GAP, task->machine, start_warden, task->machine);
+        after(RESTART_GAP, task->machine, start_lock_recovery, task->machine);
 }
 
-static void start_warden(void *subject) {
+static void start_lock_recovery(void *subject) {
     Machine *machine = subject;
-    if (has_launchpad(machine) && !is_alive(machine->warden))
-        machine->warden = launch_unit(machine, "recovery", recover, warden_ended);
+    if (has_launchpad(machine) && !is_alive(machine->locks))
+        machine->locks = launch_unit(machine, "recovery", recover, lock_recovery_ended);
 }
 
 static void size(Task *task) {
     load(task);
-    sizer_run(site_here());
+    sizer_run(services_here());
 }
 
 static void start_sizer(Machine *machine) {
@@ -167,7 +168,7 @@ bool systemd_start(Systemd *systemd, const char *unit, Error *error) {
     else if (text_after(unit, "runner-"))
         runner_start(here(), (size_t)(unit[strlen("runner-")] - '0'));
     else
-        start_warden(here());
+        start_lock_recovery(here());
     call_local_done();
     return true;
 }
@@ -205,7 +206,7 @@ void supervisor_nudge(void) {
 json_t *supervisor_ask(const json_t *request, Millis timeout, Error *error) {
     Proof proof = {0};
     bool ended = here() && is_alive(here()->supervisor) &&
-                 fleet_boot_ended(site_here(), json_at(request, "machine"), &proof);
+                 fleet_boot_ended(services_here(), json_at(request, "machine"), &proof);
     return json_pack("{sb ss}", "ended", ended, "evidence", proof.evidence);
 }
 
@@ -259,7 +260,7 @@ static void leave(Task *task) {
     release(task);
     Host *host = open_host(task);
     Error error;
-    if (!leave_rollout(site_here(), host, &error) || !leave_when_idle(site_here(), host, &error))
+    if (!leave_rollout(services_here(), host, &error) || !leave_when_idle(services_here(), host, &error))
         fail(task, &error);
 }
 
@@ -281,6 +282,6 @@ void units_leave(Machine *machine) {
     machine->disk.removed = true;
     task_kill(machine->supervisor);
     task_kill(machine->coordinator);
-    task_kill(machine->warden);
+    task_kill(machine->locks);
     machine->leaver = launch_unit(machine, "leave", leave, left);
 }

@@ -14,7 +14,7 @@ PROCESSES = {
     "supervisor": SUPERVISOR,
     "coordinator": COORDINATOR,
     "terraform": "terraform",
-    "keeper": "launchpad-run",
+    "run process": "launchpad-run",
 }
 KINDS = [*PROCESSES, "power"]
 WEIGHTS = [2, 4, 2, 2, 1]
@@ -31,9 +31,9 @@ class Blow:
 
 
 class Blows:
-    def __init__(self, lab: Lab, seed: str, witness: Instance) -> None:
+    def __init__(self, lab: Lab, seed: str, observer: Instance) -> None:
         self.dealt: list[Blow] = []
-        self._lab, self._chance, self._witness = lab, random.Random(seed), witness
+        self._lab, self._chance, self._observer = lab, random.Random(seed), observer
         # A stream of its own: how often it is drawn from depends on timing.
         self._retries = random.Random(f"{seed} retries")
         self._draw()
@@ -44,7 +44,7 @@ class Blows:
         self._due, self._pick = time.time() + self._chance.uniform(*GAP), self._chance.random()
 
     def _targets(self) -> list[tuple[Instance, int]]:
-        spared = self._witness if self._kind in ("supervisor", "power") else None
+        spared = self._observer if self._kind in ("supervisor", "power") else None
         instances = [each for each in self._lab.instances if each.running and each is not spared]
         if self._kind == "power":
             return [(each, 0) for each in instances]

@@ -16,7 +16,7 @@ from support import SUPERVISOR, await_supervisors, history, record
 from workload import ApplyLane, FleetLane, Lane
 
 ROUND_SECONDS = 180
-WITNESS = "0"
+OBSERVER = "0"
 # Short timers, so that minutes hold many rollouts.
 SETTINGS = {
     "poll_interval": "1s",
@@ -36,8 +36,8 @@ class Soak:
             ApplyLane(lab, f"{seed} {key}", key) for key in ("one.tfstate", "two.tfstate")
         ]
         self.lanes = [*self.applies, Lane(lab, f"{seed} first"), Lane(lab, f"{seed} second")]
-        self.blows = Blows(lab, f"{seed} blows", lab.instance(WITNESS))
-        self.supervisor = lab.instance(WITNESS).pids(SUPERVISOR)[0]
+        self.blows = Blows(lab, f"{seed} blows", lab.instance(OBSERVER))
+        self.supervisor = lab.instance(OBSERVER).pids(SUPERVISOR)[0]
         self.samples: list[verdicts.Sample] = []
         self.faults: list[str] = []
         self.released = 0
@@ -79,7 +79,7 @@ class Soak:
 
     def rolled(self) -> bool:
         lab, wanted = self.lab, self.applies[0].wanted
-        disks = all(i.custom_data == wanted for i in lab.instances if i.id != WITNESS)
+        disks = all(i.custom_data == wanted for i in lab.instances if i.id != OBSERVER)
         serving = all(i.all_listening and not i.vm.protected_from_scale_in for i in lab.instances)
         return disks and serving and not {"request", "turn"} & set(record(lab))
 
@@ -98,7 +98,7 @@ class Soak:
 
     def sample(self) -> None:
         """The least of several looks, since any one may catch a file or a buffer in use."""
-        if self.supervisor not in self.lab.instance(WITNESS).pids(SUPERVISOR):
+        if self.supervisor not in self.lab.instance(OBSERVER).pids(SUPERVISOR):
             raise ProcessLookupError("the supervisor that is never killed has ended")
         pid, looks = self.supervisor, []
         for _ in range(10):
@@ -132,7 +132,7 @@ class Soak:
         self.faults += [f"no {kind} was killed, so this was too short" for kind in KINDS if not kills[kind]]
         self.faults += [] if self.lab.events.reimages() else ["no instance was reimaged"]
         results = Counter(entry.job.result or "unfinished" for entry in entries)
-        here = sum(entry.job.instance is self.lab.instance(WITNESS) for entry in entries)
+        here = sum(entry.job.instance is self.lab.instance(OBSERVER) for entry in entries)
         applies = [len(lane.entries) for lane in self.applies]
         print("Jobs:", ", ".join(f"{count} {result}" for result, count in results.most_common()))
         print(f"      {here} ran under the measured supervisor")
@@ -156,7 +156,7 @@ def main() -> int:
     except SystemExit as stop:
         return 64 if stop.code else 0
     print(f"{arguments.minutes:g} minutes, seed {arguments.seed}", flush=True)
-    switches = {"always_latest": (WITNESS,)}
+    switches = {"always_latest": (OBSERVER,)}
     with Lab(3, 2, managed=True, launchpad=True, conf={"fleet": SETTINGS}, switches=switches) as lab:
         await_supervisors(lab)
         soak = Soak(lab, arguments.seed)

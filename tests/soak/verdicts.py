@@ -14,7 +14,7 @@ from workload import Entry
 HEAP_SLACK_KIB = 128
 # The documented gap: a holder that dies this soon after taking its lock may not have claimed it.
 UNCLAIMED_SECONDS = 5
-RUN_KINDS = {"terraform", "keeper"}
+RUN_KINDS = {"terraform", "run process"}
 
 
 @dataclass
@@ -29,7 +29,7 @@ def blows_during(entry: Entry, blows: Sequence[Blow], lab: Lab) -> set[str]:
     began = next((e.time for e in lab.events.find("job_acquired") if e.detail == job.name), entry.submitted)
     # A cut is stamped just before the power goes.
     near = [b for b in blows if b.instance is job.instance and began - 1 <= b.time <= entry.ended]
-    # A keeper works in / until it has read its order.
+    # A run process works in / until it has read its order.
     return {
         b.kind for b in near if b.kind not in RUN_KINDS or b.folder in ("", "/") or job.workspace in b.folder
     }

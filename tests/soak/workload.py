@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import STATE_KEY, Job, Lab
 from support import APPLY
 
-MEND = {"mend.py": (Path(__file__).parent / "mend.py").read_text()}
+RECOVER = {"recover.py": (Path(__file__).parent / "recover.py").read_text()}
 SLOW = """
 variable "seconds" { default = 0 }
 resource "terraform_data" "slow" {
@@ -79,13 +79,13 @@ class ApplyLane(Lane):
 
     def steps(self) -> list[str]:
         self.wanted = next(self._revisions)
-        return ["terraform init >/dev/null", *["/usr/bin/python3 mend.py"] * self.failed, APPLY]
+        return ["terraform init >/dev/null", *["/usr/bin/python3 recover.py"] * self.failed, APPLY]
 
     def submit(self) -> Job:
         steps = self.steps()
         values = {"revision": self.wanted, "seconds": round(self.chance.uniform(0, 4), 1)}
         return self.lab.submit(
-            steps, config="plain", key=self.key, vars=values, files=MEND | {"slow.tf": SLOW}
+            steps, config="plain", key=self.key, vars=values, files=RECOVER | {"slow.tf": SLOW}
         )
 
     def stored(self) -> str:
@@ -103,7 +103,7 @@ class FleetLane(ApplyLane):
     def submit(self) -> Job:
         steps = self.steps()
         values = {"custom_data": self.wanted, "after_seconds": round(self.chance.uniform(0, 3), 1)}
-        return self.lab.submit(steps, vars=values, files=MEND)
+        return self.lab.submit(steps, vars=values, files=RECOVER)
 
     def stored(self) -> str:
         return str(self.lab.resources()["terraform_data.after"]["input"]["value"])

@@ -3,7 +3,7 @@
 #include "tests/unit/unit.h"
 
 #include "providers/azure/arm.h"
-#include "providers/site.h"
+#include "providers/services.h"
 
 #include <unistd.h>
 
@@ -46,7 +46,7 @@ static void fake_sleep(Clock *clock, Millis duration) {
     now += duration;
 }
 
-static Site *open_site(const char *settings, const Exchange *exchanges, Error *error) {
+static FleetServices *open_services(const char *settings, const Exchange *exchanges, Error *error) {
     static Http http = {scripted_send, keep};
     static Clock clock = {fake_now, fake_sleep};
     AUTO_FREE char *text =
@@ -57,20 +57,20 @@ static Site *open_site(const char *settings, const Exchange *exchanges, Error *e
     assert_true(config_parse(&config, BUF(text), "test", error));
     script = exchanges;
     now = 1000 * DAY;
-    return site_open(&config, environ, &clock, &http, error);
+    return services_open(&config, environ, &clock, &http, error);
 }
 
 #define OPEN(settings, ...)                                                                                  \
     Error error;                                                                                             \
     const Exchange exchanges[] = {__VA_ARGS__, {NULL}};                                                      \
-    AUTO(site_close) Site *site = open_site(settings, exchanges, &error)
+    AUTO(services_close) FleetServices *services = open_services(settings, exchanges, &error)
 
 static void a_sovereign_cloud_is_found_by_its_metadata(void **state) {
     OPEN("", {"instance/compute", 200, COMPUTE("AZUREUSGOVERNMENTCLOUD")},
          {"resource=https%3A%2F%2Fmanagement.usgovcloudapi.net%2F", 200, "{\"access_token\":\"t\"}"},
          {"https://management.usgovcloudapi.net" SET "/virtualMachines/3?", 200, VM});
     Instance instance;
-    assert_true(site->fleet->instance(site->fleet, site->identity.instance, &instance, &error));
+    assert_true(services->fleet->instance(services->fleet, services->identity.instance, &instance, &error));
     assert_true(instance.latest && !instance.running && instance.provisioning == PROVISIONING_BUSY);
 }
 
@@ -81,12 +81,12 @@ static void a_sovereign_cloud_has_its_own_login_and_oidc_audience(void **state) 
          {"?v=1&audience=api%3A%2F%2FAzureADTokenExchangeChina", 200, "{\"value\":\"j\"}"},
          {"https://login.chinacloudapi.cn/T/oauth2/v2.0/token", 200, "{\"access_token\":\"t\"}"},
          {"https://management.chinacloudapi.cn/", 200, VM});
-    assert_true(site->fleet->instance(site->fleet, "3", &(Instance){0}, &error));
+    assert_true(services->fleet->instance(services->fleet, "3", &(Instance){0}, &error));
 }
 
 static void an_unknown_cloud_is_not_guessed(void **state) {
     OPEN("", {"instance/compute", 200, COMPUTE("AzureStack")});
-    assert_null(site);
+    assert_null(services);
     assert_contains(error.text, "resource_manager_url");
 }
 
@@ -96,7 +96,7 @@ static void a_token_is_renewed_before_it_expires_and_used_while_renewal_fails(vo
     static const Millis steps[] = {0, 50 * MINUTE, 7 * MINUTE, 4 * MINUTE};
     for (size_t i = 0; i < COUNT(steps); i++) {
         now += steps[i];
-        assert_int_equal(site->fleet->instance(site->fleet, "3", &(Instance){0}, &error), i < 3);
+        assert_int_equal(services->fleet->instance(services->fleet, "3", &(Instance){0}, &error), i < 3);
     }
 }
 
@@ -110,7 +110,7 @@ static void a_destructive_request_is_sent_once_whatever_comes_back(void **state)
         OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN,
              {"/virtualMachines/3/reimage?", cases[i].status});
         char *handle = NULL;
-        assert_false(site->fleet->call(site->fleet, CALL_REIMAGE, "3", &handle, &error));
+        assert_false(services->fleet->call(services->fleet, CALL_REIMAGE, "3", &handle, &error));
         assert_int_equal(error.kind, cases[i].kind);
     }
 }
@@ -121,10 +121,10 @@ static void an_operation_is_followed_by_its_location(void **state) {
          {"/op", 204});
     AUTO_FREE char *handle = NULL;
     Operation operation;
-    assert_true(site->fleet->call(site->fleet, CALL_UPGRADE, "3", &handle, &error));
-    assert_true(site->fleet->operation(site->fleet, handle, &operation, &error));
+    assert_true(services->fleet->call(services->fleet, CALL_UPGRADE, "3", &handle, &error));
+    assert_true(services->fleet->operation(services->fleet, handle, &operation, &error));
     assert_int_equal(operation.state, OPERATION_RUNNING);
-    assert_true(site->fleet->operation(site->fleet, handle, &operation, &error));
+    assert_true(services->fleet->operation(services->fleet, handle, &operation, &error));
     assert_int_equal(operation.state, OPERATION_SUCCEEDED);
 }
 
@@ -132,7 +132,7 @@ static void the_token_follows_no_link_to_another_host(void **state) {
     OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN, {"/Set?", 200, "{}"},
          {"/virtualMachines?", 200, "{\"value\":[],\"nextLink\":\"https://other.test/next\"}"});
     AUTO(fleet_view_clear) FleetView view = {0};
-    assert_false(site->fleet->view(site->fleet, &view, &error));
+    assert_false(services->fleet->view(services->fleet, &view, &error));
     assert_contains(error.text, "refusing to follow");
 }
 
@@ -147,11 +147,11 @@ static void locks_are_read_from_every_page_and_by_the_lease(void **state) {
          {"comp=list", 200, PAGE("free", "unlocked", "a/b")},
          {"&marker=a%2Fb", 200, PAGE("held", "locked", "")}, {"comp=list", 200, "<html>Sign in</html>"});
     StateLocks locks = {0};
-    assert_true(site->states[0]->can->locks(site->states[0], &locks, &error));
+    assert_true(services->states[0]->can->locks(services->states[0], &locks, &error));
     assert_int_equal(locks.count, 1);
     assert_string_equal(locks.items[0].state, "azurerm:a/s/held");
     assert_string_equal(locks.items[0].who, "a@b");
-    assert_false(site->states[0]->can->locks(site->states[0], &locks, &error));
+    assert_false(services->states[0]->can->locks(services->states[0], &locks, &error));
     free(locks.items);
 }
 

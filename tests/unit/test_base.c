@@ -3,8 +3,6 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/http.h"
-#include "base/typed_text.h"
-#include "base/xml.h"
 
 #include <arpa/inet.h>
 #include <sys/mman.h>

@@ -2,8 +2,8 @@
 #include "tests/unit/unit.h"
 
 #include "base/period.h"
-#include "capacity/policy.h"
 #include "providers/github/demand.h"
+#include "rollout/capacity/policy.h"
 
 #define NOW DAY
 #define JOBS "metric = jobs\nlabels = a\ngithub_repositories = o/r\ngithub_token_file = /t\n"

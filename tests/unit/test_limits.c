@@ -2,9 +2,9 @@
 #include "tests/unit/unit.h"
 
 #include "base/config.h"
+#include "base/encoding.h"
 #include "base/file.h"
 #include "base/message.h"
-#include "base/xml.h"
 #include "providers/aws/aws.h"
 #include "recovery/journal.h"
 #include "recovery/rescue.h"
@@ -122,7 +122,8 @@ static bool endless_get(Store *store, const char *key, Stored *stored, Error *er
 static void a_journal_without_end_is_refused(void **state) {
     AUTO(journal_clear) Journal journal = {.segments = 99990};
     Error error;
-    assert_false(journal_load(&(State){.shelf = &(Store){endless_get, .where = ""}}, "r", &journal, &error));
+    assert_false(
+        journal_load(&(State){.ledger_store = &(Store){endless_get, .where = ""}}, "r", &journal, &error));
     assert_int_equal(journal.segments, 100000);
     assert_contains(error.text, "limit of 100000 segments");
 }

@@ -106,11 +106,11 @@ static bool request(Record *record, Millis now, const void *context, Error *erro
 
 static void an_update_starts_over_after_a_conflict_and_goes_by_the_stores_clock(void **state) {
     Contested store = {.store = {contested_get, contested_put}, .conflicts = 3, .ahead = 10 * MINUTE};
-    Site site = {.clock = clock_system(), .store = &store.store};
+    FleetServices services = {.clock = clock_system(), .store = &store.store};
     Error error;
-    assert_true(record_update(&site, request, NULL, &error));
+    assert_true(record_update(&services, request, NULL, &error));
     assert_int_equal(store.writes, 1);
-    assert_in_range(site.skew, 9 * MINUTE, 10 * MINUTE);
+    assert_in_range(services.skew, 9 * MINUTE, 10 * MINUTE);
 }
 
 int main(void) {

@@ -1,11 +1,11 @@
 /* The pure parts of recovery: reading output, editing a state, and proof of death. */
 #include "tests/unit/unit.h"
 
-#include "base/words.h"
+#include "base/encoding.h"
 #include "providers/aws/aws.h"
-#include "recovery/claim.h"
+#include "recovery/proof.h"
+#include "terraform/address.h"
 #include "terraform/engine.h"
-#include "terraform/moves.h"
 #include "terraform/output.h"
 #include "terraform/state_file.h"
 
@@ -69,7 +69,7 @@ static void an_edit_changes_nothing_else(void **state) {
 static Liveness process_is;
 static bool sibling_runs, peer_ended;
 
-static Liveness fake_process(const json_t *claim) {
+static Liveness fake_process(const Claim *claim) {
     return process_is;
 }
 
@@ -77,7 +77,7 @@ static bool fake_sibling(const char *name, Millis began) {
     return sibling_runs;
 }
 
-static bool fake_peer(Witness *witness, const json_t *machine, Proof *proof) {
+static bool fake_peer(LivenessCheck *liveness, const json_t *machine, Proof *proof) {
     return peer_ended;
 }
 
@@ -91,10 +91,11 @@ static bool fake_peer(Witness *witness, const json_t *machine, Proof *proof) {
 static Liveness holder(const char *first, const char *second, Millis lock_delay) {
     AUTO_FREE char *text = xasprintf("{\"claims\":{\"a\":%s,\"b\":%s}}", first, text_or(second, "{}"));
     AUTO_JSON json_t *ledger = json_loads(text, 0, NULL);
-    AUTO(witness_clear) Witness witness = {json_loads(HERE, 0, NULL), fake_process, fake_sibling, fake_peer};
+    AUTO(liveness_check_clear) LivenessCheck liveness = {json_loads(HERE, 0, NULL), fake_process,
+                                                         fake_sibling, fake_peer};
     StateLock lock = {true, "s3:b/k", "L", "u@h", .created = time_parse("2026-01-01T00:00:00Z") + lock_delay};
     assert_non_null(ledger);
-    return lock_judge(&witness, ledger, &lock).is;
+    return lock_judge(&liveness, ledger, &lock).is;
 }
 
 static void only_a_claim_proves_death(void **state) {
@@ -111,6 +112,19 @@ static void only_a_claim_proves_death(void **state) {
     assert_int_equal(holder(twin, CLAIM(HERE, ON_IT), 0), HOLDER_UNKNOWN);
     process_is = HOLDER_ALIVE;
     assert_int_equal(holder(CLAIM(HERE, ON_IT), NULL, 0), HOLDER_ALIVE);
+}
+
+static void a_change_to_a_claim_names_only_its_own_fields(void **state) {
+    AUTO_JSON json_t *stored = json_loads(
+        CLAIM(HERE, ON_IT ",\"scribe\":{\"pid\":7,\"started\":8},\"kept\":false,\"novel\":1"), 0, NULL);
+    Claim claim = claim_read("a", stored);
+    assert_true(claim.recorder.pid == 7 && claim.kept == ANSWER_NO && claim.harmless == ANSWER_NONE);
+    AUTO_JSON json_t *written = claim_to_json(&claim), *patch = json_object();
+    assert_int_equal(json_object_size(written), json_object_size(stored) - 1);
+    assert_true(json_equal(json_at(written, "scribe"), json_at(stored, "scribe")));
+    claim_patch(patch, &(Claim){"a", .lock_gone = true, .waits = ANSWER_NO, .lent_to = json_null()});
+    AUTO_FREE char *text = json_line(patch);
+    assert_string_equal(text, "{\"claims\":{\"a\":{\"waits\":false,\"lock_gone\":true,\"lent_to\":null}}}\n");
 }
 
 static void a_run_killed_before_its_lock_was_seen(void **state) {
@@ -189,6 +203,7 @@ int main(void) {
         cmocka_unit_test(an_address_or_an_id_stays_text_in_hcl),
         cmocka_unit_test(an_edit_changes_nothing_else),
         cmocka_unit_test(only_a_claim_proves_death),
+        cmocka_unit_test(a_change_to_a_claim_names_only_its_own_fields),
         cmocka_unit_test(a_run_killed_before_its_lock_was_seen),
         cmocka_unit_test(only_the_states_own_credentials_say_whether_a_run_can_still_save),
         cmocka_unit_test(moved_blocks_are_followed),

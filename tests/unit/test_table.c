@@ -1,8 +1,8 @@
 /* The transition table, held to the safety rules over many made-up observations. */
 #include "tests/unit/unit.h"
 
-#include "rollout/decide.h"
-#include "rollout/sizing.h"
+#include "rollout/capacity/sizing.h"
+#include "rollout/rules/conditions.h"
 
 #define ROUNDS 1000000
 #define NOW (1000 * DAY)
@@ -120,7 +120,7 @@ static void invent_record(Record *record) {
     if (below(2))
         invent_spare(record);
     if (record->turn.phase && rarely())
-        list_add(&record->elders, record->turn.instance);
+        list_add(&record->earlier_instances, record->turn.instance);
     if (below(5) == 0)
         invent_sizing(record);
 }
@@ -283,14 +283,19 @@ static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void
         const Row *row = settle(&world);
         reached[row - rollout_table] = true;
         assert_false(world.seen.replaces && text_equal(row->name, "new-disk"));
+        /* Alone, as if no row stood above it. */
+        if (world.seen.known == world.seen.tried && (world.seen.known & FACT_LOCKS) &&
+            (world.seen.known & FACT_SELF) && (world.seen.known & FACT_CENSUS) &&
+            safe_to_reimage(&world.seen, &(Reason){0}))
+            check(&world, ACTION_REIMAGE);
         check(&world, row->action);
         check_spare(&world, row->action);
         check_size(&world, row->action);
     }
     record_clear(&world.seen.record);
     for (size_t i = 0; i < rollout_table_size; i++)
-        if (!reached[i])
-            fail_msg("no observation reached the row %s", rollout_table[i].name);
+        if (reached[i] == rollout_table[i].backstop)
+            fail_msg("%s observation reached the row %s", reached[i] ? "an" : "no", rollout_table[i].name);
 }
 
 int main(void) {

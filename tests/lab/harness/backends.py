@@ -53,15 +53,15 @@ class Backend(ABC):
     def state(self) -> Json:
         return dict(json.loads(self.get() or "{}"))
 
-    def shelf(self) -> dict[str, bytes]:
+    def ledger_store(self) -> dict[str, bytes]:
         """Launchpad's documents for this state. Here, those of a caller outside any fleet."""
         return {
             str(path): path.read_bytes()
             for path in self.storage.folder.glob(".local/state/launchpad/states/**/*.*")
         }
 
-    def restore_shelf(self, documents: dict[str, bytes]) -> None:
-        for name in self.shelf() | documents:
+    def restore_ledger_store(self, documents: dict[str, bytes]) -> None:
+        for name in self.ledger_store() | documents:
             self._shelve(name, documents.get(name))
 
     def _shelve(self, name: str, body: bytes | None) -> None:
@@ -122,7 +122,7 @@ class Azure(Backend):
     def section(self) -> Json:
         return {"url": self.blobs.url}
 
-    def shelf(self) -> dict[str, bytes]:
+    def ledger_store(self) -> dict[str, bytes]:
         return {name: self.blobs.get(name) or b"" for name in self.blobs.list(f"{self.key}.launchpad/")}
 
     def _shelve(self, name: str, body: bytes | None) -> None:
@@ -199,7 +199,7 @@ class S3(Backend):
     def _item(self, suffix: str = "") -> Json:
         return {"LockID": {"S": f"{self.bucket}/{self.key}{suffix}"}}
 
-    def shelf(self) -> dict[str, bytes]:
+    def ledger_store(self) -> dict[str, bytes]:
         listing = self.moto.call("s3", "GET", f"/{self.bucket}?list-type=2").body.decode()
         return {
             name: self._object("GET", name) or b""

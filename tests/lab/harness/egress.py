@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Sequence
 
 from . import names
-from .instance import Site
-from .platforms.ground import Ground
+from .instance import LabContext
+from .platforms.base import PlatformLab
 from .tls import Certificates
 from .waiting import wait_until
 
@@ -43,10 +43,12 @@ class _Front(socketserver.ThreadingTCPServer):
 class Egress:
     """Launchpad is pointed at it from the next provisioning on."""
 
-    def __init__(self, site: Site | Ground, secure: bool, hosts: Sequence[str] = (names.AWS_HOST,)) -> None:
-        folder = site.gates / "egress"  # instances see it
+    def __init__(
+        self, context: LabContext | PlatformLab, secure: bool, hosts: Sequence[str] = (names.AWS_HOST,)
+    ) -> None:
+        folder = context.gates / "egress"  # instances see it
         folder.mkdir()
-        self.credentials, self._log = folder / "credentials", site.folder / "tinyproxy.log"
+        self.credentials, self._log = folder / "credentials", context.folder / "tinyproxy.log"
         self.credentials.write_text(f"{USER}:{PASSWORD}\n")
         (folder / "allowed").write_text("".join(f"^{re.escape(host)}$\n" for host in hosts))
         with socket.socket() as probe:
@@ -60,9 +62,11 @@ class Egress:
             f"BasicAuth {USER} {PASSWORD}",
         ]
         settings += [f'Filter "{folder}/allowed"', "FilterDefaultDeny Yes", "ConnectPort 443"]
-        settings += [f"Upstream http {site.url.removeprefix('http://')}", f'LogFile "{self._log}"']
+        settings += [f"Upstream http {context.url.removeprefix('http://')}", f'LogFile "{self._log}"']
         (folder / "tinyproxy.conf").write_text("\n".join(settings) + "\n")
-        command = site.cgroup.child("egress").wrap(["tinyproxy", "-d", "-c", str(folder / "tinyproxy.conf")])
+        command = context.cgroup.child("egress").wrap(
+            ["tinyproxy", "-d", "-c", str(folder / "tinyproxy.conf")]
+        )
         self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         wait_until(lambda: self._listens(port), 10, "tinyproxy to listen")
         self.keys: dict[str, object] = {
@@ -77,7 +81,7 @@ class Egress:
                 "proxy": f"https://127.0.0.1:{self._front.server_address[1]}",
                 "proxy_ca_file": own.ca,
             }
-        site.egress = self.keys
+        context.egress = self.keys
 
     @staticmethod
     def _listens(port: int) -> bool:

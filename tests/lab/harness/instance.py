@@ -20,7 +20,7 @@ from .vm import Vm
 
 
 @dataclass
-class Site:
+class LabContext:
     """What the instances of one lab have in common."""
 
     host: Host
@@ -59,14 +59,14 @@ class Site:
 
 
 class Instance:
-    def __init__(self, site: Site, vm: Vm, on_delete: Callable[[str], None]) -> None:
+    def __init__(self, context: LabContext, vm: Vm, on_delete: Callable[[str], None]) -> None:
         self.vm, self.id, self.hostname = vm, vm.id, vm.hostname
-        self.metadata_url = site.metadata_url(vm.id)
-        self.image = site.image  # as of the last provisioning
+        self.metadata_url = context.metadata_url(vm.id)
+        self.image = context.image  # as of the last provisioning
         self.listening: set[int] = set()  # runners that have a session with GitHub
         self.earlier_journals: list[str] = []
-        self._site, self._on_delete = site, on_delete
-        self._disk = site.folder / f"disk-{vm.id}"
+        self._context, self._on_delete = context, on_delete
+        self._disk = context.folder / f"disk-{vm.id}"
         self._container: Container | None = None
         self._power = threading.RLock()
         self._retired = False
@@ -99,31 +99,31 @@ class Instance:
         return self._disk / inside.lstrip("/")
 
     def _provision(self) -> None:
-        site = self._site
-        image = self.image = replace(site.image, **site.overrides.get(self.id, {}))
+        context = self._context
+        image = self.image = replace(context.image, **context.overrides.get(self.id, {}))
         disk.write_system(self._disk, self.vm)
         if image.launchpad:
-            conf = disk.render_conf(site.default_conf(self.id), site.image.conf, image.conf)
+            conf = disk.render_conf(context.default_conf(self.id), context.image.conf, image.conf)
             disk.write_launchpad(self._disk, conf, image.hooks)
         if image.clean:
             elsewhere = {"fleet": {"provider": None, "store": None}, "state main": None}
-            endpoints = disk.render_conf(site.default_conf(self.id), elsewhere, image.conf)
-            disk.write_clean(self._disk, site.host, site.url, endpoints)
+            endpoints = disk.render_conf(context.default_conf(self.id), elsewhere, image.conf)
+            disk.write_clean(self._disk, context.host, context.url, endpoints)
         self.vm.failure = ""
         if not self.vm.model.custom_data.startswith("#!"):
             self._write_runners()
         if image.prepare:
             image.prepare(self._disk)
         self.vm.disk_revision = self.vm.model.revision
-        site.events.add("provisioned", self.id, self.vm.model.custom_data)
+        context.events.add("provisioned", self.id, self.vm.model.custom_data)
 
     def _write_runners(self) -> None:
         if self.image.runner == "gitlab" and self.image.runner_fault != "unregistered":
             return gitlab.write_manager(
-                self._disk, self._site.host, self.image, f"{self._site.url}/github/{self.id}/"
+                self._disk, self._context.host, self.image, f"{self._context.url}/github/{self.id}/"
             )
         for number in range(0 if self.image.runner_fault == "unregistered" else self.image.runners):
-            disk.write_runner(self._disk, self._site.host, self.vm, number + 1, self._site.url)
+            disk.write_runner(self._disk, self._context.host, self.vm, number + 1, self._context.url)
 
     def _run_install_script(self) -> None:
         """As the Custom Script extension does, whose failure is the instance's."""
@@ -143,12 +143,12 @@ class Instance:
 
     def install_runner(self, number: int) -> None:
         """As an install script does, some time after the boot."""
-        disk.write_runner(self._disk, self._site.host, self.vm, number, self._site.url)
+        disk.write_runner(self._disk, self._context.host, self.vm, number, self._context.url)
         self.image = replace(self.image, runner_fault=None)
         self.run(f"systemctl daemon-reload && systemctl start {self.runner_unit(number)}")
 
     def _mounts(self) -> list[str]:
-        shared = self._site.host.shared
+        shared = self._context.host.shared
         build = released_stage() if self.image.released else stage()
         local = build / "usr/local" if self.image.launchpad else shared / "empty"
         if not local.is_dir():
@@ -158,10 +158,10 @@ class Instance:
         read_only += [
             f"{tool(engine)}:/opt/lab/bin/{engine}" for engine in ("terraform", "terraform-1.5", "tofu")
         ]
-        options = [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._site.gates}"]
+        options = [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._context.gates}"]
         if self.image.clean:
             options.append(f"--overlay={CLEAN_ROOT}/usr:{self._disk}/usr-changes:/usr")
-        if (self._site.image.conf.get("fleet") or {}).get("isolate_identity"):
+        if (self._context.image.conf.get("fleet") or {}).get("isolate_identity"):
             options.append("--capability=CAP_NET_ADMIN")
         return options
 
@@ -172,11 +172,11 @@ class Instance:
             self.power_off()  # it may have shut itself down
             if fresh := not self._disk.exists():
                 self._provision()
-            cgroup = self._site.cgroup.child(f"instance-{self.id}")
+            cgroup = self._context.cgroup.child(f"instance-{self.id}")
             container = self._container = Container(self._disk, self.hostname, cgroup, self._mounts())
         container.wait_booted()
         if container.running:
-            self._site.events.add("booted", self.id)
+            self._context.events.add("booted", self.id)
             if fresh and self.vm.model.custom_data.startswith("#!"):
                 with suppress(LabError, OSError):  # it was switched off meanwhile
                     self._run_install_script()
@@ -186,7 +186,7 @@ class Instance:
         with self._power:
             container, self._container = self._container, None
             if container:
-                self._site.events.add("machine_killed", self.id)
+                self._context.events.add("machine_killed", self.id)
                 container.kill()
                 self.listening.clear()
 
@@ -207,7 +207,7 @@ class Instance:
         self.power_on()
 
     def reimage(self) -> None:
-        self._site.events.add("reimage_started", self.id)
+        self._context.events.add("reimage_started", self.id)
         self.wipe()
 
     def retire(self) -> None:

@@ -23,7 +23,7 @@ from .github import GitHub
 from .host import CACHE, LabError, stage, this_host
 from .identity import Identity
 from .imds import Imds
-from .instance import Instance, Site
+from .instance import Instance, LabContext
 from .job import Hold, Job
 from .objects import Objects
 from .rbac import Rbac
@@ -92,7 +92,7 @@ class Lab:
             if backend != "azurerm":
                 self.image.conf = {"state main": self._state_section(), **self.image.conf}
             if proxy:
-                self.egress = Egress(self._site, secure=proxy == "https")
+                self.egress = Egress(self._context, secure=proxy == "https")
                 self._cleanup.callback(self.egress.close)
             for name, value in (switches or {}).items():
                 getattr(self.switches, name)  # a misspelt switch must not pass silently
@@ -131,18 +131,18 @@ class Lab:
         self._cleanup.callback(self.faults.clear)
         self.proxy_url, self.ca_file = server.url, host.certificates.ca
         urls = (server.url, metadata.url, self.store.url, self.states.url)
-        site = Site(host, self.folder, gates, cgroup, self.events, *urls, self.image, self.overrides)
+        context = LabContext(host, self.folder, gates, cgroup, self.events, *urls, self.image, self.overrides)
         self.notices, self.receivers = ScheduledEvents(self.events), Receivers(
             WorkflowRuns(lambda: self.github.jobs)
         )
         self._cleanup.callback(self.notices.close)
-        self._site, self.fleet = site, ScaleSet(site)
+        self._context, self.fleet = context, ScaleSet(context)
         self.imds = Imds(self.fleet, self.identity, self.throttle, self.notices)
-        self._assemble_cloud(site)
+        self._assemble_cloud(context)
         self._cleanup.callback(self.fleet.close)
         self.switches = self.fleet.switches
         self.github: GitHub = GitHub(
-            self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(site, auth, id)
+            self.fleet, self.identity, self.events, lambda auth, id: terraform.environment(context, auth, id)
         )
         self._cleanup.callback(self.github.close)
         self.made, self.objects = Resources(self.rbac, self.create_container), Objects()
@@ -171,7 +171,7 @@ class Lab:
 
     # A lab on another cloud overrides these.
 
-    def _assemble_cloud(self, site: Site) -> None:
+    def _assemble_cloud(self, context: LabContext) -> None:
         pass
 
     def _id(self, instance: str | int) -> str:
@@ -229,7 +229,7 @@ class Lab:
         wait_until(listening, timeout, "every runner to listen")
 
     def gate(self) -> Gate:
-        return Gate(self._site.gates / str(next(self._numbers)))
+        return Gate(self._context.gates / str(next(self._numbers)))
 
     def files(
         self,
@@ -276,7 +276,7 @@ class Lab:
     def env(self, instance: Instance | None = None, auth: Auth | None = None) -> dict[str, str]:
         """What Terraform needs: by default the managed identity on an instance, else a client secret."""
         instance_id = instance.id if instance else None
-        return terraform.environment(self._site, auth or ("msi" if instance else "secret"), instance_id)
+        return terraform.environment(self._context, auth or ("msi" if instance else "secret"), instance_id)
 
     def checkout(self, instance: Instance | None = None, user: str = "runner", **selection: Any) -> str:
         """Write `files(**selection)` to a new folder, on an instance or outside, and return its path."""
@@ -294,7 +294,7 @@ class Lab:
     def outside_conf(self, conf: disk.Conf | None = None) -> str:
         """Write a launchpad.conf for use outside any instance, and return its path."""
         path = self.folder / f"launchpad-{next(self._numbers)}.conf"
-        path.write_text(disk.render_conf(self._site.default_conf("none"), self.image.conf, conf or {}))
+        path.write_text(disk.render_conf(self._context.default_conf("none"), self.image.conf, conf or {}))
         return str(path)
 
     def spawn(
@@ -304,7 +304,7 @@ class Lab:
         path = f"{stage()}/usr/local/bin:{CACHE}/bin:{SYSTEM_PATH}"
         environment = {"PATH": path, "HOME": str(self.folder), "LANG": "C.UTF-8", **self.env(), **(env or {})}
         return subprocess.Popen(
-            self._site.cgroup.child("outside").wrap(argv(command)),
+            self._context.cgroup.child("outside").wrap(argv(command)),
             env=environment,
             cwd=cwd or self.folder,
             text=True,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Callable, Literal
 
 from . import names
-from .instance import Instance, Site
+from .instance import Instance, LabContext
 from .operations import Operation, OperationFailed
 from .vm import Model, Vm, timestamp
 from .web import Json, arm_error
@@ -73,7 +73,7 @@ def default_definition(capacity: int) -> Json:
 
 
 class ScaleSet:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, context: LabContext) -> None:
         self.switches = Switches()
         self.lock = threading.RLock()
         self.definition: Json = {}  # empty while the set does not exist
@@ -82,7 +82,7 @@ class ScaleSet:
         self.every_instance: list[Instance] = []  # deleted ones too
         self.etag = self.updates_running = 0
         self.unique_id = self.created = self.model_created = ""
-        self._site, self._events = site, site.events
+        self._context, self._events = context, context.events
         self._ids = itertools.count()
         self._closed = threading.Event()
         self._rolling = threading.Lock()
@@ -166,7 +166,7 @@ class ScaleSet:
         surplus = len(staying) - self.definition["sku"]["capacity"]
         added = [
             Instance(
-                self._site,
+                self._context,
                 Vm(str(next(self._ids)), self.model, image_version=self.switches.image_versions[-1]),
                 self.delete_instance,
             )

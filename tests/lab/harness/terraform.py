@@ -5,7 +5,7 @@ from typing import Literal, Mapping
 
 from . import names
 from .host import HERE
-from .instance import Site
+from .instance import LabContext
 
 Auth = Literal["msi", "secret", "oidc"]
 Config = Literal["launchpad", "plain"]
@@ -41,15 +41,15 @@ def files(config: Config, features: Features, container: str, key: str, values: 
     return checkout
 
 
-def environment(site: Site, auth: str, instance_id: str | None) -> dict[str, str]:
+def environment(context: LabContext, auth: str, instance_id: str | None) -> dict[str, str]:
     # Set even when unused, so that no client falls back to the real metadata address.
-    metadata = site.metadata_url(instance_id or "none")
+    metadata = context.metadata_url(instance_id or "none")
     common = {
-        "HTTPS_PROXY": site.url,
-        "SSL_CERT_FILE": str(site.host.certificates.ca),
-        "CURL_CA_BUNDLE": str(site.host.certificates.ca),
+        "HTTPS_PROXY": context.url,
+        "SSL_CERT_FILE": str(context.host.certificates.ca),
+        "CURL_CA_BUNDLE": str(context.host.certificates.ca),
         "CHECKPOINT_DISABLE": "1",
-        "TF_CLI_CONFIG_FILE": str(site.host.terraformrc),
+        "TF_CLI_CONFIG_FILE": str(context.host.terraformrc),
         "TF_IN_AUTOMATION": "1",
         "TF_INPUT": "0",
         "ARM_METADATA_HOST": names.ARM_HOST,

@@ -11,7 +11,7 @@ from typing import cast
 
 from .. import names
 from ..host import LabError
-from ..instance import Instance, Site
+from ..instance import Instance, LabContext
 from ..web import Json
 from .machine import Ec2Vm, Templates
 from .wire import aws_error, invalid
@@ -34,8 +34,8 @@ def vm_of(instance: Instance) -> Ec2Vm:
 
 
 class Group:
-    def __init__(self, site: Site, name: str) -> None:
-        self.name, self.switches, self.templates = name, Switches(), Templates(site.host.moto)
+    def __init__(self, context: LabContext, name: str) -> None:
+        self.name, self.switches, self.templates = name, Switches(), Templates(context.host.moto)
         place = f"{names.AWS_REGION}:{names.AWS_ACCOUNT}"
         self.arn = f"arn:aws:autoscaling:{place}:autoScalingGroup:{uuid.uuid4()}:autoScalingGroupName/{name}"
         self.lock = threading.RLock()
@@ -46,12 +46,12 @@ class Group:
         self.refreshes: list[Json] = []  # the newest first
         self.instances: dict[str, Instance] = {}
         self.every_instance: list[Instance] = []
-        self._site, self._events = site, site.events
+        self._context, self._events = context, context.events
         self._to_refresh: list[Instance] = []
         self._skips = "Wait"
         self._closed = threading.Event()
-        self._keeper = threading.Thread(target=self._keep, daemon=True)
-        self._keeper.start()
+        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread.start()
 
     # What a test does "as someone else".
 
@@ -125,7 +125,7 @@ class Group:
             override.get("LaunchTemplateSpecification", usual), override.get("InstanceType", "t4g.small")
         )
         vm.protection = {"protectFromScaleIn": self.definition["NewInstancesProtectedFromScaleIn"]}
-        instance = Instance(self._site, vm, self.delete_instance)
+        instance = Instance(self._context, vm, self.delete_instance)
         self.instances = self.instances | {vm.id: instance}
         self.every_instance.append(instance)
         self._events.add("launched", vm.id)
@@ -199,6 +199,6 @@ class Group:
 
     def close(self) -> None:
         self._closed.set()
-        self._keeper.join()
+        self._thread.join()
         for instance in self.every_instance:
             instance.retire()

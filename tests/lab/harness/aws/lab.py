@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .. import names, signature, terraform
-from ..instance import Instance, Site
+from ..instance import Instance, LabContext
 from ..lab import Lab
 from ..moto import Moto
 from ..web import Json, Request, Response
@@ -43,9 +43,9 @@ class AwsLab(Lab):
         options.setdefault("backend", "s3")
         super().__init__(*args, **options)
 
-    def _assemble_cloud(self, site: Site) -> None:
+    def _assemble_cloud(self, context: LabContext) -> None:
         name = f"runners-{os.urandom(4).hex()}"
-        self.fleet, self.store = Group(site, name), Bucket(site.host.moto, name)
+        self.fleet, self.store = Group(context, name), Bucket(context.host.moto, name)
         self.fleet_id, self.store_folder = (
             self.fleet.arn,
             f"launchpad/{names.AWS_ACCOUNT}/{names.AWS_REGION}/{name}",
@@ -66,11 +66,11 @@ class AwsLab(Lab):
                 f"arn:aws:dynamodb:{names.AWS_REGION}:{names.AWS_ACCOUNT}:table/{self.states.container}"
             ],
         }
-        self.role, self.api = Role(site.host.moto, self.fleet.arn, resources), Api(self.fleet)
+        self.role, self.api = Role(context.host.moto, self.fleet.arn, resources), Api(self.fleet)
         self.imds = Imds(self.fleet, self.role)
-        site.cloud_conf = lambda instance_id: {
+        context.cloud_conf = lambda instance_id: {
             "fleet": {"provider": "aws", "store": f"s3://{name}/launchpad"},
-            "aws": {"metadata_url": site.metadata_url(instance_id), "endpoint_url": URL},
+            "aws": {"metadata_url": context.metadata_url(instance_id), "endpoint_url": URL},
         }
 
     def _id(self, instance: str | int) -> str:
@@ -87,7 +87,7 @@ class AwsLab(Lab):
         return keys.instance if keys else None
 
     def _serve_aws(self, request: Request) -> Response:
-        moto, signed = self._site.host.moto, signature.claim(request)
+        moto, signed = self._context.host.moto, signature.claim(request)
         if signed is None:
             return moto.serve(request)
         moto.check_signature(request)

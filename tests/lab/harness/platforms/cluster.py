@@ -17,7 +17,7 @@ from ..host import REPOSITORY
 from ..waiting import wait_until
 from ..web import Json
 from .control_plane import OWNERS, control_plane
-from .ground import Ground
+from .base import PlatformLab
 
 _SHIPPED = REPOSITORY / "deploy/kubernetes"
 _RUNNER = "trap exit TERM; while :; do sleep 1000 & wait; done"
@@ -77,7 +77,7 @@ class Pod:
         self.delete(force=True)
 
 
-class Cluster(Ground):
+class Cluster(PlatformLab):
     """Two namespaces and a node of its own, in the shared control plane."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from ..waiting import wait_until
 from ..web import Json, Refusal, Request, Response, json_response, oauth_error
 from .app import App, Deployment, Droplet, Process, guid
-from .ground import Ground
+from .base import PlatformLab
 from .job_queue import JobQueue
 
 API_HOST, UAA_HOST = "api.lab.test", "uaa.lab.test"
@@ -68,7 +68,7 @@ def _deployment(app: App, deployment: Deployment) -> Json:
     }
 
 
-class Foundation(Ground):
+class Foundation(PlatformLab):
     user, password, api_url = "deployer", "lab cf&password+", f"https://{API_HOST}"
 
     def __init__(self) -> None:

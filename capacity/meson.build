@@ -1,1 +1,0 @@
-sources += files('checks.c', 'policy.c', 'requests.c', 'sizer.c', 'steering.c')

@@ -1,6 +1,0 @@
-sources += files(
-  'commit_status.c',
-  'notice.c',
-  'outbox.c',
-  'webhook.c',
-)

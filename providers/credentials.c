@@ -1,0 +1,45 @@
+#include "providers/credentials.h"
+
+#include "base/file.h"
+#include "base/log.h"
+
+bool credentials_outlive_job(const List *environment, const char *fleet) {
+    static const char *const lasting[] = {
+        "ARM_CLIENT_SECRET", "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_SECRET_FILE_PATH",
+        "ARM_CLIENT_CERTIFICATE_PATH"}; /* a file is read once, at the start */
+    if (text_is_true(environment_get(environment, "ARM_USE_OIDC")) ||
+        !text_empty(environment_get(environment, "AWS_SESSION_TOKEN")) ||
+        !text_empty(environment_get(environment, "AWS_WEB_IDENTITY_TOKEN_FILE")))
+        return false;
+    for (size_t i = 0; i < COUNT(lasting); i++)
+        if (!text_empty(environment_get(environment, lasting[i])))
+            return true;
+    return text_after(fleet, "arn:") || text_is_true(environment_get(environment, "ARM_USE_MSI"));
+}
+
+static void warn_about_az_login(void) {
+    static const char *const others[] = {
+        "ARM_USE_OIDC",           "ARM_USE_MSI",
+        "ARM_CLIENT_SECRET",      "ARM_CLIENT_SECRET_FILE_PATH",
+        "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_CERTIFICATE_PATH",
+    };
+    for (size_t i = 0; i < COUNT(others); i++)
+        if (!text_empty(getenv(others[i])) && !text_equal_nocase(getenv(others[i]), "false"))
+            return;
+    AUTO_FREE char *home = xasprintf("%s/.azure", text_or(getenv("HOME"), ""));
+    AUTO_FREE char *profile = xasprintf("%s/azureProfile.json", text_or(getenv("AZURE_CONFIG_DIR"), home));
+    if (!text_equal_nocase(getenv("ARM_USE_CLI"), "false") && file_exists(profile))
+        say(WARNING "Terraform seems to sign in through the az CLI. That login is cleared when the job "
+                    "ends, and an "
+                    "apply that outlives its job is then interrupted early. Prefer ARM_USE_OIDC=true");
+}
+
+void credentials_warn(bool in_job) {
+    if (in_job)
+        warn_about_az_login();
+    if (!text_empty(getenv("CI_JOB_TOKEN")) && text_equal(getenv("CI_JOB_TOKEN"), getenv("TF_HTTP_PASSWORD")))
+        say(WARNING
+            "the state's password is CI_JOB_TOKEN. That token ends with the job, and an apply that "
+            "outlives its job then stops at its next save, and needs recovery. Prefer a project access "
+            "token");
+}

@@ -1,0 +1,224 @@
+#include "rollout/rules/conditions.h"
+
+bool because(Reason *why, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    text_vset(why->text, sizeof(why->text), format, args);
+    va_end(args);
+    return true;
+}
+
+bool remedy(Reason *why, bool needed, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    text_vset(why->remedy, sizeof(why->remedy), format, args);
+    va_end(args);
+    why->needs_person = needed;
+    return true;
+}
+
+/* Long enough for every instance to have read the record at least once. */
+static Millis round_of_polls(const Observation *seen) {
+    return 2 * seen->config->fleet.poll_interval;
+}
+
+static bool lasted(const Observation *seen, Millis since) {
+    return since && seen->now - since >= round_of_polls(seen);
+}
+
+bool host_unreadable(const Observation *seen, Reason *why) {
+    return !(seen->known & FACT_HOST) && blind(seen, why);
+}
+
+bool blind(const Observation *seen, Reason *why) {
+    why->needs_person = seen->blindness.kind == ERROR_REFUSED || seen->blindness.kind == ERROR_FAILED;
+    return because(why, "%s", seen->blindness.text);
+}
+
+bool blind_too_long(const Observation *seen, Reason *why) {
+    return seen->local.closing && lasted(seen, seen->blind_since) && blind(seen, why);
+}
+
+bool failing_too_long(const Observation *seen, Reason *why) {
+    return lasted(seen, seen->failing_since) && because(why, "%s", seen->failure.text);
+}
+
+bool failing_for_good(const Observation *seen, Reason *why) {
+    return seen->failure.kind == ERROR_FAILED && failing_too_long(seen, why);
+}
+
+bool failing_with_intake_closed(const Observation *seen, Reason *why) {
+    return seen->local.closing && failing_too_long(seen, why);
+}
+
+bool is_leaving(const Observation *seen, Reason *why) {
+    return seen->leaving && because(why, "Launchpad is being removed from this instance");
+}
+
+bool is_evicted(const Observation *seen, Reason *why) {
+    return seen->local.evicted && !seen->leaving &&
+           because(why, "the cloud is about to restart or remove this instance, so it takes no new job");
+}
+
+bool evicted_and_open(const Observation *seen, Reason *why) {
+    return !local_drained(&seen->local) && is_evicted(seen, why);
+}
+
+bool outside_window(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    bool exempt =
+        seen->record.urgent || is_retiring(seen) || (holds_turn(seen) && (turn->forced || turn->retry));
+    if (exempt || (seen->opens_at && seen->opens_at <= seen->now))
+        return false;
+    why->until = seen->opens_at;
+    if (!seen->opens_at)
+        return because(why, "no maintenance window is left outside the freezes") &&
+               remedy(why, true, "add a [window], or run: sudo launchpadctl rollout --now");
+    return because(why, "waiting until %.19sZ, for a maintenance window or the end of a freeze",
+                   time_text(seen->opens_at).text) &&
+           remedy(why, false, "to go ahead anyway, run: sudo launchpadctl rollout --now");
+}
+
+bool intake_closing(const Observation *seen, Reason *why) {
+    return seen->local.closing;
+}
+
+bool intake_open_now(const Observation *seen, Reason *why) {
+    return !seen->local.closing;
+}
+
+bool has_work(const Observation *seen, Reason *why) {
+    return local_busy(&seen->local);
+}
+
+bool not_latched(const Observation *seen, Reason *why) {
+    return !seen->local.outdated && !is_retiring(seen);
+}
+
+bool nothing_requested(const Observation *seen, Reason *why) {
+    return !seen->record.request.at && !seen->record.spare.phase && !is_surplus(seen);
+}
+
+bool up_to_date_and_not_due(const Observation *seen, Reason *why) {
+    return !seen->census_due && not_latched(seen, why);
+}
+
+bool told_to_stop(const Observation *seen, Reason *why) {
+    const Record *record = &seen->record;
+    if (record->pause.at)
+        return because(why, "rollouts are paused");
+    if (record->applying.at)
+        return because(why, "an apply is changing the fleet");
+    return record->hold.at && because(why, "rollouts are held after a failed apply");
+}
+
+bool hosts_waiter(const Observation *seen, Reason *why) {
+    if (!seen->local.waiter)
+        return false;
+    SET_TEXT(why->job_url, "%s", seen->local.job_url);
+    return because(why, "a job here waits for the rollout, so this instance goes after that job");
+}
+
+bool setback_is_recent(const Observation *seen, Reason *why) {
+    Millis setback = record_last_mark(&seen->record, "setbacks", seen->self_id);
+    return setback && seen->now < setback + 2 * round_of_polls(seen) &&
+           because(why, "the last try was put off, and the next follows shortly") &&
+           remedy(why, false, "see the cause with: launchpadctl history");
+}
+
+bool over_daily_cap(const Observation *seen, Reason *why) {
+    size_t count = record_marks_since(&seen->record, "reimages", seen->self_id, seen->now - DAY);
+    return (int64_t)count >= seen->config->fleet.max_reimages_per_day && !is_surplus(seen) &&
+           because(why, "reimaged %zu time%s in 24 hours, which is max_reimages_per_day", count,
+                   plural(count)) &&
+           remedy(why, true, "find what keeps changing the model, then run: sudo launchpadctl resume");
+}
+
+static bool describe_work(const Observation *seen, Reason *why) {
+    const Local *local = &seen->local;
+    SET_TEXT(why->job_url, "%s", local->job_url);
+    if (local->jobs > local->arriving)
+        return because(why, "waiting for %zu job%s to end", local->jobs, plural(local->jobs)) &&
+               remedy(why, false, "let the job end, or cancel it");
+    if (local->runs)
+        return because(why, "waiting for run %s to end", local->run_id) &&
+               remedy(why, false, "follow it with: launchpadctl attach %s", local->run_id);
+    if (local->jobs)
+        return because(why, "waiting for a job that a runner is taking or finishing") &&
+               remedy(why, false, "if this lasts, that runner is stuck: restart its unit");
+    if (local->rescued)
+        return because(why, "a state that Terraform could not store exists only on this disk") &&
+               remedy(why, true,
+                      "once its storage works, run: launchpadctl recover. To find it, run: sudo launchpadctl "
+                      "locks");
+    return local->stray &&
+           because(why, "a runner (pid %d) is not under systemd, so its intake cannot be closed",
+                   local->stray) &&
+           remedy(why, true, "stop it, and install it as a service with svc.sh");
+}
+
+bool busy_but_patient(const Observation *seen, Reason *why) {
+    const Record *record = &seen->record;
+    Millis since = MAX(record->request.at, record_last_mark(record, "drain_timeouts", seen->self_id));
+    /* Draining gets rid of neither a stray runner nor a rescued state, so there is no point in insisting. */
+    return (seen->now < since + seen->config->fleet.patience || seen->local.stray || seen->local.rescued) &&
+           describe_work(seen, why);
+}
+
+/* Nobody coordinates the order. A busy instance leaves a free turn lying long enough for an idle one to take.
+ */
+bool busy_and_others_first(const Observation *seen, Reason *why) {
+    Millis free_since = MAX(seen->record.free_since, seen->record.last_request);
+    return seen->now < free_since + round_of_polls(seen) + 2 * SECOND && describe_work(seen, why);
+}
+
+bool job_came_late(const Observation *seen, Reason *why) {
+    return seen->local.rescued ? describe_work(seen, why)
+                               : !seen->record.turn.insist && local_busy(&seen->local) &&
+                                     because(why, "a job arrived, and runs first");
+}
+
+bool drain_timed_out(const Observation *seen, Reason *why) {
+    Millis timeout = seen->config->fleet.drain_timeout;
+    return seen->now >= seen->record.turn.since + timeout &&
+           because(why, "not drained within %s, so intake opens again", duration_text(timeout).text);
+}
+
+bool not_drained(const Observation *seen, Reason *why) {
+    return !local_drained(&seen->local) && (describe_work(seen, why) || because(why, "stopping the runners"));
+}
+
+/* An older halt is from the model before, and must not hide that this try failed too. */
+bool halted_in_this_phase(const Observation *seen) {
+    return seen->record.halt.note.at >= seen->record.turn.since;
+}
+
+static bool overdue(const Observation *seen, Millis slack, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    return !halted_in_this_phase(seen) && seen->now >= turn->deadline + slack &&
+           because(why, "instance %s has been %s for over %s", turn->instance, phase_name(turn->phase),
+                   duration_rough(turn->deadline - turn->since).text);
+}
+
+bool own_turn_overdue(const Observation *seen, Reason *why) {
+    return overdue(seen, 0, why);
+}
+
+/* The slack lets the holder speak first, since it knows the cause. */
+bool peer_turn_overdue(const Observation *seen, Reason *why) {
+    if (!overdue(seen, round_of_polls(seen), why))
+        return false;
+    const Instance *holder = fleet_view_find(&seen->census.view, seen->record.turn.instance);
+    if (holder && *holder->problem)
+        return because(why, "%s: %s", why->text, holder->problem);
+    return because(why, "%s, and %s", why->text,
+                   holder && !holder->running ? "is not running" : "Launchpad does not answer there");
+}
+
+bool peer_turn_not_due(const Observation *seen, Reason *why) {
+    return !seen->may_list || (!seen->census_due && !overdue(seen, round_of_polls(seen), why));
+}
+
+bool force_on_offer(const Observation *seen, Reason *why) {
+    return !seen->leaving && !seen->record.turn.attempts && seen->now < seen->record.turn.deadline;
+}

@@ -1,0 +1,214 @@
+#include "rollout/rules/conditions.h"
+
+#include "rollout/queue.h"
+
+#include <strings.h>
+
+#define LONGEST_BLOCK (5 * MINUTE)
+
+bool lacks_slot(const Observation *seen, Reason *why) {
+    return !seen->may_list;
+}
+
+bool queue_due_renewal(const Observation *seen, Reason *why) {
+    return seen->census_due && record_is_rolling(&seen->record) &&
+           queue_is_stale(&seen->record.queue, &seen->config->fleet, seen->now);
+}
+
+bool is_halted(const Observation *seen, Reason *why) {
+    return seen->record.halt.note.at != 0;
+}
+
+/* A newer model is tried only where the last one failed, which costs no instance that still works. */
+bool halt_stands(const Observation *seen, Reason *why) {
+    const Halt *halt = &seen->record.halt;
+    bool retries =
+        text_equal(halt->instance, seen->self_id) && !text_equal(halt->model, seen->census.view.model);
+    /* A spare leaves whatever has halted, but for its own removal. */
+    bool leaves = is_retiring(seen) && !text_equal(halt->instance, seen->self_id);
+    return !retries && !leaves && because(why, "the rollout is halted");
+}
+
+bool not_manual(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    return !view->manual &&
+           because(why, "%s", text_or(view->obstacle, "the cloud rolls the fleet by itself")) &&
+           (!view->remedy || remedy(why, true, "%s", view->remedy));
+}
+
+/* A presence outlives its supervisor and its disk, so it counts only once it has echoed this rollout's
+ * request. */
+static bool is_silent(const Observation *seen, const Presence *presence) {
+    return presence->present && seen->record.request.at && presence->answers != seen->record.request.at;
+}
+
+static bool is_forced(const Observation *seen) {
+    return holds_turn(seen) && seen->record.turn.forced;
+}
+
+bool peer_yet_to_answer(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    bool early = seen->now < seen->record.request.at + 2 * seen->config->fleet.poll_interval + 5 * SECOND;
+    for (size_t i = 0; early && i < view->count; i++)
+        if (!text_equal(view->instances[i].id, seen->self_id) && is_silent(seen, &seen->census.presences[i]))
+            return because(why, "waiting for instance %s to see the request", view->instances[i].id);
+    return false;
+}
+
+/* An outdated instance may predate Launchpad, unless it is a successor that a newer model has overtaken. */
+static bool should_have_supervisor(const Observation *seen, const Instance *peer) {
+    return peer->latest || (seen->replaces && seen->now < peer->created + seen->config->fleet.health_timeout);
+}
+
+static bool is_down(const Observation *seen, const Instance *peer, Reason *why) {
+    const Presence *presence = census_presence(&seen->census, peer);
+    const char *fault = NULL;
+    if (peer->leaving)
+        return because(why, "the cloud is ending instance %s, and only one may be out of service", peer->id);
+    if (!peer->running)
+        fault = "is not running";
+    else if (peer->provisioning == PROVISIONING_FAILED)
+        fault = "failed to provision";
+    else if (peer->unhealthy)
+        fault = "fails the cloud's health probe";
+    else if (presence->present && presence->listening <= 0)
+        fault = "has no runner listening";
+    else if (is_silent(seen, presence))
+        fault = "has a supervisor that does not answer";
+    else if (presence->withdrawn && !presence->runners)
+        fault = "has no supervisor, and no runner that is known of";
+    else if (!presence->present && should_have_supervisor(seen, peer))
+        fault = "has no supervisor to vouch for it";
+    return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&
+           remedy(why, false,
+                  "if it is not just starting: repair it, delete it, or run: sudo launchpadctl rollout "
+                  "--instance %s --force",
+                  peer->id);
+}
+
+bool peer_down(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    if (is_forced(seen))
+        return false;
+    if (view->count < view->capacity)
+        return because(why, "the fleet has %zu of its %zu instances", view->count, view->capacity) &&
+               remedy(why, false, SHORT_FLEET_REMEDY);
+    for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
+        if (!text_equal(peer->id, seen->self_id) && is_down(seen, peer, why))
+            return true;
+    return false;
+}
+
+bool peer_settling(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    for (const Instance *peer = view->instances; peer < view->instances + view->count; peer++)
+        if (!text_equal(peer->id, seen->self_id) && peer->provisioning == PROVISIONING_BUSY &&
+            !is_forced(seen) && !list_has(&seen->passing, peer->id))
+            return because(why, "waiting for the cloud to finish a change to instance %s", peer->id);
+    return false;
+}
+
+static bool from_this_host(const Observation *seen, const StateLock *lock) {
+    const char *host = text_after(strrchr(lock->who, '@'), "@");
+    size_t length = strcspn(seen->host_name, ".");
+    return host && strcspn(host, ".") == length && strncasecmp(host, seen->host_name, length) == 0;
+}
+
+static const char *why_it_matters(const Observation *seen, const StateLock *lock) {
+    if (state_lock_is_kept(lock->id)) /* no apply runs under it */
+        return NULL;
+    bool named = *seen->record.fleet_state || seen->fleet_states.count;
+    bool manages =
+        text_equal(lock->state, seen->record.fleet_state) || list_has(&seen->fleet_states, lock->state);
+    if (manages)
+        return "that state manages the fleet";
+    if (from_this_host(seen, lock))
+        return "it was taken from this host";
+    if (!*lock->who)
+        return "it may have been taken from this host";
+    return named ? NULL : "that state may manage the fleet (fleet_key in [state] would tell)";
+}
+
+bool lock_in_the_way(const Observation *seen, Reason *why) {
+    for (const StateLock *lock = seen->locks.items; lock < seen->locks.items + seen->locks.count; lock++) {
+        const char *matter = why_it_matters(seen, lock);
+        if (!matter)
+            continue;
+        SET_TEXT(why->job_url, "%s", seen->local.job_url);
+        because(why, "waiting for the lock of %s on %s: %s", text_or(lock->who, "an unknown holder"),
+                lock->state, matter);
+        return remedy(why, false, "if this lasts, see who holds it with: launchpadctl locks");
+    }
+    return false;
+}
+
+/* With intake closed, the job that would repair a dead lock could never run. */
+bool blocked_too_long(const Observation *seen, Reason *why) {
+    Millis limit =
+        MIN(MAX(seen->config->fleet.patience, 2 * seen->config->fleet.poll_interval), LONGEST_BLOCK);
+    return seen->now - seen->drained_since >= limit &&
+           (lock_in_the_way(seen, why) || peer_settling(seen, why) || self_settling(seen, why));
+}
+
+/* Most changes take a second. After a turn was lost to one, intake is not closed for it again. */
+bool still_settling(const Observation *seen, Reason *why) {
+    return record_last_mark(&seen->record, "setbacks", seen->self_id) >= seen->record.request.at &&
+           (peer_settling(seen, why) || self_settling(seen, why)) &&
+           remedy(why, false, "if this lasts, look for %s",
+                  seen->replaces ? "a lifecycle hook or Standby that holds it"
+                                 : "an extension that hangs there");
+}
+
+const Instance *successor(const Observation *seen) {
+    const FleetView *view = &seen->census.view;
+    for (const Instance *each = view->instances; each < view->instances + view->count; each++)
+        if (!list_has(&seen->record.earlier_instances, each->id) && !each->leaving &&
+            !text_equal(each->id, seen->record.spare.instance))
+            return each;
+    return NULL;
+}
+
+/* A newcomer cannot wait for its slot, since it may be the only instance. */
+bool successor_due_a_look(const Observation *seen, Reason *why) {
+    return seen->record.earlier_instances.count &&
+           (seen->census_due || !list_has(&seen->record.earlier_instances, seen->self_id));
+}
+
+/* Any instance passes the turn on, so that a successor with no supervisor still holds up the rest. */
+bool holder_replaced(const Observation *seen, Reason *why) {
+    const Instance *holder = fleet_view_find(&seen->census.view, seen->record.turn.instance);
+    return (!holder || holder->leaving) && successor(seen) &&
+           because(why, "takes the place of instance %s", seen->record.turn.instance);
+}
+
+bool holder_gone(const Observation *seen, Reason *why) {
+    const char *holder = seen->record.turn.instance;
+    if (fleet_view_find(&seen->census.view, holder))
+        return false;
+    const char *fate =
+        seen->record.earlier_instances.count ? "has no successor yet" : "was deleted during its turn";
+    if (peer_down(seen, why) || peer_settling(seen, why))
+        return because(why, "instance %s %s; %s", holder, fate, why->text);
+    return because(why, "instance %s %s", holder, fate);
+}
+
+bool holder_gone_and_fleet_whole(const Observation *seen, Reason *why) {
+    return !peer_down(seen, why) && !peer_settling(seen, why) && holder_gone(seen, why);
+}
+
+bool all_supervised_current(const Observation *seen, Reason *why) {
+    const Census *census = &seen->census;
+    size_t left = 0;
+    if (seen->record.spare.phase)
+        return false;
+    for (size_t i = 0; i < census->view.count; i++) {
+        if (!census_outdated(census, &census->view.instances[i]))
+            continue;
+        if (census->presences[i].present || text_equal(census->view.instances[i].id, seen->self_id))
+            return false;
+        left++;
+    }
+    if (left)
+        return because(why, "%zu instance%s with no supervisor left outdated", left, plural(left));
+    return because(why, "every instance is up to date");
+}

@@ -1,0 +1,52 @@
+#include "rollout/rules/conditions.h"
+
+#include "rollout/capacity/sizing.h"
+
+bool is_surplus(const Observation *seen) {
+    return seen->config->capacity.on && sizing_dismisses(&seen->record, seen->self_id, seen->now);
+}
+
+/* The choice was made for a fleet of one size, and one instance always stays. */
+bool surplus_stands(const Observation *seen) {
+    const FleetView *view = &seen->census.view;
+    return (int64_t)view->capacity == json_int(sizing_of(&seen->record), "size") && view->capacity > 1;
+}
+
+bool surplus_has_work(const Observation *seen, Reason *why) {
+    return is_surplus(seen) && (local_busy(&seen->local) || seen->local.stray) &&
+           because(why, "a job arrived, so this instance stays");
+}
+
+bool may_be_surplus(const Observation *seen, Reason *why) {
+    return is_surplus(seen) && seen->may_list;
+}
+
+bool surplus_is_stale(const Observation *seen, Reason *why) {
+    return !surplus_stands(seen) &&
+           because(why, "the fleet's size has changed, so this instance may be needed");
+}
+
+bool fleet_grows(const Observation *seen, Reason *why) {
+    return sizing_grows(&seen->record, seen->now) && because(why, "the fleet grows first");
+}
+
+/* Otherwise the queue would wait for one long job. Not for a request that has failed before, or the drain
+ * would never end. */
+bool drain_holds_up_growth(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    return !turn->forced && !turn->retry && !turn->attempts && local_busy(&seen->local) &&
+           !json_int(sizing_of(&seen->record), "asked") && fleet_grows(seen, why);
+}
+
+bool surplus_turn_due_a_look(const Observation *seen, Reason *why) {
+    return seen->census_due && seen->record.turn.retire && !seen->record.spare.phase && !seen->replaces;
+}
+
+/* Whether a delete lowers the size is not documented. With an instance short, a smaller size removes nothing.
+ */
+bool size_to_lower(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
+    return !fleet_view_find(view, seen->record.turn.instance) && view->settled &&
+           view->count < view->capacity && (int64_t)view->capacity == seen->record.turn.fleet_size &&
+           because(why, "lowering the fleet's size");
+}

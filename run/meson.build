@@ -1,0 +1,15 @@
+sources += files(
+  'apply.c',
+  'container_watcher.c',
+  'container_watcher_link.c',
+  'folder.c',
+  'helper.c',
+  'process.c',
+  'recorder.c',
+  'recorder_check.c',
+  'recorder_end.c',
+  'recorder_link.c',
+  'recorder_plan.c',
+  'recorder_watch.c',
+  'survey.c',
+)

@@ -1,0 +1,45 @@
+/* The run process: the process that stays with a run, out of the job's reach, and records how it ended. */
+#pragma once
+
+#include "terraform/engine.h"
+
+/* A run's order is JSON. The client writes:
+ *   id, kind ("apply" or "run"), program, directory, job_url   for display
+ *   command   packed: the directory, the program's path, then its arguments
+ *   environment (packed), umask, merge_output, allow, stands_on, on_cancel, client, worker
+ * Whoever starts the run process adds: folder, fleet, credential_lifetime_ms, user if that is to change, and
+ * platform in a container. */
+
+/* An anonymous file that holds the order, for the run process's standard input. -1 on failure. */
+int order_file(const json_t *order, Error *error);
+/* Standard input is the order, and standard output the run's locked events file. */
+int run_process_main(const char *recorder_program);
+
+typedef struct {
+    json_t *order;
+    List command, environment;
+    int events, signals, program;
+    int watched; /* the client, if its end is to interrupt the run */
+    int worker;
+    const char *recorder_program;
+    pid_t recorder_pid;
+    int recorder;         /* a socket, or -1 */
+    int watcher;          /* likewise */
+    json_t *dependencies; /* what the container stands on */
+    bool job_ended, interrupted;
+    bool imported;              /* the objects over which the last apply failed */
+    Millis credential_lifetime; /* 0 if the credentials outlive the job */
+} RunProcess;
+
+/* Runs one program to its end, and returns its exit code. */
+int run_step(RunProcess *run, Launch *step);
+/* Its two halves. Without a child, `code` is the run's. */
+pid_t run_launch(RunProcess *run, Launch *step, int *code);
+int run_wait(RunProcess *run, pid_t child);
+/* True once `fd` can be read. `child`, unless 0, gets the interrupt of a cancel. 0 is no timeout. */
+bool run_await_input(RunProcess *run, int fd, pid_t child, Millis timeout);
+/* Starts the recorder or the container watcher, with a socket as its standard input and `passed` from
+ * descriptor 3 on. Returns our end of that socket, or -1. */
+int run_spawn_helper(const RunProcess *run, const char *role, const int passed[static 2], pid_t *pid,
+                     Error *error);
+int run_apply(RunProcess *run);

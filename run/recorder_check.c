@@ -1,0 +1,121 @@
+/* What `apply` checks first. With nothing left behind, that takes one read of the ledger. */
+#include "run/recorder.h"
+
+#include "base/log.h"
+#include "recovery/commits.h"
+#include "recovery/rescue.h"
+#include "terraform/guard/guard.h"
+
+#define FRESH_FOR (5 * SECOND)
+
+static bool is_left_behind(const Recorder *recorder) {
+    const json_t *ledger = recorder->recovery.state.ledger;
+    AUTO_JSON json_t *spooled = rescues_spooled();
+    return json_at(ledger, "claims") || json_at(ledger, "rescues") || json_at(ledger, "mender") ||
+           json_at(ledger, "parked") || json_object_size(spooled);
+}
+
+/* Terraform would wait too, but if the holder died it would go ahead the moment that the lock was freed. */
+static bool recover_after_holder(Recorder *recorder, Error *error) {
+    Recovery *recovery = &recorder->recovery;
+    Millis end = monotonic_now() + recorder->options.lock_timeout;
+    for (bool first = true; recovery_repair(recovery, error); first = false) {
+        Claim holder = claim_find(recovery->state.ledger, recovery->holder.claim);
+        if (!recovery->lock.held || !(holder.changes || rescue_to_push(recovery)) || monotonic_now() >= end ||
+            engine_was_interrupted())
+            return true;
+        if (first)
+            say("waiting for the %s of %s to end", holder.changes ? "apply" : "lock",
+                text_or(recovery->lock.who, "someone"));
+        sleep_for(SECOND);
+    }
+    return false;
+}
+
+static bool recover(Recorder *recorder, json_t *plan, Error *error) {
+    Recovery *recovery = &recorder->recovery;
+    engine_take_variables(&recorder->engine, plan);
+    bool ok = recover_after_holder(recorder, error) && recovery_adopt(recovery, error);
+    if (recovery->done.count)
+        say("an earlier run left %s in need of recovery", recovery->state.name);
+    recovery_print_outcome(recovery, stderr);
+    list_clear(&recovery->done);
+    list_clear(&recovery->adopted);
+    for (size_t i = 0; i < recovery->notes.count; i++)
+        say("note: %s", recovery->notes.items[i]);
+    if (ok && recovery->lock.held && !recovery_is_kept(recovery))
+        say("the state is locked by %s, who is %s: %s", text_or(recovery->lock.who, "someone"),
+            liveness_name(recovery->holder.is), recovery->holder.evidence);
+    recorder->recovered = true;
+    return ok;
+}
+
+static json_t *obstacles(Recorder *recorder, const json_t *plan) {
+    AUTO_JSON json_t *imported = json_object();
+    const json_t *changes = json_at(plan, "resource_changes"), *findings = recorder->recovery.findings;
+    JSON_EACH (change, json_array_size(findings) ? changes : NULL) {
+        AUTO_FREE char *address = xstrdup(text_or(json_text(change, "address"), ""));
+        if (text_equal(json_text(change, "change.importing.id"), UNKNOWN_ID))
+            say("the import block of %s still says " UNKNOWN_ID ". Put the object's real id there",
+                text_defuse(address));
+        else if (json_at(change, "change.importing"))
+            json_put_flag(imported, address, true);
+    }
+    json_t *left = json_array();
+    JSON_EACH (finding, findings) {
+        json_put_flag(finding, "in_plan",
+                      json_object_get(imported, text_or(json_text(finding, "target"), "")) != NULL);
+        if (finding_is_open(finding) && !json_flag(finding, "in_plan"))
+            json_array_append(left, finding);
+    }
+    return left;
+}
+
+static bool judge_plan(Recorder *recorder, const json_t *plan, bool stale, Error *error) {
+    repeats_check(&recorder->recovery, plan);
+    AUTO_JSON json_t *left = obstacles(recorder, plan);
+    findings_print(left, &recorder->recovery.advice, stderr);
+    if (json_array_size(left) && !recorder->recovery.engine)
+        say("this plan is for %s, and this directory is set up for another state. To recover it, run "
+            "'terraform init -reconfigure' for that state first, then: launchpadctl recover",
+            recorder->recovery.state.name);
+    if (json_array_size(left))
+        return FAIL(error, ERROR_REFUSED, "nothing was applied, since that could create duplicates");
+    if (rescue_to_push(&recorder->recovery))
+        return FAIL(error, ERROR_REFUSED,
+                    "a rescued state must be pushed first, and the state is locked. Once it is free, run: "
+                    "launchpadctl recover");
+    if (stale)
+        return FAIL(error, ERROR_REFUSED,
+                    "the state is recovered, so the saved plan is stale and nothing was applied. Plan again");
+    const json_t *spent = ledger_entry(&recorder->recovery.state, "plans", recorder->plan_hash);
+    return !spent || FAIL(error, ERROR_REFUSED,
+                          "run %s has applied this very plan in part, and Terraform would create those "
+                          "resources twice. Plan again",
+                          text_or(json_text(spent, "run"), "?"));
+}
+
+int recorder_check(Recorder *recorder, json_t *plan) {
+    Recovery *recovery = &recorder->recovery;
+    AUTO_LIST List allowed = {0};
+    json_to_list(json_at(recorder->order, "allow"), &allowed);
+    AUTO_JSON json_t *claims = json_incref(json_at(recovery->state.ledger, "claims"));
+    Error error;
+    if (monotonic_now() - recorder->loaded_at > FRESH_FOR && !ledger_load(&recovery->state, &error))
+        return say_error(&error);
+    if (!list_has(&allowed, RULE_OLDER_COMMIT) &&
+        !commit_check(&recovery->state, recorder->plan_file.lineage, &recorder->checkout, &error))
+        return say_error(&error);
+    bool news = !recorder->recovered || !json_equal(claims, json_at(recovery->state.ledger, "claims"));
+    recovery->changed = false;
+    if (news && is_left_behind(recorder) && !recover(recorder, plan, &error)) {
+        say("%s", error.text);
+        say("nothing was applied, since the state could not be checked");
+        return error.kind == ERROR_REFUSED ? EXIT_REFUSED : EXIT_FAILED;
+    }
+    if (!is_left_behind(recorder)) {
+        json_array_clear(recovery->findings);
+        json_array_clear(recovery->repeats);
+    }
+    return !plan || judge_plan(recorder, plan, recovery->changed, &error) ? 0 : say_error(&error);
+}

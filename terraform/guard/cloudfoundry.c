@@ -1,0 +1,99 @@
+/* The guard's rules for a runner manager on Cloud Foundry. */
+#include "terraform/guard/rules.h"
+
+#include "terraform/plan.h"
+
+#define TWO_MANAGERS                                                                                         \
+    "Let two managers apply each other: run this on the other one, after 'launchpadctl drain --app GUID'."
+#define SAFE_WAYS                                                                                            \
+    TWO_MANAGERS "\nOr keep the change out of Terraform with ignore_changes, stage a droplet now, and "      \
+                 "deploy it after the job:\n"                                                                \
+                 "  launchpadctl rollout"
+
+static bool is_ours(const Check *check, const char *list, const char *guid) {
+    return guid &&
+           (!json_at(check->dependencies, "apps") || json_lists(json_at(check->dependencies, list), guid));
+}
+
+static bool is_proxy_address(const Check *check, const char *address) {
+    AUTO_FREE char *host = address ? xstrndup(address, strcspn(address, ":/")) : NULL;
+    return text_equal_nocase(host, json_text(check->dependencies, "proxy_host"));
+}
+
+static bool is_proxy(const Check *check, const json_t *app) {
+    JSON_EACH (route, json_at(app, "routes"))
+        if (is_proxy_address(check, json_text(route, "route")))
+            return true;
+    JSON_EACH (change, json_at(check->plan, "resource_changes")) {
+        if (!is_proxy_address(check, json_text(change, "change.before.url")))
+            continue;
+        JSON_EACH (destination, json_at(change, "change.before.destinations"))
+            if (text_equal(json_text(destination, "app_id"), json_text(app, "id")))
+                return true;
+    }
+    return is_ours(check, "proxies", json_text(app, "id"));
+}
+
+static bool drops_our_policy(const Check *check, const json_t *change) {
+    JSON_EACH (policy, json_at(change, "change.before.policies")) {
+        bool kept = false;
+        JSON_EACH (later, removal_verb(change) ? NULL : json_at(change, "change.after.policies"))
+            kept |= json_equal(policy, later);
+        if (!kept && is_ours(check, "apps", json_text(policy, "source_app")) &&
+            json_text(check->dependencies, "proxy_host") &&
+            (!json_at(check->dependencies, "proxies.0") ||
+             is_ours(check, "proxies", json_text(policy, "destination_app"))))
+            return true;
+    }
+    return false;
+}
+
+static bool unbinds_our_space(const Check *check, const json_t *change) {
+    JSON_EACH (space, json_at(change, "change.before.running_spaces"))
+        if (is_ours(check, "places", json_string_value(space)) &&
+            (removal_verb(change) ||
+             !json_lists(json_at(change, "change.after.running_spaces"), json_string_value(space))))
+            return true;
+    return false;
+}
+
+void check_foundry(const Check *check, const json_t *change) {
+    const char *type = text_after(json_text(change, "type"), "cloudfoundry_"), *verb = removal_verb(change);
+    const json_t *before = json_at(change, "change.before");
+    const char *id = json_text(before, "id"), *app = NULL, *proxy = NULL;
+    if (!verb && !change_has_action(change, "update"))
+        return;
+    /* The provider pushes an app again for any change. */
+    if (text_equal(type, "app") && is_ours(check, "apps", id))
+        app = "the app that runs this job";
+    else if (text_equal(type, "app") && is_proxy(check, before))
+        proxy = "the egress proxy";
+    else if (verb && text_in(type, (const char *const[]){"space", "org", NULL}) &&
+             is_ours(check, "places", id))
+        app = "the space or organization of the app that runs this job";
+    else if (verb && text_equal(type, "service_instance") && is_ours(check, "services", id))
+        app = "a service that is bound to the app that runs this job";
+    else if (verb && text_equal(type, "service_credential_binding") &&
+             is_ours(check, "apps", json_text(before, "app")))
+        app = "a binding of the app that runs this job";
+    else if (text_equal(type, "security_group_space_bindings") && unbinds_our_space(check, change))
+        proxy = "the binding of a security group to this app's space";
+    else if (text_equal(type, "route") && is_proxy_address(check, json_text(before, "url")) &&
+             (verb || change_touches(change, "destinations")))
+        proxy = "the route to the egress proxy";
+    else if (text_equal(type, "network_policy") && drops_our_policy(check, change))
+        proxy = "the network policy that leads to the egress proxy";
+    verb = text_or(verb, text_equal(type, "app") ? "restarts" : "changes");
+    if (app)
+        add_finding(check, change, "own-app",
+                    xasprintf("the plan %s %s, and the platform gives an instance ten seconds", verb, app),
+                    xstrdup(SAFE_WAYS));
+    if (proxy)
+        add_finding(
+            check, change, "own-proxy",
+            xasprintf("the plan %s %s, so Terraform may lose its way to the state", verb, proxy),
+            xstrdup(
+                TWO_MANAGERS
+                " Each needs a proxy of its own.\nOr keep the change out of Terraform with ignore_changes, "
+                "stage a droplet now, and deploy it after the job."));
+}
