@@ -80,9 +80,9 @@ static bool is_choice(const ConfigKey *key, char *text) {
 }
 
 static const char *flag_word(char *text) {
-    if (text_in(text_lower(text), (const char *const[]){"true", "yes", "on", "1", NULL}))
+    if (TEXT_IS_ONE_OF(text_lower(text), "true", "yes", "on", "1"))
         return "true";
-    return text_in(text, (const char *const[]){"false", "no", "off", "0", NULL}) ? "false" : NULL;
+    return TEXT_IS_ONE_OF(text, "false", "no", "off", "0") ? "false" : NULL;
 }
 
 static bool is_decimal(const char *text) {

@@ -21,7 +21,7 @@ void gzip_pack(const char *data, size_t length, Buf *out);
 /* Whatever follows the end of the stream is ignored. */
 MUST_USE bool gzip_unpack(const Buf *packed, size_t limit, Buf *out, Error *error);
 
-/* words.c. Words as a shell reads and writes them. */
+/* Words as a shell reads and writes them. */
 /* With quotes and backslashes, and no expansion: as Terraform reads TF_CLI_ARGS. `name` is for the error. */
 MUST_USE bool words_split(const char *name, const char *text, List *words, Error *error);
 /* Adds `word` so that a shell takes it as one word, and as nothing but text. */

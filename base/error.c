@@ -14,20 +14,14 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...) {
 
 void error_set_errno(Error *error, const char *format, ...) {
     int code = errno;
-    va_list args;
-    va_start(args, format);
-    text_vset(error->text, sizeof(error->text), format, args);
-    va_end(args);
+    SET_FORMATTED(error->text, format);
     error_set(error, code == ENOENT ? ERROR_NOT_FOUND : ERROR_FAILED, "%s: %s%s", error->text, strerror(code),
               code == ENOSPC || code == EDQUOT ? ". Free some space on that disk" : "");
 }
 
 void error_prefix(Error *error, const char *format, ...) {
     char context[512];
-    va_list args;
-    va_start(args, format);
-    text_vset(context, sizeof(context), format, args);
-    va_end(args);
+    SET_FORMATTED(context, format);
     SET_TEXT(error->text, "%s: %s", text_defuse(context), error->text);
 }
 

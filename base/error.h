@@ -43,5 +43,6 @@ ErrorKind error_kind_of_exit_code(int64_t code);
 
 /* `return FAIL(...)`. Macros, so that the analyser sees the false. */
 #define FAIL(...) (error_set(__VA_ARGS__), false)
+#define FAIL_NULL(...) (error_set(__VA_ARGS__), NULL)
 #define FAIL_ERRNO(...) (error_set_errno(__VA_ARGS__), false)
 #define FAIL_WITHIN(...) (error_prefix(__VA_ARGS__), false)

@@ -40,7 +40,7 @@ char *file_read_word(const char *path) {
 
 bool file_check_text(Buf *bytes, const char *name, Error *error) {
     if (strlen(buf_text(bytes)) != bytes->length)
-        return FAIL(error, ERROR_USAGE, "%s has NUL bytes, as a file in UTF-16 has. Save it as UTF-8", name);
+        return FAIL(error, ERROR_USAGE, "%s is in UTF-16, or is not a text file. Save it as UTF-8", name);
     if (text_after(bytes->data, "\xef\xbb\xbf"))
         memmove(bytes->data, bytes->data + 3, (bytes->length -= 3) + 1);
     return true;
@@ -52,18 +52,17 @@ char *secret_read_line(const char *path, Error *error) {
         return NULL;
     const char *line = buf_text(&bytes);
     size_t length = strcspn(line, "\r\n");
-    if (text_in(line + length, (const char *const[]){"", "\n", "\r\n", NULL}))
+    if (TEXT_IS_ONE_OF(line + length, "", "\n", "\r\n"))
         return xstrndup(line, length);
-    error_set(error, ERROR_USAGE, "%s must hold one line, with no empty line before or after it", path);
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE, "%s must hold one line, with no empty line before or after it",
+                     path);
 }
 
 char *secret_read(const char *path, Error *error) {
     AUTO_FREE char *line = secret_read_line(path, error);
     if (!line || (*line && !strpbrk(line, " \t")))
         return TAKE(line);
-    error_set(error, ERROR_USAGE, "%s must hold one value and nothing else, not even a space", path);
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE, "%s must hold one value and nothing else, not even a space", path);
 }
 
 bool write_all(int fd, const void *data, size_t length) {

@@ -13,10 +13,7 @@ void log_to_journal(void) {
 
 void log_event(int priority, const char *event, const char *field, const char *format, ...) {
     char text[2048];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     if (!use_journal)
         say("%s", text);
     else

@@ -18,5 +18,7 @@ void log_trouble(Error *last, const char *event, const Error *error);
 
 /* One line for the person or job that ran the command, on standard error. */
 void say(const char *format, ...) PRINTF(1, 2);
+/* `return SAY_AND_EXIT(code, ...)`, in a function that returns an exit code. */
+#define SAY_AND_EXIT(code, ...) (say(__VA_ARGS__), (code))
 /* Says the error and returns its exit code. */
 int say_error(const Error *error);

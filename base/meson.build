@@ -22,7 +22,6 @@ sources += files(
   'text.c',
   'unconfined.c',
   'url.c',
-  'words.c',
   'xml.c',
   'yaml_read.c',
 )

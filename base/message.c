@@ -81,24 +81,19 @@ static json_t *receive(int fd, Millis timeout, Error *error) {
         char chunk[16 * KIB];
         bool ready = await(fd, POLLIN, deadline);
         ssize_t got = ready ? read(fd, chunk, sizeof(chunk)) : 0;
-        if (line.length > MESSAGE_LIMIT) {
-            error_set(error, ERROR_FAILED,
-                      "the supervisor's reply is over the limit of 4 MiB. Ask with --config");
-            return NULL;
-        }
-        if (got <= 0) {
-            error_set(error, ERROR_UNKNOWN, "the supervisor %s (see: systemctl status launchpad)",
-                      ready ? "hung up" : "does not answer");
-            return NULL;
-        }
+        if (line.length > MESSAGE_LIMIT)
+            return FAIL_NULL(error, ERROR_FAILED,
+                             "the supervisor's reply is over the limit of 4 MiB. Ask with --config");
+        if (got <= 0)
+            return FAIL_NULL(error, ERROR_UNKNOWN, "the supervisor %s (see: systemctl status launchpad)",
+                             ready ? "hung up" : "does not answer");
         buf_add(&line, chunk, (size_t)got);
     }
     AUTO_JSON json_t *message = json_parse(&line, "the supervisor's message", error);
     if (!json_text(message, "error"))
         return TAKE(message);
-    error_set(error, error_kind_of_exit_code(json_int(message, "exit_code")), "%s",
-              json_text(message, "error"));
-    return NULL;
+    return FAIL_NULL(error, error_kind_of_exit_code(json_int(message, "exit_code")), "%s",
+                     json_text(message, "error"));
 }
 
 static int connect_socket(void) {
@@ -110,10 +105,8 @@ static int connect_socket(void) {
 
 json_t *supervisor_ask(const json_t *request, Millis timeout, Error *error) {
     AUTO_CLOSE int fd = connect_socket();
-    if (fd < 0) {
-        error_set(error, ERROR_UNAVAILABLE, "no supervisor is listening on " SOCKET_PATH);
-        return NULL;
-    }
+    if (fd < 0)
+        return FAIL_NULL(error, ERROR_UNAVAILABLE, "no supervisor is listening on " SOCKET_PATH);
     AUTO_JSON json_t *greeting = receive(fd, GREETING_TIMEOUT, error);
     if (!greeting) {
         error->kind = error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind;

@@ -5,10 +5,7 @@
 
 void say(const char *format, ...) {
     char text[2048];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     fflush(stdout);
     fprintf(stderr, "launchpad: %s\n", text_defuse(text));
 }

@@ -9,6 +9,15 @@
 
 /* Writes into a char array, cutting what does not fit. */
 #define SET_TEXT(array, ...) text_set((array), sizeof(array), __VA_ARGS__)
+/* The same, in a function whose last named parameter is `format`. */
+#define SET_FORMATTED(array, format)                                                                         \
+    do {                                                                                                     \
+        va_list args;                                                                                        \
+        va_start(args, format);                                                                              \
+        text_vset((array), sizeof(array), format, args);                                                     \
+        va_end(args);                                                                                        \
+    } while (0)
+#define TEXT_IS_ONE_OF(text, ...) text_in(text, (const char *const[]){__VA_ARGS__, NULL})
 
 char *xstrdup(const char *text);
 char *xstrndup(const char *text, size_t length) __attribute__((returns_nonnull));

@@ -34,7 +34,7 @@ char *url_port(const char *url) {
 
 bool url_is_loopback(const char *url) {
     AUTO_FREE char *host = url_host(url);
-    return text_in(host, (const char *const[]){"localhost", "127.0.0.1", "[::1]", NULL});
+    return TEXT_IS_ONE_OF(host, "localhost", "127.0.0.1", "[::1]");
 }
 
 const char *url_path(const char *url) {

@@ -31,8 +31,8 @@ static const char *build(Builder *builder, const yaml_event_t *event) {
         builder->depth--;
     if (event->type == YAML_SCALAR_EVENT) {
         const char *text = (const char *)event->data.scalar.value;
-        bool null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-                    text_in(text, (const char *const[]){"", "~", "null", NULL});
+        bool null =
+            event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && TEXT_IS_ONE_OF(text, "", "~", "null");
         return add(builder, null ? json_null() : json_string(text)) ? NULL : "a key is not text";
     }
     if (event->type != YAML_MAPPING_START_EVENT && event->type != YAML_SEQUENCE_START_EVENT)

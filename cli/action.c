@@ -71,11 +71,10 @@ static json_t *take_inputs(Error *error) {
             known |= text_equal(inputs[j].name, name);
         if (!*text_trim(equals + 1))
             continue;
-        if (!known) {
-            error_set(error, ERROR_USAGE,
-                      "this launchpadctl is older than the input '%s'. Upgrade it, or drop the input", name);
-            return NULL;
-        }
+        if (!known)
+            return FAIL_NULL(error, ERROR_USAGE,
+                             "this launchpadctl is older than the input '%s'. Upgrade it, or drop the input",
+                             name);
         json_put_text(given, name, equals + 1);
     }
     return TAKE(given);
@@ -106,12 +105,11 @@ static bool add_option(const json_t *given, size_t index, List *words, Error *er
 
 static const Command *compose(const json_t *given, List *words, Error *error) {
     const char *name = json_text(given, "command");
-    if (!text_in(name, offered)) {
-        error_set(error, ERROR_USAGE,
-                  "the input 'command' takes apply, rollout, recover, verify, status, pause, resume, doctor "
-                  "or unprotect");
-        return NULL;
-    }
+    if (!text_in(name, offered))
+        return FAIL_NULL(
+            error, ERROR_USAGE,
+            "the input 'command' takes apply, rollout, recover, verify, status, pause, resume, doctor "
+            "or unprotect");
     for (size_t i = 0; i < COUNT(inputs); i++)
         if (!add_option(given, i, words, error))
             return NULL;
@@ -169,10 +167,8 @@ static int action(const Options *options) {
     int ends[2];
     AUTO_CLOSE int outcome_file = memfd_create("launchpad-outcome", MFD_CLOEXEC);
     pid_t pid = outcome_file >= 0 && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
-    if (pid < 0) {
-        say("cannot start the command: %s", strerror(errno));
-        return EXIT_FAILED;
-    }
+    if (pid < 0)
+        return SAY_AND_EXIT(EXIT_FAILED, "cannot start the command: %s", strerror(errno));
     if (pid == 0)
         become_command(ends[1], outcome_file);
     child = pid;

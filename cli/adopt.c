@@ -74,16 +74,13 @@ static bool install(FleetServices *services, const char *only, const char *scrip
 
 static int adopt(const Options *options) {
     const char *from = text_or(options->from, LAUNCHPAD_RELEASE_URL);
-    if (fleet_script_obstacle(options->fleet)) {
-        say("%s", fleet_script_obstacle(options->fleet));
-        return EXIT_USAGE;
-    }
-    if (!options->fleet || text_empty(from)) {
-        say("%s", options->fleet
-                      ? "this build belongs to no release. Name the packages' folder with --from URL"
-                      : "name the scale set with --fleet RESOURCE-ID");
-        return EXIT_USAGE;
-    }
+    if (fleet_script_obstacle(options->fleet))
+        return SAY_AND_EXIT(EXIT_USAGE, "%s", fleet_script_obstacle(options->fleet));
+    if (!options->fleet || text_empty(from))
+        return SAY_AND_EXIT(
+            EXIT_USAGE, "%s",
+            options->fleet ? "this build belongs to no release. Name the packages' folder with --from URL"
+                           : "name the scale set with --fleet RESOURCE-ID");
     AUTO(link_clear) Link link = {.options = options};
     AUTO(release_clear) Release release = {0};
     AUTO_BUF Buf config = {0};

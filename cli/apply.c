@@ -23,10 +23,9 @@ static int apply(const Options *options) {
     bool relative = args.chdir && args.plan_file && *args.plan_file != '/';
     AUTO_FREE char *plan =
         relative ? xasprintf("%s/%s", args.chdir, args.plan_file) : xstrdup(args.plan_file);
-    if (plan && !file_exists(plan)) {
-        say("there is no plan file '%s'. Make one with: terraform plan -out=FILE", plan);
-        return EXIT_USAGE;
-    }
+    if (plan && !file_exists(plan))
+        return SAY_AND_EXIT(EXIT_USAGE, "there is no plan file '%s'. Make one with: terraform plan -out=FILE",
+                            plan);
     credentials_warn(job_current().worker.pid != 0);
     return start_and_follow(options, "apply", engine);
 }
@@ -44,4 +43,24 @@ const Command command_apply = {
     "The exit code is Terraform's, or 3 if the guard refuses or the state needs recovery.\n\n"
     "  launchpadctl apply -- tfplan\n"
     "  launchpadctl apply -- -auto-approve -var-file=prod.tfvars",
+};
+
+static int run(const Options *options) {
+    Error error;
+    if (!guard_check_rule_names(&options->allow, &error))
+        return say_error(&error);
+    AUTO_FREE char *program = program_find(options->operands.items[0], &error);
+    return program ? start_and_follow(options, "run", program) : say_error(&error);
+}
+
+const Command command_run = {
+    "run",
+    run,
+    "on-cancel detach allow require-supervisor ",
+    1,
+    MANY,
+    "[OPTIONS] -- COMMAND...",
+    "Run any other command out of the job's reach",
+    "The command gets no input, and nothing guards what it does. The exit code is its own.\n\n"
+    "  launchpadctl run -- terraform plan -out=tfplan",
 };

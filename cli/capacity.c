@@ -6,10 +6,7 @@
 static void line(const char *label, const char *format, ...) PRINTF(2, 3);
 static void line(const char *label, const char *format, ...) {
     char text[1200];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     printf("%-11s%s\n", label, text_defuse(text));
 }
 
@@ -88,10 +85,8 @@ static int reserve(const Options *options) {
     int64_t runners = 0;
     Millis length = 0;
     Error error;
-    if (!text_to_number(options->operands.items[0], &runners)) {
-        say("give a number of runners, as in: launchpadctl reserve 4 --for 30m");
-        return EXIT_USAGE;
-    }
+    if (!text_to_number(options->operands.items[0], &runners))
+        return SAY_AND_EXIT(EXIT_USAGE, "give a number of runners, as in: launchpadctl reserve 4 --for 30m");
     if (!duration_parse(text_or(options->length, "10m"), &length, &error))
         return say_error(&error);
     AUTO(link_clear) Link link = {.options = options};

@@ -1,6 +1,5 @@
 #include "cli/cli.h"
 
-#include "base/config.h"
 #include "base/paths.h"
 #include "base/period.h"
 #include "providers/fleet.h"

@@ -39,18 +39,16 @@ static int await(Link *link, const json_t *first, const char *const *states, con
             status_complain(report);
             return EXIT_REFUSED;
         }
-        if (timeout && monotonic_now() - began >= timeout) {
-            say("it is still going after %s. See: launchpadctl status", duration_text(timeout).text);
-            return EXIT_IN_PROGRESS;
-        }
+        if (timeout && monotonic_now() - began >= timeout)
+            return SAY_AND_EXIT(EXIT_IN_PROGRESS, "it is still going after %s. See: launchpadctl status",
+                                duration_text(timeout).text);
     }
 }
 
 int rollout_app(const Options *options, Millis timeout) {
-    if (options->force || options->spare || options->no_spare || options->now) {
-        say("--force, --spare, --no-spare and --now are for a fleet of machines. Drop them here");
-        return EXIT_USAGE;
-    }
+    if (options->force || options->spare || options->no_spare || options->now)
+        return SAY_AND_EXIT(
+            EXIT_USAGE, "--force, --spare, --no-spare and --now are for a fleet of machines. Drop them here");
     AUTO(link_clear) Link link = {.options = options};
     AUTO_JSON json_t *request = make_request(options, "rollout");
     Error error;
@@ -92,10 +90,9 @@ static int drain(const Options *options) {
     AUTO(link_clear) Link link = {.options = options};
     Millis timeout = 0;
     Error error;
-    if (!options->app) {
-        say("name the manager with --app GUID, which 'cf app NAME --guid' prints");
-        return EXIT_USAGE;
-    }
+    if (!options->app)
+        return SAY_AND_EXIT(EXIT_USAGE,
+                            "name the manager with --app GUID, which 'cf app NAME --guid' prints");
     if (options->timeout && !duration_parse(options->timeout, &timeout, &error))
         return say_error(&error);
     if (options->undo)

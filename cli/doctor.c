@@ -17,8 +17,7 @@ int doctor_print(const json_t *report, bool json) {
     size_t problems = (size_t)json_int(report, "problems"), warnings = (size_t)json_int(report, "warnings");
     const json_t *findings = json_at(report, "findings");
     char before[80] = "";
-    for (size_t i = 0; !json && i < json_array_size(findings); i++) {
-        const json_t *finding = json_array_get(findings, i);
+    JSON_EACH (finding, !json ? findings : NULL) {
         char heading[sizeof(before)];
         SET_TEXT(heading, "%s%s", json_text(finding, "instance") ? "Instance " : "Fleet",
                  text_or(json_text(finding, "instance"), ""));
@@ -36,10 +35,9 @@ int doctor_print(const json_t *report, bool json) {
 
 static int doctor(const Options *options) {
     AUTO(link_clear) Link link = {.options = options};
-    if (options->instance && !link_is_outside(&link)) {
-        say("--instance goes with --fleet. Without them, doctor examines this machine");
-        return EXIT_USAGE;
-    }
+    if (options->instance && !link_is_outside(&link))
+        return SAY_AND_EXIT(EXIT_USAGE,
+                            "--instance goes with --fleet. Without them, doctor examines this machine");
     AUTO_JSON json_t *request = message_new("doctor");
     json_put_flag(request, "fix", options->fix);
     Error error;

@@ -71,12 +71,12 @@ int follow_run(const char *runs_folder, const char *id, Forward forward) {
             return say_error(&error);
         bool begun = json_at(run.facts, "keeper") != NULL;
         bool forwards = forward == FORWARD_ALL || (forward == FORWARD_SIGTERM && signalled == SIGTERM);
-        if (signalled && !forwards && run.state == RUN_RUNNING) {
-            say("run %s goes on. Follow it with 'launchpadctl attach %s', or stop it with 'launchpadctl "
+        if (signalled && !forwards && run.state == RUN_RUNNING)
+            return SAY_AND_EXIT(
+                EXIT_IN_PROGRESS,
+                "run %s goes on. Follow it with 'launchpadctl attach %s', or stop it with 'launchpadctl "
                 "cancel %s'",
                 id, id, id);
-            return EXIT_IN_PROGRESS;
-        }
         if (signalled && (run.state != RUN_RUNNING || (begun && interrupt_run(&run, &error))))
             signalled = 0;
         copy_new(out, STDOUT_FILENO);

@@ -1,6 +1,5 @@
 #include "cli/cli.h"
 
-#include "base/file.h"
 #include "providers/platform.h"
 #include "run/survey.h"
 #include "terraform/engine.h"
@@ -28,11 +27,10 @@ static json_t *show_plan(const char *engine_name, int plan, const char *name, Er
         return NULL;
     if (status == 0)
         return plan_read(shown, "the plan's JSON", error);
-    error_set(
+    return FAIL_NULL(
         error, ERROR_FAILED,
         "%s cannot read %s. Run this where the plan was made, with the same engine, or pass the plan's JSON",
         engine, name);
-    return NULL;
 }
 
 static json_t *load_plan(const Options *options, Error *error) {

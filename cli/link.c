@@ -5,7 +5,6 @@
 #include "base/paths.h"
 #include "cli/remote.h"
 #include "rollout/capacity/sizer.h"
-#include "rollout/control.h"
 #include "rollout/machine.h"
 #include "run/survey.h"
 #include "supervisor/container_requests.h"

@@ -2,7 +2,6 @@
 
 #include "build_info.h"
 #include "run/container_watcher_link.h"
-#include "run/process.h"
 #include "run/recorder.h"
 
 static const Command *const commands[] = {
@@ -76,7 +75,7 @@ int main(int argc, char **argv) {
         return run_command(argv[2], (char *[]){"--help", NULL});
     if (text_equal(argv[1], "--version"))
         puts("launchpadctl " LAUNCHPAD_VERSION);
-    else if (text_in(argv[1], (const char *const[]){"--help", "-h", "help", NULL}))
+    else if (TEXT_IS_ONE_OF(argv[1], "--help", "-h", "help"))
         print_overview(stdout);
     else
         return run_command(argv[1], argv + 2);

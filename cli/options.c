@@ -68,7 +68,7 @@ static const Option *find_option(const Command *command, const char *word, Error
     int length = (int)strcspn(word, "="); /* the value may be a secret */
     if (near)
         error_set(error, ERROR_USAGE, "unknown option %.*s. Did you mean --%s?", length, word, near->name);
-    else if (text_in(command->name, (const char *const[]){"apply", "recover", NULL}))
+    else if (TEXT_IS_ONE_OF(command->name, "apply", "recover"))
         error_set(error, ERROR_USAGE,
                   "unknown option %.*s. Terraform's own go after --, as in: launchpadctl %s -- %.*s", length,
                   word, command->name, length, word);

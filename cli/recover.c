@@ -2,7 +2,6 @@
 
 #include "base/message.h"
 #include "recovery/rescue.h"
-#include "terraform/apply_args.h"
 #include "terraform/checkout.h"
 #include "terraform/workspace.h"
 
@@ -154,8 +153,7 @@ static bool is_confirmed(void) {
     }
     fflush(stdout);
     fputs("\nGo ahead? [y/N] ", stderr);
-    if (fgets(answer, sizeof(answer), stdin) &&
-        text_in(text_lower(text_trim(answer)), (const char *const[]){"y", "yes", NULL}))
+    if (fgets(answer, sizeof(answer), stdin) && TEXT_IS_ONE_OF(text_lower(text_trim(answer)), "y", "yes"))
         return true;
     say("the steps under Will were not taken");
     return false;
@@ -262,10 +260,8 @@ static int recover(const Options *options) {
         problem = "--dry-run changes nothing, so it goes with neither --yes nor --dismiss";
     if (options->state && (options->operands.count || options->engine))
         problem = "--state uses no checkout, so it takes no engine and none of its options";
-    if (problem) {
-        say("%s", problem);
-        return EXIT_USAGE;
-    }
+    if (problem)
+        return SAY_AND_EXIT(EXIT_USAGE, "%s", problem);
     AUTO(session_clear) Session session = {0};
     Error error;
     bool opened = open_session(options, &session, &error);

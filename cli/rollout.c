@@ -31,20 +31,15 @@ static char *outdated_ids(const json_t *report, const char *flag, bool value, si
 static int judge(const json_t *report, bool waiter) {
     if (json_flag(report, "needs_person"))
         return needs_person(report);
-    if (state_is(report, "idle")) {
-        say("every instance is up to date");
-        return EXIT_DONE;
-    }
-    if (waiter && state_is(report, "scheduled")) {
-        say("the reimages wait for their window, and this job does not: %s",
-            text_or(json_text(report, "summary"), ""));
-        return EXIT_DONE;
-    }
+    if (state_is(report, "idle"))
+        return SAY_AND_EXIT(EXIT_DONE, "every instance is up to date");
+    if (waiter && state_is(report, "scheduled"))
+        return SAY_AND_EXIT(EXIT_DONE, "the reimages wait for their window, and this job does not: %s",
+                            text_or(json_text(report, "summary"), ""));
     if (waiter && text_equal(json_text(report, "spare.instance"), json_text(report, "instance")) &&
-        text_equal(json_text(report, "spare.phase"), "leaving")) {
-        say("this job is on the spare, so the rollout goes on once the job has ended");
-        return EXIT_DONE;
-    }
+        text_equal(json_text(report, "spare.phase"), "leaving"))
+        return SAY_AND_EXIT(EXIT_DONE,
+                            "this job is on the spare, so the rollout goes on once the job has ended");
     size_t hosts = 0, unsupervised = 0;
     AUTO_FREE char *ids = outdated_ids(report, "waiter", true, &hosts);
     AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
@@ -53,10 +48,8 @@ static int judge(const json_t *report, bool waiter) {
         (int64_t)(hosts + unsupervised) < json_int(report, "outdated"))
         return EXIT_IN_PROGRESS;
     say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
-    if (!unsupervised) {
-        say("every other instance is up to date");
-        return EXIT_DONE;
-    }
+    if (!unsupervised)
+        return SAY_AND_EXIT(EXIT_DONE, "every other instance is up to date");
     say("instance%s %s cannot be, for lack of a supervisor. See: launchpadctl status", plural(unsupervised),
         others);
     return EXIT_REFUSED;
@@ -81,10 +74,10 @@ static int await_end(Link *link, const json_t *first, bool waiter, Millis timeou
         } else {
             progress_trouble(&progress, &error);
         }
-        if (timeout && now - began >= timeout) {
-            say("the rollout is still going after %s. See: launchpadctl status", duration_text(timeout).text);
-            return EXIT_IN_PROGRESS;
-        }
+        if (timeout && now - began >= timeout)
+            return SAY_AND_EXIT(EXIT_IN_PROGRESS,
+                                "the rollout is still going after %s. See: launchpadctl status",
+                                duration_text(timeout).text);
         /* An apply that was still running at the first request may have outdated the fleet since. */
         AUTO_JSON json_t *request = message_new(state_is(report, "outdated") ? "rollout" : "status");
         json_put_flag(request, "waiter", waiter);
@@ -141,10 +134,8 @@ static int rollout(const Options *options) {
     AUTO(link_clear) Link link = {.options = options};
     if (link_is_contained(&link))
         return rollout_app(options, timeout);
-    if (options->droplet) {
-        say("--droplet is for a manager on Cloud Foundry. Name one with --app");
-        return EXIT_USAGE;
-    }
+    if (options->droplet)
+        return SAY_AND_EXIT(EXIT_USAGE, "--droplet is for a manager on Cloud Foundry. Name one with --app");
     AUTO_JSON json_t *request = message_new(options->force ? "force" : "rollout");
     json_put_text(request, "instance", options->instance);
     json_put_text(request, "reason", options->reason);

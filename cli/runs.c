@@ -2,6 +2,7 @@
 
 #include "cli/table.h"
 
+#include <libgen.h>
 #include <pwd.h>
 
 static json_t *describe(const Run *run) {
@@ -56,3 +57,56 @@ static int list_runs(const Options *options) {
 
 const Command command_runs = {"runs", list_runs, "json ", 0, 0, "[--json]", "List the runs on this machine",
                               NULL};
+
+static int attach(const Options *options) {
+    AUTO(runs_clear) Runs runs = {0};
+    Error error;
+    const Run *run = all_runs(&runs, &error) ? find_run(&runs, options->operands.items[0], &error) : NULL;
+    if (!run)
+        return say_error(&error);
+    AUTO_FREE char *folder = xstrdup(run->folder);
+    int code = follow_run(dirname(folder), run->id, FORWARD_NONE);
+    if (code != NEVER_BEGAN)
+        return code;
+    say("run %s never began", run->id);
+    return EXIT_FAILED;
+}
+
+const Command command_attach = {
+    "attach",
+    attach,
+    "",
+    1,
+    1,
+    "ID",
+    "Show a run's output from its start, and follow it to its end",
+    "The exit code is the run's. Interrupting attach leaves the run going, and exits with 4.",
+};
+
+static int cancel(const Options *options) {
+    AUTO(runs_clear) Runs runs = {0};
+    Error error;
+    const Run *run = all_runs(&runs, &error) ? find_run(&runs, options->operands.items[0], &error) : NULL;
+    if (!run)
+        return say_error(&error);
+    if (run->state != RUN_RUNNING)
+        say("run %s has already ended", run->id);
+    else if (json_at(run->facts, "interrupted"))
+        say("run %s was already interrupted. A second interrupt would lose state, so none is sent", run->id);
+    else if (interrupt_run(run, &error))
+        say("interrupted run %s. See it end with: launchpadctl attach %s", run->id, run->id);
+    else
+        return say_error(&error);
+    return EXIT_DONE;
+}
+
+const Command command_cancel = {
+    "cancel",
+    cancel,
+    "",
+    1,
+    1,
+    "ID",
+    "Interrupt a run, once",
+    "Terraform saves its state and unlocks, but taints whatever it was creating.",
+};

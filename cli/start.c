@@ -162,10 +162,9 @@ static int try_once(const Options *options, json_t *order) {
     bool exposed = start == START_ALONE && !platform_name();
     if (start == START_AGAIN)
         return NEVER_BEGAN;
-    if (exposed && options->require_supervisor) {
-        say("%s, and --require-supervisor was given. Nothing was run", error.text);
-        return EXIT_REFUSED;
-    }
+    if (exposed && options->require_supervisor)
+        return SAY_AND_EXIT(EXIT_REFUSED, "%s, and --require-supervisor was given. Nothing was run",
+                            error.text);
     if (exposed)
         say("%s. Running detached without one, so nothing protects this machine", error.text);
     if (exposed && platform_setup_advice())
@@ -190,10 +189,8 @@ int start_and_follow(const Options *options, const char *kind, const char *progr
     if (interrupts && options->detach)
         problem =
             "--on-cancel interrupt needs a caller that stays, so drop --detach and use 'launchpadctl cancel'";
-    if (problem) {
-        say("%s", problem);
-        return EXIT_USAGE;
-    }
+    if (problem)
+        return SAY_AND_EXIT(EXIT_USAGE, "%s", problem);
     AUTO_JSON json_t *order = make_order(options, kind, program, directory);
     for (int attempt = 0; attempt < TRIES; attempt++) {
         int code = try_once(options, order);

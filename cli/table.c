@@ -9,10 +9,7 @@ Table table_new(const char *titles) {
 
 void table_cell(Table *table, const char *format, ...) {
     char text[2048];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     list_add(&table->cells, text_defuse(text));
 }
 

@@ -96,18 +96,14 @@ static int look(Watch *watch, Millis interval, bool first) {
         progress_show(&watch->progress, watch->report);
         return judge(watch, interval);
     }
-    if (!ask && watch->cloud_answers && error->kind == ERROR_REFUSED) {
-        say("%s", error->text);
-        return EXIT_FAILED;
-    }
+    if (!ask && watch->cloud_answers && error->kind == ERROR_REFUSED)
+        return SAY_AND_EXIT(EXIT_FAILED, "%s", error->text);
     bool passing = error->kind == ERROR_UNAVAILABLE || error->kind == ERROR_UNKNOWN;
     if (!passing && (error->kind == ERROR_REFUSED || (first && !watch->cloud_answers)))
         return say_error(error);
-    if (monotonic_now() - watch->heard_at > PATIENT_INTERVALS * interval) {
-        say("no supervisor has answered for %s: %s", duration_rough(monotonic_now() - watch->heard_at).text,
-            error->text);
-        return EXIT_FAILED;
-    }
+    if (monotonic_now() - watch->heard_at > PATIENT_INTERVALS * interval)
+        return SAY_AND_EXIT(EXIT_FAILED, "no supervisor has answered for %s: %s",
+                            duration_rough(monotonic_now() - watch->heard_at).text, error->text);
     progress_trouble(&watch->progress, error);
     return EXIT_IN_PROGRESS;
 }
@@ -119,21 +115,20 @@ static int verify(const Options *options) {
     if ((options->timeout && !duration_parse(options->timeout, &timeout, &error)) ||
         (options->interval && !duration_parse(options->interval, &interval, &error)))
         return say_error(&error);
-    if (link_is_contained(&watch.link)) {
-        say("verify is for a fleet of machines. Name one with --fleet, or here use: launchpadctl status");
-        return EXIT_USAGE;
-    }
+    if (link_is_contained(&watch.link))
+        return SAY_AND_EXIT(
+            EXIT_USAGE,
+            "verify is for a fleet of machines. Name one with --fleet, or here use: launchpadctl status");
     interval = MAX(interval, SECOND / 10);
     for (bool first = true;; first = false) {
         int code = look(&watch, interval, first);
         if (code != EXIT_IN_PROGRESS)
             return code;
         Millis left = began + timeout - monotonic_now();
-        if (left <= 0 || json_time(watch.report, "opens_at") - json_time(watch.report, "now") > left) {
-            say("the rollout does not end within %s: %s", duration_text(timeout).text,
+        if (left <= 0 || json_time(watch.report, "opens_at") - json_time(watch.report, "now") > left)
+            return SAY_AND_EXIT(
+                EXIT_IN_PROGRESS, "the rollout does not end within %s: %s", duration_text(timeout).text,
                 text_or(watch.lame_at ? NULL : json_text(watch.report, "summary"), watch.trouble.text));
-            return EXIT_IN_PROGRESS;
-        }
         sleep_for(MIN(link_is_outside(&watch.link) ? interval : MIN(interval, PROGRESS_POLL), left));
     }
 }

@@ -46,8 +46,5 @@ void fleet_view_clear(FleetView *view) {
 void remarks_add(Remarks *remarks, const char *check, const char *fix, bool grave, const char *format, ...) {
     Remark *remark = APPEND(remarks->items, remarks->count);
     *remark = (Remark){check, fix, grave};
-    va_list args;
-    va_start(args, format);
-    text_vset(remark->text, sizeof(remark->text), format, args);
-    va_end(args);
+    SET_FORMATTED(remark->text, format);
 }

@@ -41,7 +41,6 @@ sources += files(
   'fleet.c',
   'github/api.c',
   'github/demand.c',
-  'github/hooks.c',
   'github/intake.c',
   'github/job.c',
   'github/listener_log.c',

@@ -3,7 +3,6 @@
 #include "recovery/recovery.h"
 
 #include "base/encoding.h"
-#include "terraform/engine.h"
 
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 #include "recovery/recovery.h"
 
 #include "recovery/rescue.h"
-#include "terraform/address.h"
 #include "terraform/workspace.h"
 
 #include <unistd.h>

@@ -18,8 +18,7 @@ static bool dismiss_one(Recovery *recovery, const List *names, const char *name,
         return rescue_settle(recovery, rescue, true, error);
     if (claim.id && claim_judge(&recovery->liveness, &claim).is == HOLDER_ALIVE)
         return FAIL(error, ERROR_REFUSED, "run %s is still going", name);
-    for (size_t i = 0; claim.id && i < json_array_size(recovery->findings); i++) {
-        const json_t *finding = json_array_get(recovery->findings, i);
+    JSON_EACH (finding, claim.id ? recovery->findings : NULL) {
         if (finding_is(finding, "lost") && text_equal(json_text(finding, "run"), name) &&
             !list_has(names, json_text(finding, "address")))
             return FAIL(error, ERROR_REFUSED,

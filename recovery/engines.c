@@ -1,6 +1,5 @@
 #include "recovery/engines.h"
 
-#include "base/file.h"
 #include "providers/runner.h"
 #include "terraform/engine.h"
 #include "terraform/workspace.h"

@@ -2,7 +2,6 @@
 #include "recovery/journal.h"
 
 #include "base/hash.h"
-#include "terraform/address.h"
 #include "terraform/plan.h"
 
 char *change_name_hash(const json_t *change, const char *attribute) {

@@ -54,7 +54,7 @@ static bool read_line(Journal *journal, const json_t *line) {
     } else if (text_equal(json_text(line, "action"), "delete")) {
         read_delete(resource, line, text_equal(event, "done"));
     } else if (text_equal(json_text(line, "action"), "create") &&
-               text_in(event, (const char *const[]){"started", "provisioning", "done", "exists", NULL})) {
+               TEXT_IS_ONE_OF(event, "started", "provisioning", "done", "exists")) {
         json_put_flag(resource, event, true);
         copy(resource, "id", line, "id");
         copy(resource, "withheld", line, "withheld");

@@ -107,7 +107,7 @@ static void tidy(json_t *ledger) {
     void *next = NULL, *next_list = NULL;
     /* A change to an entry that someone has closed meanwhile must not bring half of it back. */
     json_object_foreach_safe (ledger, next_list, name, entries) {
-        if (!text_in(name, (const char *const[]){"claims", "rescues", "plans", NULL}))
+        if (!TEXT_IS_ONE_OF(name, "claims", "rescues", "plans"))
             continue;
         json_object_foreach_safe (entries, next, id, entry)
             if (!json_at(entry, "at"))

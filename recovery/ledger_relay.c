@@ -79,10 +79,9 @@ json_t *ledger_relay_serve(FleetServices *services, const json_t *request, Error
     const char *key = json_text(request, "key");
     AUTO(state_close) State state = {0};
     if (!state_open_configured(services, text_or(json_text(request, "state"), ""), &state) || !state.shared ||
-        !text_is_word(key, "/._-") || strstr(key, "..") || store_key_is_bulk(key)) {
-        error_set(error, ERROR_REFUSED, "only the ledger and journals of a configured http state are served");
-        return NULL;
-    }
+        !text_is_word(key, "/._-") || strstr(key, "..") || store_key_is_bulk(key))
+        return FAIL_NULL(error, ERROR_REFUSED,
+                         "only the ledger and journals of a configured http state are served");
     AUTO(stored_clear) Stored stored = {0};
     json_t *reply = message_new("shelf");
     if (!act(state.ledger_store, request, &stored, error)) {

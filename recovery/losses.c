@@ -1,7 +1,6 @@
 #include "recovery/losses.h"
 
 #include "base/hash.h"
-#include "terraform/address.h"
 #include "terraform/state_file.h"
 
 #define NAMED_LIMIT 20

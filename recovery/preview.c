@@ -2,7 +2,6 @@
 #include "recovery/recovery.h"
 
 #include "base/file.h"
-#include "terraform/engine.h"
 #include "terraform/plan.h"
 
 #include <fcntl.h>

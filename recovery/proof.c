@@ -46,10 +46,7 @@ static bool is_here(const LivenessCheck *liveness, const Claim *claim) {
 static Proof verdict(Liveness is, const char *format, ...) PRINTF(2, 3);
 static Proof verdict(Liveness is, const char *format, ...) {
     Proof proof = {is};
-    va_list args;
-    va_start(args, format);
-    text_vset(proof.evidence, sizeof(proof.evidence), format, args);
-    va_end(args);
+    SET_FORMATTED(proof.evidence, format);
     text_defuse(proof.evidence);
     return proof;
 }

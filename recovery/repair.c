@@ -1,7 +1,6 @@
 /* The steps that need only the state's storage. The ledger learns of each one before it is taken. */
 #include "recovery/recovery.h"
 
-#include "base/encoding.h"
 #include "base/hash.h"
 
 #include <unistd.h>

@@ -9,10 +9,7 @@
 static void line(FILE *out, const char *label, const char *format, ...) PRINTF(3, 4);
 static void line(FILE *out, const char *label, const char *format, ...) {
     char text[8 * KIB];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     fprintf(out, "%-9s%s\n", label, text_defuse(text));
 }
 
@@ -58,8 +55,7 @@ void recovery_intentions(const Recovery *recovery, List *intentions) {
                   text_or(recovery->lock.id, "(anonymous)"));
     else if (takes || (kept && (!open || recovery_is_named(recovery))))
         list_addf(intentions, "release lock %s", text_or(recovery->lock.id, "(anonymous)"));
-    for (size_t i = 0; recovery->engine && i < json_array_size(recovery->findings); i++) {
-        const json_t *finding = json_array_get(recovery->findings, i);
+    JSON_EACH (finding, recovery->engine ? recovery->findings : NULL) {
         if (finding_is(finding, "moved"))
             list_addf(intentions, "remove the old address %s from the state", json_text(finding, "target"));
         if (finding_is(finding, "unprovisioned"))
@@ -146,7 +142,7 @@ static void add_word(Buf *command, const char *before, const char *word) {
 void advice_set(Advice *advice, const char *engine, const ApplyArgs *args) {
     AUTO_BUF Buf own = {0};
     AUTO_BUF Buf theirs = {0};
-    if (engine && !text_in(path_name(engine), (const char *const[]){"terraform", "terraform-bin", NULL}))
+    if (engine && !TEXT_IS_ONE_OF(path_name(engine), "terraform", "terraform-bin"))
         add_word(&own, "--engine ", engine);
     if (args->chdir)
         add_word(&theirs, "-chdir=", args->chdir);

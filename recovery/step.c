@@ -19,8 +19,7 @@ static Claim make_claim(const StepWatch *step, const LivenessCheck *liveness) {
     process_read(engine->id.pid, &process);
     Claim claim = claim_new(liveness, "step", engine->uid, engine->id, process_start_time(engine->id));
     claim.member_of = process.group;
-    claim.changes = claim.keeps_lock =
-        text_in(engine->options.subcommand, (const char *const[]){"apply", "destroy", NULL});
+    claim.changes = claim.keeps_lock = TEXT_IS_ONE_OF(engine->options.subcommand, "apply", "destroy");
     claim.job_url = json_text(step->where, "job_url");
     return claim;
 }

@@ -78,10 +78,8 @@ static json_t *rollout(Control *control, const json_t *request, Order *order, Er
     if (!report || !wanted || json_flag(request, "dry_run"))
         return TAKE(report);
     const FleetView *view = &control->census.view;
-    if (!view->manual && view->remedy) {
-        error_set(error, ERROR_REFUSED, "%s. To correct that, %s", view->obstacle, view->remedy);
-        return NULL;
-    }
+    if (!view->manual && view->remedy)
+        return FAIL_NULL(error, ERROR_REFUSED, "%s. To correct that, %s", view->obstacle, view->remedy);
     queue_plan(&order->queue, &control->census, control->services->identity.instance,
                services_now(control->services));
     AUTO(record_clear) Record record = {0};
@@ -112,14 +110,14 @@ json_t *control_serve(Control *control, const json_t *request, const char *by, E
                    json_flag(request, "now")};
     if (text_equal(op, "status"))
         return status(control, false, error);
-    if (text_in(op, (const char *const[]){"history", "pause", "resume", NULL}))
+    if (TEXT_IS_ONE_OF(op, "history", "pause", "resume"))
         return serve_from_store(control->services, op, &order, error);
     order.reason = text_or(order.reason, "asked for");
     if (text_equal(op, "rollout"))
         return rollout(control, request, &order, error);
-    error_set(error, ERROR_USAGE, "unknown request '%.60s'. The supervisor may be older than launchpadctl",
-              text_or(op, ""));
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE,
+                     "unknown request '%.60s'. The supervisor may be older than launchpadctl",
+                     text_or(op, ""));
 }
 
 void control_clear(Control *control) {

@@ -1,7 +1,6 @@
 #include "rollout/control.h"
 
 #include "base/log.h"
-#include "rollout/presence.h"
 
 #define POLL (5 * SECOND)
 #define PROTECTION_LAG (6 * SECOND)

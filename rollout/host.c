@@ -7,7 +7,6 @@
 #include "base/paths.h"
 #include "rollout/intake.h"
 #include "rollout/machine.h"
-#include "terraform/engine.h"
 
 #include <poll.h>
 #include <signal.h>

@@ -62,8 +62,7 @@ void record_clear(Record *record) {
 
 void record_log(Record *record, Millis now, const char *event, const char *instance, const char *detail) {
     json_t *entry = history_add(record->document, now, event, instance, detail);
-    if (text_in(event, (const char *const[]){"applied", "halted", "finished", NULL}) &&
-        json_at(record->document, "commits"))
+    if (TEXT_IS_ONE_OF(event, "applied", "halted", "finished") && json_at(record->document, "commits"))
         json_object_set_new(entry, "commits", json_deep_copy(json_at(record->document, "commits")));
 }
 

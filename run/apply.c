@@ -5,7 +5,6 @@
  * bears its secrets. */
 #include "run/process.h"
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "run/folder.h"
@@ -229,10 +228,8 @@ static int apply_saved_plan(Apply *apply) {
     int code = (int)json_int(recovered, "code");
     if (code != 0 || (!args->plan_file && (code = make_plan(apply, json_flag(recovered, "kept"))) != 0))
         return code;
-    if (fcntl(apply->plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0) {
-        say("cannot seal the plan against changes, so nothing was applied");
-        return EXIT_FAILED;
-    }
+    if (fcntl(apply->plan, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) < 0)
+        return SAY_AND_EXIT(EXIT_FAILED, "cannot seal the plan against changes, so nothing was applied");
     AUTO(verdict_clear) Verdict verdict = {0};
     if ((code = guard(apply, &verdict)) != 0 || (code = check_state(apply, &verdict)) != 0)
         return code;

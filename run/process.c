@@ -214,8 +214,7 @@ static int run_command(RunProcess *run) {
     List words = {argv.items + 1, argv.count - 1};
     if (run->dependencies && engine_is_named(argv.items[0]) && text_equal(options.subcommand, "plan"))
         return run_plan(run, &step, &words);
-    if (!engine_is_named(argv.items[0]) ||
-        !text_in(options.subcommand, (const char *const[]){"apply", "destroy", NULL}))
+    if (!engine_is_named(argv.items[0]) || !TEXT_IS_ONE_OF(options.subcommand, "apply", "destroy"))
         return run_step(run, &step);
     bool touched = false;
     recorder_start(run, recorder_order(run, &words), -1, -1);

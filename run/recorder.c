@@ -1,7 +1,6 @@
 #include "run/recorder.h"
 
 #include "base/encoding.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/message.h"

@@ -109,8 +109,7 @@ static bool clean_up(Watch *watch, bool last_try) {
     recovery_print_outcome(recovery, stderr);
     AUTO_JSON json_t *own = json_array();
     size_t lost = 0;
-    for (size_t i = 0; ok && i < json_array_size(recovery->findings); i++) {
-        json_t *finding = json_array_get(recovery->findings, i);
+    JSON_EACH (finding, ok ? recovery->findings : NULL) {
         if (finding_is_automatic(finding))
             lost++;
         else if (!finding_is(finding, "unchecked") &&

@@ -2,12 +2,10 @@
 #include "run/recorder_watch.h"
 
 #include "base/log.h"
-#include "base/message.h"
 #include "recovery/commits.h"
 #include "recovery/engines.h"
 #include "run/folder.h"
 #include "run/recorder_link.h"
-#include "terraform/engine.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -234,7 +234,7 @@ static json_t *serve(Worker *worker, const QueuedRequest *asked, Error *error) {
     if (!introduce(agent, error) || !deliver_notices(agent, error) || !publish(agent, error))
         return NULL;
     json_t *reply = control_serve(&agent->control, asked->request, asked->by, error);
-    if (reply && text_in(op, (const char *const[]){"rollout", "pause", "resume", NULL})) {
+    if (reply && TEXT_IS_ONE_OF(op, "rollout", "pause", "resume")) {
         AUTO_FREE char *field = xasprintf("LAUNCHPAD_CALLER=%s", asked->by);
         log_event(LOG_NOTICE, "request", field, "%s, asked by %s", op, asked->by);
         agent->next_poll = agent->retry_at = 0;

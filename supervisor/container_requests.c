@@ -1,7 +1,6 @@
 #include "supervisor/container_requests.h"
 
 #include "rollout/app/app.h"
-#include "rollout/report.h"
 #include "supervisor/doctor/doctor.h"
 
 Platform *container_open(const char *app, Error *error) {
@@ -45,9 +44,8 @@ static json_t *serve_pod(Platform *platform, const char *op, Error *error) {
         return platform->status(platform, error);
     if (text_equal(op, "unprotect"))
         return unprotect(platform, error);
-    error_set(error, ERROR_USAGE,
-              "on Kubernetes the runners' controller rolls the pods, so there is no '%s' here", op);
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE,
+                     "on Kubernetes the runners' controller rolls the pods, so there is no '%s' here", op);
 }
 
 json_t *container_serve(Platform *platform, const json_t *request, const char *by, Error *error) {

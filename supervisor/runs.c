@@ -65,10 +65,8 @@ static json_t *start(Supervisor *supervisor, json_t *order, uid_t reader, Error 
 }
 
 json_t *runs_start(Supervisor *supervisor, const Peer *peer, json_t *order, Error *error) {
-    if (!run_id_valid(json_text(order, "id"))) {
-        error_set(error, ERROR_USAGE, "the request has no valid run id");
-        return NULL;
-    }
+    if (!run_id_valid(json_text(order, "id")))
+        return FAIL_NULL(error, ERROR_USAGE, "the request has no valid run id");
     if (peer->confinement)
         return json_pack("{si ss}", "format", MESSAGE_FORMAT, "confined", peer->confinement);
     json_t *groups = json_array();
@@ -85,10 +83,8 @@ json_t *runs_start(Supervisor *supervisor, const Peer *peer, json_t *order, Erro
 }
 
 json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *instance, Error *error) {
-    if (!text_is_word(instance, "-_")) {
-        error_set(error, ERROR_USAGE, "--instance takes an id from 'launchpadctl status'");
-        return NULL;
-    }
+    if (!text_is_word(instance, "-_"))
+        return FAIL_NULL(error, ERROR_USAGE, "--instance takes an id from 'launchpadctl status'");
     AUTO_FREE char *by = peer_name(peer, supervisor->constant.host);
     char program[] = LIBEXEC_FOLDER "/launchpad-rollout";
     AUTO_LIST List command = {0};

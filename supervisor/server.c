@@ -1,7 +1,6 @@
 /* Accepts connections and reads one request from each, without ever waiting for a client. */
 #include "supervisor/supervisor.h"
 
-#include "base/log.h"
 #include "base/message.h"
 #include "build_info.h"
 

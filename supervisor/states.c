@@ -2,7 +2,6 @@
  * business. */
 #include "supervisor/supervisor.h"
 
-#include "base/log.h"
 #include "recovery/engines.h"
 
 #include <malloc.h>

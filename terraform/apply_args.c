@@ -72,7 +72,7 @@ bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs 
         return false;
     for (size_t i = 0; i < args->shared.count; i++) {
         AUTO_FREE char *name = xstrndup(args->shared.items[i], strcspn(args->shared.items[i], "="));
-        if (text_in(name, (const char *const[]){"-out", "-detailed-exitcode", "-generate-config-out", NULL}))
+        if (TEXT_IS_ONE_OF(name, "-out", "-detailed-exitcode", "-generate-config-out"))
             return FAIL(error, ERROR_USAGE, "%s is an option of plan, not of apply", name);
     }
     for (size_t i = 0; i < args->variables.count; i++)

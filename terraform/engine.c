@@ -1,6 +1,5 @@
 #include "terraform/engine.h"
 
-#include "base/file.h"
 #include "base/log.h"
 
 #include <ctype.h>
@@ -36,8 +35,7 @@ static char *look_up(const char *name, Error *error) {
             return absolute(path);
         rest = text_after(rest + length, ":");
     }
-    error_set(error, ERROR_USAGE, "cannot find '%s' on PATH", name);
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE, "cannot find '%s' on PATH", name);
 }
 
 char *program_find(const char *name, Error *error) {

@@ -123,8 +123,8 @@ static void read_json(OutputReader *reader, const char *line) {
     if (text_equal(json_text(event, "diagnostic.severity"), "error")) {
         begin_error(reader, message);
         blame(reader, json_text(event, "diagnostic.address"));
-    } else if (text_in(type, (const char *const[]){"apply_start", "apply_complete", "provision_start",
-                                                   "change_summary", "log", NULL})) {
+    } else if (TEXT_IS_ONE_OF(type, "apply_start", "apply_complete", "provision_start", "change_summary",
+                              "log")) {
         read_text(reader, message);
     }
     reader->waited |= text_equal(type, "state_lock_acquire");

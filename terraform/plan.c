@@ -26,7 +26,7 @@ static bool is_understood(const json_t *change) {
     AUTO_LIST List actions = {0};
     json_to_list(json_at(change, "change.actions"), &actions);
     if (!text_equal(json_text(change, "mode"), "managed"))
-        return text_in(json_text(change, "mode"), (const char *const[]){"data", "ephemeral", NULL});
+        return TEXT_IS_ONE_OF(json_text(change, "mode"), "data", "ephemeral");
     for (size_t i = 0; i < actions.count; i++)
         if (!text_in(actions.items[i], known))
             return false;

@@ -50,10 +50,9 @@ json_t *group_describe(Group *group, Error *error) {
     if (group_id_parse(text_or(json_text(described, "AutoScalingGroupARN"), ""), &found, error) &&
         text_equal(found.name, group->id.name) && text_equal(found.account, group->id.account))
         return check_ours(described, error) ? TAKE(described) : NULL;
-    error_set(error, ERROR_FAILED,
-              "these credentials find no group %s of account %s in %s. Check them, and the ARN",
-              group->id.name, group->id.account, group->id.region);
-    return NULL;
+    return FAIL_NULL(error, ERROR_FAILED,
+                     "these credentials find no group %s of account %s in %s. Check them, and the ARN",
+                     group->id.name, group->id.account, group->id.region);
 }
 
 const json_t *group_find(const json_t *described, const char *id) {
@@ -94,8 +93,8 @@ static json_t *read_machines(Group *group, const char *filter, const char *value
         if (!next)
             return TAKE(machines);
     }
-    error_set(error, ERROR_FAILED, "EC2's list of instances is malformed, or has over %d pages", PAGE_LIMIT);
-    return NULL;
+    return FAIL_NULL(error, ERROR_FAILED, "EC2's list of instances is malformed, or has over %d pages",
+                     PAGE_LIMIT);
 }
 
 static bool read_member(const Templates *target, const json_t *member, const json_t *machines,

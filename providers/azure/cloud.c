@@ -44,25 +44,21 @@ json_t *azure_ask_metadata(Azure *azure, const char *url, const char *content, E
         azure->clock->sleep(azure->clock, SECOND);
         replied = azure->http->send(azure->http, &request, &reply, error);
     }
-    if (!replied && identity_is_isolated()) {
-        error_set(error, ERROR_USAGE,
-                  "isolate_identity keeps this user from the instance's identity. Use sudo, or credentials "
-                  "of your own in the ARM_ variables");
-        return NULL;
-    }
-    if (!replied) {
-        error_set(error, ERROR_UNAVAILABLE, "Azure's metadata service: %s", error->text);
-        return NULL;
-    }
+    if (!replied && identity_is_isolated())
+        return FAIL_NULL(
+            error, ERROR_USAGE,
+            "isolate_identity keeps this user from the instance's identity. Use sudo, or credentials "
+            "of your own in the ARM_ variables");
+    if (!replied)
+        return FAIL_NULL(error, ERROR_UNAVAILABLE, "Azure's metadata service: %s", error->text);
     AUTO_JSON json_t *body = json_parse(&reply.body, "the metadata service's reply", error);
     if (reply.status == 200)
         return content && !body ? json_object() : TAKE(body);
     bool passing = reply.status == 404 || reply.status == 410 || reply.status == 429 || reply.status >= 500;
-    error_set(
+    return FAIL_NULL(
         error, passing ? ERROR_UNAVAILABLE : ERROR_FAILED, "Azure's metadata service answered %ld: %s",
         reply.status,
         text_or(json_text(body, "error_description"), text_or(json_text(body, "error"), "no reason given")));
-    return NULL;
 }
 
 static bool identify(const json_t *compute, Identity *identity, Error *error) {

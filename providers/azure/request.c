@@ -86,8 +86,8 @@ bool azure_send(Azure *azure, Audience audience, const HttpRequest *request, Htt
             pause = reply->status == 429 ? LONGEST_PAUSE : SECOND / 5 * attempt;
         if (reply->status == 401 && attempt == 1 && !request->once)
             continue;
-        if (!fault || !text_in(request->method, (const char *const[]){"GET", "HEAD", NULL}) ||
-            attempt == TRIES || pause > LONGEST_PAUSE)
+        if (!fault || !TEXT_IS_ONE_OF(request->method, "GET", "HEAD") || attempt == TRIES ||
+            pause > LONGEST_PAUSE)
             return false;
         azure->clock->sleep(azure->clock, pause);
     }

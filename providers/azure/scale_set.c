@@ -1,6 +1,5 @@
 /* The fleet interface on a Uniform scale set. */
 #include "providers/azure/arm.h"
-#include "providers/azure/azure.h"
 #include "providers/azure/session.h"
 
 #include "base/encoding.h"
@@ -105,8 +104,8 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
     view->replaces_disks =
         json_flag(model, "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade");
     READ_TEXT(view->version, model, "etag");
-    view->settled = text_in(json_text(model, "properties.provisioningState"),
-                            (const char *const[]){"Succeeded", "Failed", "Canceled", NULL});
+    view->settled =
+        TEXT_IS_ONE_OF(json_text(model, "properties.provisioningState"), "Succeeded", "Failed", "Canceled");
     SET_TEXT(view->model, "%s %s", text_or(json_text(model, "sku.name"), "?"),
              text_or(json_text(model, "properties.virtualMachineProfile.timeCreated"), "?"));
     return list_instances(set, view, error) || FAIL_WITHIN(error, "cannot list the instances");

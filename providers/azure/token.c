@@ -46,10 +46,9 @@ static json_t *exchange(Azure *azure, const HttpRequest *request, const char *se
     AUTO_JSON json_t *body = json_parse(&reply.body, "the reply", error);
     if (reply.status == 200)
         return TAKE(body);
-    error_set(error, reply.status == 429 || reply.status >= 500 ? ERROR_UNAVAILABLE : ERROR_FAILED,
-              "%s answered %ld: %.300s", server, reply.status,
-              text_or(json_text(body, "error_description"), "no reason given"));
-    return NULL;
+    return FAIL_NULL(error, reply.status == 429 || reply.status >= 500 ? ERROR_UNAVAILABLE : ERROR_FAILED,
+                     "%s answered %ld: %.300s", server, reply.status,
+                     text_or(json_text(body, "error_description"), "no reason given"));
 }
 
 static char *read_secret(const char *path, Error *error) {
@@ -79,11 +78,9 @@ static char *id_token(Azure *azure, Error *error) {
         setting(azure, setting(azure, NULL, "ARM_OIDC_REQUEST_URL"), "ACTIONS_ID_TOKEN_REQUEST_URL");
     const char *bearer =
         setting(azure, setting(azure, NULL, "ARM_OIDC_REQUEST_TOKEN"), "ACTIONS_ID_TOKEN_REQUEST_TOKEN");
-    if (!issuer || !bearer) {
-        error_set(error, ERROR_USAGE,
-                  "no OIDC token. Set oidc_token_file in [azure], or give the job 'id-token: write'");
-        return NULL;
-    }
+    if (!issuer || !bearer)
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "no OIDC token. Set oidc_token_file in [azure], or give the job 'id-token: write'");
     AUTO_FREE char *audience = url_encode(azure->oidc_audience, "");
     AUTO_FREE char *url = xasprintf("%s%caudience=%s", issuer, strchr(issuer, '?') ? '&' : '?', audience);
     AUTO_LIST List headers = {0};
@@ -96,11 +93,9 @@ static char *id_token(Azure *azure, Error *error) {
 static json_t *ask_entra(Azure *azure, const char *resource, bool oidc, Error *error) {
     const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
     const char *tenant = setting(azure, azure->config->tenant_id, "ARM_TENANT_ID");
-    if (!client || !text_is_word(tenant, "-.")) {
-        error_set(error, ERROR_USAGE,
-                  "set client_id and tenant_id in [azure], or ARM_CLIENT_ID and ARM_TENANT_ID");
-        return NULL;
-    }
+    if (!client || !text_is_word(tenant, "-."))
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "set client_id and tenant_id in [azure], or ARM_CLIENT_ID and ARM_TENANT_ID");
     AUTO_FREE char *proof = oidc ? id_token(azure, error) : client_secret(azure, error);
     if (!proof)
         return NULL;

@@ -8,11 +8,9 @@ bool foundry_is_guid(const char *text) {
 
 static json_t *exchange(Foundry *foundry, HttpRequest *request, long *status, Error *error) {
     AUTO(http_reply_clear) HttpReply reply = {0};
-    if (!text_after(request->url, "https://") && !url_is_loopback(request->url)) {
-        error_set(error, ERROR_USAGE,
-                  "Cloud Foundry's address must start with https://, since a password is sent to it");
-        return NULL;
-    }
+    if (!text_after(request->url, "https://") && !url_is_loopback(request->url))
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "Cloud Foundry's address must start with https://, since a password is sent to it");
     request->direct = url_is_loopback(request->url);
     if (!foundry->http->send(foundry->http, request, &reply, error))
         return NULL;
@@ -117,20 +115,14 @@ json_t *foundry_call(Foundry *foundry, const char *method, const char *path, con
 
 json_t *foundry_get(Foundry *foundry, Error *error, const char *format, ...) {
     char path[1024];
-    va_list args;
-    va_start(args, format);
-    text_vset(path, sizeof(path), format, args);
-    va_end(args);
+    SET_FORMATTED(path, format);
     return foundry_call(foundry, "GET", path, NULL, error);
 }
 
 /* By number, so that no token goes to an address that a reply names. */
 json_t *foundry_list(Foundry *foundry, Error *error, const char *format, ...) {
     char path[1024];
-    va_list args;
-    va_start(args, format);
-    text_vset(path, sizeof(path), format, args);
-    va_end(args);
+    SET_FORMATTED(path, format);
     AUTO_JSON json_t *all = json_array();
     for (int number = 1; number <= PAGE_LIMIT; number++) {
         AUTO_JSON json_t *page = foundry_get(foundry, error, "%s&page=%d", path, number);
@@ -141,6 +133,6 @@ json_t *foundry_list(Foundry *foundry, Error *error, const char *format, ...) {
         if (!json_at(page, "pagination.next"))
             return TAKE(all);
     }
-    error_set(error, ERROR_FAILED, "Cloud Foundry's reply is not a list of at most %d pages", PAGE_LIMIT);
-    return NULL;
+    return FAIL_NULL(error, ERROR_FAILED, "Cloud Foundry's reply is not a list of at most %d pages",
+                     PAGE_LIMIT);
 }

@@ -19,7 +19,7 @@ static bool add_instance(json_t *instances, const char *process, const json_t *r
 }
 
 bool foundry_instance_is_dead(const json_t *instance) {
-    return text_in(json_text(instance, "state"), (const char *const[]){"CRASHED", "UNPLACED", NULL});
+    return TEXT_IS_ONE_OF(json_text(instance, "state"), "CRASHED", "UNPLACED");
 }
 
 json_t *foundry_instances(Foundry *foundry, const char *app, Error *error) {
@@ -211,12 +211,11 @@ Platform *foundry_open(const char *app, Error *error) {
     AUTO_JSON json_t *own = json_loads(text_or(getenv("VCAP_APPLICATION"), ""), 0, NULL);
     app = text_or(app, getenv(APP_VARIABLE));
     app = text_equal(app, "self") ? json_text(own, "application_id") : app;
-    if (!foundry_is_guid(app)) {
-        error_set(error, ERROR_USAGE,
-                  "name the manager's app by its GUID, which 'cf app NAME --guid' prints. 'self' works only "
-                  "on that app");
-        return NULL;
-    }
+    if (!foundry_is_guid(app))
+        return FAIL_NULL(
+            error, ERROR_USAGE,
+            "name the manager's app by its GUID, which 'cf app NAME --guid' prints. 'self' works only "
+            "on that app");
     Foundry *foundry = xcalloc(1, sizeof(*foundry));
     foundry->platform = (Platform){container, fate,   dependencies,    foundry_store, protect,
                                    unprotect, attend, foundry_examine, destroy,       .app = foundry};

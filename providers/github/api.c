@@ -21,10 +21,9 @@ json_t *github_ask(Http *http, const GithubAccess *access, const char *token, co
         return TAKE(document);
     char message[200];
     READ_TEXT(message, document, "message");
-    error_set(error, reply.status == 422 ? ERROR_REFUSED : ERROR_UNAVAILABLE,
-              "GitHub answers %ld to %s: %s. Check the token or the App, and its access to %s", reply.status,
-              path, text_or(message, "no reason given"), access->repository);
-    return NULL;
+    return FAIL_NULL(error, reply.status == 422 ? ERROR_REFUSED : ERROR_UNAVAILABLE,
+                     "GitHub answers %ld to %s: %s. Check the token or the App, and its access to %s",
+                     reply.status, path, text_or(message, "no reason given"), access->repository);
 }
 
 static void add_base64url(Buf *out, const void *data, size_t length) {
@@ -67,9 +66,9 @@ char *github_app_jwt(const GithubAccess *access, Millis now, Error *error) {
     add_base64url(&jwt, payload, strlen(payload));
     if (sign(buf_text(&pem), &jwt))
         return buf_take(&jwt);
-    error_set(error, ERROR_USAGE, "%s holds no RSA private key. Use the .pem file from the App's settings",
-              access->app_key_file);
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE,
+                     "%s holds no RSA private key. Use the .pem file from the App's settings",
+                     access->app_key_file);
 }
 
 char *github_app_token(Http *http, const GithubAccess *access, Millis now, const char *permission,

@@ -3,7 +3,6 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/process.h"
 #include "providers/state.h"
 

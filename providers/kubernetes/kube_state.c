@@ -89,8 +89,7 @@ static json_t *read_own_lease(KubeState *self, const char *key, const StateLock 
     AUTO_JSON json_t *lease = read_lease(self, key, &now, error);
     if (!lease || text_equal(now.id, ours->id))
         return TAKE(lease);
-    error_set(error, ERROR_CONFLICT, "the lock is no longer ours");
-    return NULL;
+    return FAIL_NULL(error, ERROR_CONFLICT, "the lock is no longer ours");
 }
 
 static bool state_release(StateBackend *backend, const char *key, const StateLock *ours, Error *error) {

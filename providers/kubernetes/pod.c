@@ -17,8 +17,8 @@ json_t *pod_read(Pod *pod, Error *error) {
     AUTO_JSON json_t *object = read_named(pod, pod->name, error);
     if (!object || text_equal(json_text(object, "metadata.uid"), pod->platform.instance))
         return TAKE(object);
-    error_set(error, ERROR_NOT_FOUND, "the pod %s does not have the UID in " POD_UID_VARIABLE, pod->name);
-    return NULL;
+    return FAIL_NULL(error, ERROR_NOT_FOUND, "the pod %s does not have the UID in " POD_UID_VARIABLE,
+                     pod->name);
 }
 
 json_t *pod_read_node(Pod *pod, const char *name, Error *error) {
@@ -79,8 +79,7 @@ static void fate(Platform *platform, const json_t *other, Fate *fate) {
     }
     bool listed = text_equal(json_text(object, "metadata.uid"), json_text(other, "id"));
     fate->namesake = object && !listed && !text_equal(json_text(object, "metadata.uid"), platform->instance);
-    if (listed &&
-        text_in(json_text(object, "status.phase"), (const char *const[]){"Succeeded", "Failed", NULL})) {
+    if (listed && TEXT_IS_ONE_OF(json_text(object, "status.phase"), "Succeeded", "Failed")) {
         fate->gone = true;
         SET_TEXT(fate->evidence, "pod %s has ended", name);
         return;

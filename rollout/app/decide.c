@@ -19,10 +19,7 @@ bool app_closes(const AppRecord *record, const char *instance, const char *proce
 static AppDecision decision(AppStep step, const char *format, ...) PRINTF(2, 3);
 static AppDecision decision(AppStep step, const char *format, ...) {
     AppDecision made = {step};
-    va_list args;
-    va_start(args, format);
-    text_vset(made.reason.text, sizeof(made.reason.text), format, args);
-    va_end(args);
+    SET_FORMATTED(made.reason.text, format);
     text_defuse(made.reason.text);
     return made;
 }

@@ -84,9 +84,7 @@ void app_examine(Foundry *foundry, Remarks *remarks) {
                         "%s has no supervisor, so no rollout can drain it", id);
         else
             remarks_add(remarks, "instances",
-                        text_in(state, (const char *const[]){"idle", "busy", "drained", NULL})
-                            ? NULL
-                            : "see: cf logs",
-                        false, "%s is %s", id, state);
+                        TEXT_IS_ONE_OF(state, "idle", "busy", "drained") ? NULL : "see: cf logs", false,
+                        "%s is %s", id, state);
     }
 }

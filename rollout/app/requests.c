@@ -188,10 +188,8 @@ json_t *app_serve(Foundry *foundry, const json_t *request, const char *by, Error
     size_t kind = 0;
     while (kind < COUNT(request_kinds) && !text_equal(op, request_kinds[kind].op))
         kind++;
-    if (kind == COUNT(request_kinds)) {
-        error_set(error, ERROR_USAGE, "there is no '%s' on Cloud Foundry", op);
-        return NULL;
-    }
+    if (kind == COUNT(request_kinds))
+        return FAIL_NULL(error, ERROR_USAGE, "there is no '%s' on Cloud Foundry", op);
     AppSettings settings;
     AppRequest asked = {
         foundry, app_settings_read(&settings, error) ? foundry_app_store(foundry, error) : NULL, request, by};

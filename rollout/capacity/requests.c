@@ -2,7 +2,6 @@
 
 #include "base/encoding.h"
 #include "rollout/capacity/sizing.h"
-#include "rollout/report.h"
 
 #define RESERVATION_LIMIT 100
 #define LONGEST_RESERVATION (7 * DAY)
@@ -79,11 +78,9 @@ bool capacity_serves(const char *op) {
 
 json_t *capacity_serve(FleetServices *services, const json_t *request, const char *by, Error *error) {
     AUTO(record_clear) Record record = {0};
-    if (!services->config->capacity.on) {
-        error_set(error, ERROR_USAGE,
-                  "this fleet has a fixed size. To have it follow the jobs, add a [capacity] section");
-        return NULL;
-    }
+    if (!services->config->capacity.on)
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "this fleet has a fixed size. To have it follow the jobs, add a [capacity] section");
     bool done = !text_equal(json_text(request, "op"), "reserve") || reserve(services, request, by, error);
     return done && record_load(services, &record, error) ? describe(services, &record) : NULL;
 }

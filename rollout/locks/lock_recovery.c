@@ -1,7 +1,6 @@
 #include "rollout/locks/lock_recovery.h"
 
 #include "base/log.h"
-#include "recovery/recovery.h"
 #include "recovery/rescue.h"
 #include "recovery/step.h"
 #include "rollout/queue.h"

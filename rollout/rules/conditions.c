@@ -1,18 +1,12 @@
 #include "rollout/rules/conditions.h"
 
 bool because(Reason *why, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    text_vset(why->text, sizeof(why->text), format, args);
-    va_end(args);
+    SET_FORMATTED(why->text, format);
     return true;
 }
 
 bool remedy(Reason *why, bool needed, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    text_vset(why->remedy, sizeof(why->remedy), format, args);
-    va_end(args);
+    SET_FORMATTED(why->remedy, format);
     why->needs_person = needed;
     return true;
 }

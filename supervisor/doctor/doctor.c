@@ -2,8 +2,6 @@
 #include "supervisor/doctor/doctor.h"
 
 #include "rollout/capacity/sizer.h"
-#include "rollout/presence.h"
-#include "rollout/record.h"
 #include "supervisor/notify/notice.h"
 
 #include <unistd.h>
@@ -17,10 +15,7 @@ static const char *const level_names[] = {"ok", "warning", "problem"};
 
 void doctor_find(Doctor *doctor, const char *check, Level level, const char *format, ...) {
     char text[1536];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     json_t *finding = json_pack("{ss ss}", "check", check, "level", level_names[level]);
     json_put_text(finding, "instance", doctor->instance);
     json_put_text(finding, "text", text);
@@ -31,10 +26,7 @@ void doctor_find(Doctor *doctor, const char *check, Level level, const char *for
 
 void doctor_advise(Doctor *doctor, const char *format, ...) {
     char text[1536];
-    va_list args;
-    va_start(args, format);
-    text_vset(text, sizeof(text), format, args);
-    va_end(args);
+    SET_FORMATTED(text, format);
     json_put_text(json_array_get(doctor->findings, json_array_size(doctor->findings) - 1), "fix", text);
 }
 

@@ -1,7 +1,6 @@
 /* Which events are told, in what words, and on which channels. */
 #include "supervisor/notify/notice.h"
 
-#include "base/file.h"
 #include "rollout/machine.h"
 
 static const struct {

@@ -55,8 +55,7 @@ static bool alias_moves(const Check *check, const json_t *reference, const char 
                         const char *name_key) {
     const char *version = text_or(json_text(reference, "version"), "$Default");
     const json_t *changes = json_at(check->plan, "resource_changes");
-    for (size_t i = 0; reference && *version == '$' && i < json_array_size(changes); i++) {
-        const json_t *change = json_array_get(changes, i);
+    JSON_EACH (change, reference && *version == '$' ? changes : NULL) {
         if (is_managed(change, "aws_launch_template") &&
             (text_equal(json_text(change, "change.before.id"), json_text(reference, id_key)) ||
              text_equal(json_text(change, "change.before.name"), json_text(reference, name_key))) &&

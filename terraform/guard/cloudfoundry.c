@@ -68,8 +68,7 @@ void check_foundry(const Check *check, const json_t *change) {
         app = "the app that runs this job";
     else if (text_equal(type, "app") && is_proxy(check, before))
         proxy = "the egress proxy";
-    else if (verb && text_in(type, (const char *const[]){"space", "org", NULL}) &&
-             is_ours(check, "places", id))
+    else if (verb && TEXT_IS_ONE_OF(type, "space", "org") && is_ours(check, "places", id))
         app = "the space or organization of the app that runs this job";
     else if (verb && text_equal(type, "service_instance") && is_ours(check, "services", id))
         app = "a service that is bound to the app that runs this job";

@@ -2,7 +2,6 @@
  * provider speaks to, so an object with our names counts as ours. */
 #include "terraform/guard/rules.h"
 
-#include "base/json.h"
 #include "terraform/plan.h"
 
 #define ELSEWHERE                                                                                            \
@@ -23,10 +22,9 @@ static Object object_of(const json_t *change) {
     if (text_equal(type, "kubectl_manifest"))
         return (Object){json_text(before, "kind"), json_text(before, "name"), json_text(before, "namespace")};
     Object object = {NULL, json_text(before, "metadata.0.name"), json_text(before, "metadata.0.namespace")};
-    if (text_in(type, (const char *const[]){"kubernetes_namespace", "kubernetes_namespace_v1", NULL}))
+    if (TEXT_IS_ONE_OF(type, "kubernetes_namespace", "kubernetes_namespace_v1"))
         object.kind = "Namespace";
-    if (text_in(type,
-                (const char *const[]){"kubernetes_service_account", "kubernetes_service_account_v1", NULL}))
+    if (TEXT_IS_ONE_OF(type, "kubernetes_service_account", "kubernetes_service_account_v1"))
         object.kind = "ServiceAccount";
     return object;
 }

@@ -99,7 +99,8 @@ def test_a_cancelled_step_leaves_its_apply_going_and_recover_repairs_a_crash(fle
     gate.wait_reached()
     job.cancel()
     job.wait_output("waiting for run")
-    assert job.step_codes == [0, 4] and "goes on" in commands(job.output)[0][1]
+    (_, lazy), (_, cancelled), *_ = commands(job.output)
+    assert job.step_codes == [0, 4] and "TF_STATE_PERSIST_INTERVAL" in lazy and "goes on" in cancelled
     lab.instance(0).kill("terraform")
     job.wait()
 
