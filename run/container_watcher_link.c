@@ -35,7 +35,7 @@ int container_watcher_start(RunProcess *run) {
     if (!platform)
         return 0;
     AUTO_JSON json_t *reply = ask(run, "protect");
-    run->dependencies = json_at(reply, "dependencies") ? json_incref(json_at(reply, "ground"))
+    run->dependencies = json_at(reply, "dependencies") ? json_incref(json_at(reply, "dependencies"))
                                                        : json_pack("{ss}", "platform", platform);
     const char *problem = reply ? json_text(reply, "problem") : "the platform did not answer in time";
     if (!problem)
