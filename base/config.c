@@ -110,7 +110,7 @@ static bool begin_item(Reader *reader, const NamedSection *named, char *name) {
                     "name this section with letters, digits, '-', '_' and '.', as in [%s prod]", named->kind);
     for (size_t i = 0; i < named_count(named, config); i++)
         if (text_equal(*(char **)named_item(named, config, i), name))
-            return FAIL(reader->error, ERROR_USAGE, "[%s %s] stands twice. Rename one", named->kind, name);
+            return FAIL(reader->error, ERROR_USAGE, "[%s %s] appears twice. Rename one", named->kind, name);
     if (named_count(named, config) == SECTION_LIMIT)
         return FAIL(reader->error, ERROR_USAGE, "more than %d [%s] sections", SECTION_LIMIT, named->kind);
     reader->item = named_add(named, config, name);
@@ -120,7 +120,7 @@ static bool begin_item(Reader *reader, const NamedSection *named, char *name) {
 static bool begin_section(Reader *reader, const char *line) {
     const char *close = strchr(line, ']');
     if (!close || !strchr("#;", close[1 + strspn(close + 1, " \t")]))
-        return FAIL(reader->error, ERROR_USAGE, "a section stands alone on its line, as in [fleet]");
+        return FAIL(reader->error, ERROR_USAGE, "a section's name must be alone on its line, as in [fleet]");
     if (!end_item(reader))
         return false;
     AUTO_FREE char *title = text_lower(text_trim(xstrndup(line + 1, (size_t)(close - line) - 1)));

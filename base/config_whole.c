@@ -87,7 +87,7 @@ static bool check_job_source(const Config *config, Error *error) {
     for (size_t i = 0; i < repositories.count; i++)
         for (size_t earlier = 0; earlier < i; earlier++)
             if (strcasecmp(repositories.items[earlier], repositories.items[i]) == 0)
-                return FAIL(error, ERROR_USAGE, "%s stands twice in 'github_repositories'. Keep one",
+                return FAIL(error, ERROR_USAGE, "%s appears twice in 'github_repositories'. Keep one",
                             repositories.items[i]);
     if (strpbrk(text_or(capacity->labels, ""), "[]\"';") ||
         (strchr(text_or(capacity->labels, ""), ' ') && !strchr(capacity->labels, ',')))
@@ -98,8 +98,7 @@ static bool check_job_source(const Config *config, Error *error) {
     return (repositories.count && capacity->labels && app != (capacity->github_token_file != NULL)) ||
            FAIL(error, ERROR_USAGE,
                 "to count jobs, [capacity] needs the runners' 'labels', 'github_repositories', and either "
-                "github_token_file or "
-                "both github_app_id and github_app_key_file");
+                "github_token_file or both github_app_id and github_app_key_file");
 }
 
 static bool check_capacity(const Config *config, Error *error) {

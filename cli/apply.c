@@ -37,9 +37,9 @@ const Command command_apply = {
     0,
     MANY,
     "[OPTIONS] [-- APPLY-ARGS]",
-    "Run terraform apply out of the job's reach",
-    "Give it a saved plan or -auto-approve. On a fleet it guards a saved plan, making one if need be,\n"
-    "and applies that very file. If the plan changes the fleet's model, a rollout follows.\n"
+    "Run terraform apply so that it survives the end of its CI job",
+    "Give it a saved plan or -auto-approve. It refuses a plan that would harm the runners, recovers\n"
+    "what a crashed apply left, and applies. If the runners' model changes, a rollout follows.\n"
     "The exit code is Terraform's, or 3 if the guard refuses or the state needs recovery.\n\n"
     "  launchpadctl apply -- tfplan\n"
     "  launchpadctl apply -- -auto-approve -var-file=prod.tfvars",
@@ -60,7 +60,7 @@ const Command command_run = {
     1,
     MANY,
     "[OPTIONS] -- COMMAND...",
-    "Run any other command out of the job's reach",
-    "The command gets no input, and nothing guards what it does. The exit code is its own.\n\n"
+    "Run any other command so that it survives the end of its CI job",
+    "The command gets no input, and the guard does not check it. The exit code is its own.\n\n"
     "  launchpadctl run -- terraform plan -out=tfplan",
 };

@@ -113,7 +113,7 @@ const Command command_capacity = {
     0,
     0,
     "[OPTIONS]",
-    "Explain the fleet's size, term by term",
+    "Show how the fleet's size was worked out",
     "It needs a [capacity] section.",
 };
 
@@ -125,6 +125,6 @@ const Command command_reserve = {
     1,
     "RUNNERS [OPTIONS]",
     "Ask for more runners for a while",
-    "They come on top of what the metric suggests, up to max_runners. 0 drops every reservation.\n\n"
+    "The runners come on top of what the metric suggests, up to max_runners. 0 drops every reservation.\n\n"
     "  launchpadctl reserve 10 --for 30m",
 };

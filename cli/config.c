@@ -45,8 +45,8 @@ static int show_config(const Options *options) {
     Millis now = wall_now(), opens = schedule_opens(&config, now);
     if (opens != now)
         printf("\n# %s%.*s\n",
-               opens ? "The next turn may begin at "
-                     : "No turn may begin: no window is left outside the freezes",
+               opens ? "The next reimage may begin at "
+                     : "No reimage may begin: every remaining [window] lies within a [freeze]",
                opens ? 48 : 0, time_text(opens).text);
     return EXIT_DONE;
 }

@@ -40,7 +40,8 @@ static int await(Link *link, const json_t *first, const char *const *states, con
             return EXIT_REFUSED;
         }
         if (timeout && monotonic_now() - began >= timeout)
-            return SAY_AND_EXIT(EXIT_IN_PROGRESS, "it is still going after %s. See: launchpadctl status",
+            return SAY_AND_EXIT(EXIT_IN_PROGRESS,
+                                "the drain or deployment is still going after %s. See: launchpadctl status",
                                 duration_text(timeout).text);
     }
 }
@@ -116,7 +117,6 @@ const Command command_drain = {
     0,
     "--app GUID [OPTIONS]",
     "Let a Cloud Foundry manager's jobs end, and give it no more",
-    "For a job on another manager that is about to restart this one. It returns 0 once no job is left, and "
-    "4\n"
-    "at --timeout. The instances stay closed until they are replaced, or until --undo.",
+    "For a job on another manager that is about to restart this one. It returns 0 once no job is\n"
+    "left, and 4 at --timeout. The instances take no job until they are replaced, or until --undo.",
 };

@@ -46,9 +46,8 @@ static int conclude(const Run *run) {
         return (int)json_int(run->facts, "exit_code");
     if (!json_at(run->facts, "keeper"))
         return NEVER_BEGAN;
-    say("run %s was lost: its run process was killed or the machine restarted, so it has no exit code. "
-        "Before you "
-        "apply again, run: launchpadctl recover",
+    say("run %s was lost: launchpad-run was killed or the machine restarted, so it has no exit code. Before "
+        "you apply again, run: launchpadctl recover",
         run->id);
     return EXIT_FAILED;
 }
@@ -72,11 +71,10 @@ int follow_run(const char *runs_folder, const char *id, Forward forward) {
         bool begun = json_at(run.facts, "keeper") != NULL;
         bool forwards = forward == FORWARD_ALL || (forward == FORWARD_SIGTERM && signalled == SIGTERM);
         if (signalled && !forwards && run.state == RUN_RUNNING)
-            return SAY_AND_EXIT(
-                EXIT_IN_PROGRESS,
-                "run %s goes on. Follow it with 'launchpadctl attach %s', or stop it with 'launchpadctl "
-                "cancel %s'",
-                id, id, id);
+            return SAY_AND_EXIT(EXIT_IN_PROGRESS,
+                                "run %s goes on. Follow it with 'launchpadctl attach %s', or stop it with "
+                                "'launchpadctl cancel %s'",
+                                id, id, id);
         if (signalled && (run.state != RUN_RUNNING || (begun && interrupt_run(&run, &error))))
             signalled = 0;
         copy_new(out, STDOUT_FILENO);
@@ -119,8 +117,9 @@ bool interrupt_run(const Run *run, Error *error) {
         return FAIL(error, ERROR_REFUSED, "run %s is another user's. Cancel it as that user, or with sudo",
                     run->id);
     if (!json_at(run->facts, "child"))
-        return FAIL(error, ERROR_FAILED, "run %s is only just starting. Try again", run->id);
+        return FAIL(error, ERROR_FAILED, "run %s is only just starting. Try again in a moment", run->id);
     return FAIL(error, ERROR_FAILED,
-                "run %s has no run process any more. If it still runs, interrupt it once: kill -INT %d",
+                "cannot cancel run %s, since its launchpad-run process is gone. If the command still runs, "
+                "interrupt it once: kill -INT %d",
                 run->id, json_process(run->facts, "child").pid);
 }

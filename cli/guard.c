@@ -80,7 +80,7 @@ static int guard(const Options *options) {
         return say_error(&error);
     if (!fleet && !contained)
         say("no supervisor and no --fleet, so every scale set in the plan, and every Auto Scaling group, is "
-            "treated as the fleet");
+            "treated as the fleet. To name one, add: --fleet RESOURCE-ID");
     else if (options->fleet && !verdict.manages_fleet && !verdict.count)
         say("note: the plan's state does not hold %s", fleet);
     AUTO_JSON json_t *report = verdict_to_json(&verdict);
@@ -121,6 +121,6 @@ const Command command_guard = {
     "  own-release          Kubernetes: its runners or their controller are removed\n"
     "  drain-deadlock       Kubernetes: the apply would wait for its own node's drain\n"
     "  own-app              Cloud Foundry: the app that runs this job is restarted or removed\n"
-    "  own-proxy            Cloud Foundry: its egress proxy is, or the way there\n"
+    "  own-proxy            Cloud Foundry: its egress proxy, or the route to it, is changed\n"
     "  stands-on            a resource of --stands-on or LAUNCHPAD_STANDS_ON is changed",
 };

@@ -45,8 +45,9 @@ FleetServices *link_services(Link *link, Error *error) {
 static json_t *force_directly(const Link *link, const char *instance, const char *by, Error *error) {
     FleetServices *services = link->control.services;
     if (text_equal(instance, services->identity.instance))
-        error_set(error, ERROR_REFUSED,
-                  "an instance cannot force itself without its supervisor. Start launchpad.service");
+        error_set(
+            error, ERROR_REFUSED,
+            "an instance cannot force itself without its supervisor. Run: sudo systemctl start launchpad");
     else if (link_is_outside(link) ? force_reimage_blindly(services, instance, error)
                                    : force_reimage(services, instance, by, error))
         return json_pack("{si ss}", "format", 1, "forced", instance);
@@ -116,7 +117,8 @@ static json_t *ask(Link *link, const json_t *request, Error *error) {
             return reply;
         }
         if (file_exists(CONFIG_PATH))
-            say("%s. Asking the cloud directly; this instance takes no turn without its supervisor",
+            say("%s. Asking the cloud directly; this instance takes no turn in a rollout until you run: sudo "
+                "systemctl start launchpad",
                 error->text);
     }
     return link_services(link, error) ? ask_directly(link, request, error) : NULL;

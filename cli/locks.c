@@ -69,9 +69,10 @@ static void print_locks(const json_t *locks) {
     else
         puts("No state is locked.");
     if (kept)
-        puts("\nTo settle a kept lock, run this in that state's checkout: launchpadctl recover");
+        puts("\nLaunchpad keeps a lock while the state may lack resources. In that state's Terraform "
+             "directory, run: launchpadctl recover");
     if (dead)
-        puts("\nTo free a dead lock: launchpadctl recover [--state STATE]");
+        puts("\nTo free a lock whose holder is dead: launchpadctl recover [--state STATE]");
     if (unknown)
         puts("\nOnce you are sure that an unknown holder has ended: launchpadctl recover [--state STATE] "
              "--release LOCK");
@@ -104,7 +105,6 @@ const Command command_locks = {
     0,
     "[OPTIONS]",
     "List the state locks, and what is known of their holders",
-    "It covers this directory's state and those of the [state] sections. An http backend shows its lock "
-    "only\n"
-    "to one who tries for it, so there this command takes a free lock for a moment.",
+    "It covers this directory's state and those of the [state] sections. An http backend cannot show\n"
+    "its lock, so there this command tries to take the lock, and frees it again at once.",
 };

@@ -14,7 +14,7 @@ static const Command *const commands[] = {
 
 static void print_overview(FILE *out) {
     fputs("Usage: launchpadctl COMMAND [OPTIONS]\n\n"
-          "Applies Terraform from the runners that it manages, and rolls them once their jobs have ended.\n\n"
+          "Lets Terraform change the CI runners that it runs on, and reimages them once their jobs end.\n\n"
           "Commands:\n",
           out);
     for (size_t i = 0; i < COUNT(commands); i++)

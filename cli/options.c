@@ -11,40 +11,44 @@ typedef struct {
 #define AT(field) offsetof(Options, field)
 
 static const Option known[] = {
-    {"engine", "PATH", AT(engine), "the engine to run; by default terraform, else tofu, on PATH"},
+    {"engine", "PATH", AT(engine), "the terraform or tofu program to run; by default the one on PATH"},
     {"on-cancel", "finish|interrupt", AT(on_cancel),
-     "what a cancelled job does to the run; by default finish, but in a pod"},
+     "if the job is cancelled: finish the run (default), or interrupt it (default in a pod)"},
     {"detach", NULL, AT(detach), "print the run's id and return at once"},
     {"allow", "RULE", AT(allow), "go ahead despite this rule of the guard; may be repeated"},
-    {"stands-on", "ADDRESS", AT(stands_on), "refuse to change this resource or module; may be repeated"},
-    {"require-supervisor", NULL, AT(require_supervisor), "refuse to run without a supervisor"},
+    {"stands-on", "ADDRESS", AT(stands_on),
+     "refuse a plan that changes this resource or module; may be repeated"},
+    {"require-supervisor", NULL, AT(require_supervisor),
+     "refuse to run if launchpad.service does not answer on this machine"},
     {"fleet", "RESOURCE-ID", AT(fleet),
-     "the scale set or group, for use outside it with your own credentials"},
+     "from outside the fleet: the scale set's id, or the Auto Scaling group's ARN"},
     {"app", "GUID", AT(app), "a runner manager on Cloud Foundry; by default the one that runs this job"},
     {"droplet", "GUID", AT(droplet),
      "on Cloud Foundry: what to deploy; by default the newest that is staged"},
-    {"undo", NULL, AT(undo), "let it take jobs again"},
+    {"undo", NULL, AT(undo), "end the drain, so that the manager takes jobs again"},
     {"wait", NULL, AT(wait), "show progress until the rollout ends"},
     {"timeout", "DURATION", AT(timeout), "stop waiting after this long"},
-    {"interval", "DURATION", AT(interval), "with --fleet: the pause between two looks; by default 30s"},
+    {"interval", "DURATION", AT(interval), "with --fleet: the pause between two checks; by default 30s"},
     {"for", "DURATION", AT(length), "how long the reservation lasts; by default 10m"},
     {"watch", NULL, AT(watch), "keep showing progress until interrupted"},
     {"dry-run", NULL, AT(dry_run), "say what would be done, and change nothing"},
-    {"state", "KEY", AT(state), "a state of a [state] section, in place of this directory's"},
+    {"state", "KEY", AT(state), "recover this state, as 'locks' names it, and not this directory's"},
     {"yes", NULL, AT(yes), "go ahead without asking"},
-    {"release", "LOCK-ID|anonymous", AT(release), "free this lock, whose holder you know to have ended"},
-    {"dismiss", "ADDRESS", AT(dismiss), "let this finding go, with --reason; may be repeated"},
+    {"release", "LOCK-ID|anonymous", AT(release),
+     "free this lock; only if you are sure that its Terraform has ended"},
+    {"dismiss", "ADDRESS", AT(dismiss),
+     "close a finding that you have dealt with; needs --reason; may be repeated"},
     {"instance", "ID", AT(instance), "the instance, as 'status' names it"},
     {"force", NULL, AT(force), "go ahead even if that may end a job"},
-    {"spare", NULL, AT(spare), "prove the model on an added instance first"},
-    {"no-spare", NULL, AT(no_spare), "do without one, this once (root or the admin group)"},
-    {"now", NULL, AT(now), "wait for no window, and despite any freeze (root or the admin group)"},
+    {"spare", NULL, AT(spare), "test the new model on an extra instance first"},
+    {"no-spare", NULL, AT(no_spare), "skip the extra instance this once (root or the admin group)"},
+    {"now", NULL, AT(now), "ignore maintenance windows and freezes (root or the admin group)"},
     {"fix", NULL, AT(fix), "switch the scale set to Manual mode, in place"},
     {"store", "URL", AT(store), "the Blob container for the fleet's record"},
     {"from", "URL", AT(from), "the folder of a release's packages; by default this release's"},
     {"checksums", "FILE", AT(checksums),
      "a copy of that release's SHA256SUMS, to trust in place of the folder's"},
-    {"reason", "TEXT", AT(reason), "a note that is kept with it"},
+    {"reason", "TEXT", AT(reason), "why you are doing this, for the record"},
     {"config", "FILE", AT(config), "skip the supervisor; use this file and your own credentials"},
     {"json", NULL, AT(json), "print JSON"},
 };
@@ -189,6 +193,6 @@ int command_main(const Command *command, char **argv, json_t *outcome) {
     int code = help ? EXIT_DONE : command->run(&options);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;
-    say("cannot write the output");
+    say("cannot write to standard output");
     return code ? code : EXIT_FAILED;
 }

@@ -30,7 +30,7 @@ const Command command_pause = {
     0,
     "[OPTIONS]",
     "Stop rollouts until resume",
-    "An instance that is draining reopens. One that is being reimaged goes on.",
+    "An instance that is draining takes jobs again. One that is being reimaged goes on.",
 };
 
 const Command command_resume = {
@@ -40,7 +40,7 @@ const Command command_resume = {
     0,
     0,
     "[OPTIONS]",
-    "Lift a pause, a hold or a halt",
+    "Let rollouts go on after a pause, a failed apply or a halt",
     "It needs root or the admin group, and also resets the daily cap on reimages. An instance that\n"
-    "failed its health gate keeps the turn, and gets a new deadline.",
+    "failed its health check gets a new deadline, and the others still wait for it.",
 };

@@ -34,7 +34,8 @@ static bool use_plan(Session *session, const char *name, Error *error) {
     AUTO(state_spot_clear) StateSpot spot = {0};
     if (fd < 0)
         return FAIL(error, ERROR_USAGE,
-                    "there is no plan file '%s'. Leave it out, and give the plan's -var options", name);
+                    "there is no plan file '%s'. Leave it out, and give the plan's -var options after --",
+                    name);
     if (plan_file_read(fd, &file) && !workspace_locate_plan(&file, environment, &spot, error))
         return false;
     AUTO_FREE char *planned = spot.key ? state_name(spot.backend_name, spot.key) : NULL;
@@ -97,8 +98,10 @@ static bool open_session(const Options *options, Session *session, Error *error)
 static bool check_release(const Recovery *recovery, Error *error) {
     const StateLock *lock = &recovery->lock;
     if (recovery_is_named(recovery) && recovery->holder.is == HOLDER_ALIVE)
-        return FAIL(error, ERROR_REFUSED, "that lock is not released, since %s. End that first",
-                    recovery->holder.evidence);
+        return FAIL(
+            error, ERROR_REFUSED,
+            "that lock is not released, since %s. Wait for that to end, or stop it, and run this again",
+            recovery->holder.evidence);
     if (!recovery->release || !lock->held || recovery_is_named(recovery) ||
         text_equal(state_lock_kept(recovery->release).id, lock->id) ||
         ledger_entry(&recovery->state, "claims", recovery->release))
@@ -179,15 +182,16 @@ static int conclude(const Recovery *recovery) {
         return EXIT_IN_PROGRESS;
     }
     if (recovery_is_kept(recovery) && recovery_count_open(recovery) && !(lost && !recovery->engine))
-        say("the state stays locked while anything above is open");
+        say("the state stays locked until each item above is imported or dismissed");
     else if (lock->held && !recovery_may_take(recovery))
-        say("the lock stays, since %s. Once you are sure, run this with: --release %s",
+        say("the lock stays, since %s. Once you are sure that %s, run: launchpadctl recover%s --release %s%s",
             state_lock_is_kept(lock->id) ? "nothing here shows that the state is whole"
                                          : "nothing proves its holder dead",
-            text_or(lock->id, "anonymous"));
+            state_lock_is_kept(lock->id) ? "it lacks nothing" : "its Terraform has ended",
+            recovery->advice.engine, text_or(lock->id, "anonymous"), recovery->advice.arguments);
     else if (lost && !recovery->engine)
-        say("the state is not recovered yet. To import what it lacks, run this in its checkout, with "
-            "Terraform on PATH");
+        say("the state is not recovered yet. To import what it lacks, go to its checkout, put Terraform on "
+            "PATH, and run: launchpadctl recover");
     return lock->held || json_array_size(recovery->findings) ? EXIT_REFUSED : EXIT_DONE;
 }
 
@@ -197,8 +201,8 @@ static bool act(Recovery *recovery, Error *error) {
     bool ok = recovery_repair(recovery, error) && recovery_adopt(recovery, error);
     recovery_end(recovery);
     if (ok && blind && !json_array_size(recovery->findings))
-        say("no journal tells what that lock's holder did. If it was applying, check that the next plan "
-            "creates nothing twice");
+        say("no journal tells what that lock's holder did. If it was applying, run 'terraform plan' and "
+            "check that it creates nothing twice");
     return ok;
 }
 
@@ -283,10 +287,8 @@ const Command command_recover = {
     0,
     MANY,
     "[OPTIONS] [-- APPLY-ARGS]",
-    "Settle what a dead apply left open, and free its lock",
-    "Run it where 'terraform plan' works, or on an instance with --state. It shows its evidence, asks, "
-    "backs\n"
-    "the state up and changes no infrastructure. It exits with 0 when nothing is left, 3 when something "
-    "needs\n"
-    "a person, and 4 while the lock's holder is alive.",
+    "Repair the state after a crashed apply, and free its lock",
+    "Run it where 'terraform plan' works, or on an instance with --state. It shows what it will do, asks,\n"
+    "and backs the state up first. It changes no infrastructure. It exits with 0 when nothing is left,\n"
+    "3 when something needs a person, and 4 while the lock's holder is alive.",
 };

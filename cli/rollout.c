@@ -34,7 +34,8 @@ static int judge(const json_t *report, bool waiter) {
     if (state_is(report, "idle"))
         return SAY_AND_EXIT(EXIT_DONE, "every instance is up to date");
     if (waiter && state_is(report, "scheduled"))
-        return SAY_AND_EXIT(EXIT_DONE, "the reimages wait for their window, and this job does not: %s",
+        return SAY_AND_EXIT(EXIT_DONE,
+                            "the reimages wait for their window, so this job stops waiting for them: %s",
                             text_or(json_text(report, "summary"), ""));
     if (waiter && text_equal(json_text(report, "spare.instance"), json_text(report, "instance")) &&
         text_equal(json_text(report, "spare.phase"), "leaving"))
@@ -50,8 +51,8 @@ static int judge(const json_t *report, bool waiter) {
     say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
     if (!unsupervised)
         return SAY_AND_EXIT(EXIT_DONE, "every other instance is up to date");
-    say("instance%s %s cannot be, for lack of a supervisor. See: launchpadctl status", plural(unsupervised),
-        others);
+    say("instance%s %s cannot be reimaged, for lack of a supervisor. See: launchpadctl status",
+        plural(unsupervised), others);
     return EXIT_REFUSED;
 }
 
@@ -101,7 +102,7 @@ static int summarise(const Options *options, const json_t *report) {
     else if (!unsupervised && !stopped)
         puts(state_is(report, "rolling") ? "The rollout is ending." : "Every instance is up to date.");
     if (unsupervised)
-        say("outdated, but left alone for lack of a supervisor: %s", others);
+        say("outdated, but left alone for lack of a supervisor: %s. See: launchpadctl doctor", others);
     return stopped ? needs_person(report) : EXIT_DONE;
 }
 
@@ -168,6 +169,5 @@ const Command command_rollout = {
     "only the instances that host such a job are left. It exits with 3 if the rollout needs a person,\n"
     "and with 4 at --timeout. --instance ID --force reimages one instance even if it has no supervisor. It\n"
     "needs root or the admin group; with --fleet it needs only the cloud's API, and drains nothing.\n"
-    "On Cloud Foundry it drains the manager, deploys a staged droplet, and cancels that if it is not "
-    "healthy.",
+    "On Cloud Foundry it drains the manager, deploys a staged droplet, and cancels an unhealthy one.",
 };

@@ -68,8 +68,8 @@ static int attach(const Options *options) {
     int code = follow_run(dirname(folder), run->id, FORWARD_NONE);
     if (code != NEVER_BEGAN)
         return code;
-    say("run %s never began", run->id);
-    return EXIT_FAILED;
+    return SAY_AND_EXIT(EXIT_FAILED, "run %s never began, so it has no output. See: journalctl -u launchpad",
+                        run->id);
 }
 
 const Command command_attach = {

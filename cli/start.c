@@ -83,7 +83,8 @@ static bool start_here(json_t *order, const char *runs_folder, Error *error) {
     if (!runs_folder)
         return FAIL(error, ERROR_USAGE, "there is no place for the run's output. Set HOME or XDG_STATE_HOME");
     if (file_exists(MARKER_PATH))
-        return FAIL(error, ERROR_REFUSED, "this instance is about to be reimaged, so it starts no run");
+        return FAIL(error, ERROR_REFUSED,
+                    "this instance is about to be reimaged, so it starts no run. Run the job again");
     AUTO(config_clear) Config config = {0};
     if (!config_load(&config, CONFIG_PATH, error)) {
         config_clear(&config);
@@ -166,7 +167,8 @@ static int try_once(const Options *options, json_t *order) {
         return SAY_AND_EXIT(EXIT_REFUSED, "%s, and --require-supervisor was given. Nothing was run",
                             error.text);
     if (exposed)
-        say("%s. Running detached without one, so nothing protects this machine", error.text);
+        say("%s. Running detached without one, so nothing protects this machine from a reimage or scale-in",
+            error.text);
     if (exposed && platform_setup_advice())
         say("%s", platform_setup_advice());
     if (start == START_FAILED || (start == START_ALONE && !start_here(order, own_runs, &error)))
@@ -197,6 +199,6 @@ int start_and_follow(const Options *options, const char *kind, const char *progr
         if (code != NEVER_BEGAN)
             return code;
     }
-    say("the run could not be started, and nothing was run. See: journalctl -u launchpad");
-    return EXIT_FAILED;
+    return SAY_AND_EXIT(EXIT_FAILED,
+                        "the run could not be started, and nothing was run. See: journalctl -u launchpad");
 }

@@ -10,11 +10,10 @@ static bool lift(const Options *options, FleetServices *services, json_t *lifted
         if (!each->protected || (only && !text_equal(only, each->id)))
             continue;
         if (services->fleet->make_manual && !view.manual && !each->latest && !options->force)
-            return FAIL(
-                error, ERROR_REFUSED,
-                "instance %s is outdated and the upgrade mode is not Manual, so the cloud may reimage it at "
-                "once. Run 'launchpadctl doctor --fix' first, or add --force",
-                each->id);
+            return FAIL(error, ERROR_REFUSED,
+                        "instance %s is outdated and the upgrade mode is not Manual, so the cloud may "
+                        "reimage it at once. Run 'launchpadctl doctor --fix' first, or add --force",
+                        each->id);
         if (!services->fleet->protect(services->fleet, each->id, false, error))
             return false;
         json_array_append_new(lifted, json_string(each->id));
@@ -60,7 +59,7 @@ const Command command_unprotect = {
     0,
     0,
     "[OPTIONS]",
-    "Lift protection that no supervisor will lift",
+    "Remove scale-in protection that was left behind",
     "It needs only the cloud's API, with your own credentials. Without --instance it lifts this instance's,\n"
     "or from outside that of all. A supervisor that still works puts it back while its instance is busy.\n"
     "In a pod, it lifts the protection of runs that have died.",

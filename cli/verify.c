@@ -58,7 +58,7 @@ static int judge_runners(Watch *watch, Millis interval) {
         error_set(&watch->trouble, ERROR_UNAVAILABLE, "instance %s has the latest model, but %s",
                   text_or(json_text(instance, "id"), "?"),
                   json_flag(instance, "supervised") ? "no runner listens there"
-                                                    : "no supervisor to vouch for it");
+                                                    : "no supervisor reports from it");
         progress_trouble(&watch->progress, &watch->trouble);
         if (monotonic_now() - watch->lame_at <= PATIENT_INTERVALS * interval)
             return EXIT_IN_PROGRESS;
@@ -141,9 +141,7 @@ const Command command_verify = {
     0,
     "[OPTIONS]",
     "Wait for the rollout to end, and fail if an instance does not come back",
-    "Run it outside the fleet, as on a hosted runner: a job on the fleet keeps its own instance from its "
-    "turn.\n"
-    "It exits with 1 and the cause if an instance fails, or if no supervisor answers for 40 intervals; with "
-    "3\n"
+    "Run it outside the fleet, as on a hosted runner: an instance is not reimaged under a job.\n"
+    "It exits with 1 if an instance fails, or if no supervisor answers for 40 intervals; with 3\n"
     "if the rollout needs a person or none is asked for; and with 4 at --timeout, by default 3h.",
 };

@@ -49,7 +49,7 @@ static bool write_through_engine(Recovery *recovery, const List *words, Error *e
 static bool push_edit(Recovery *recovery, char *text, Error *error) {
     AUTO_FREE char *edited = text;
     if (!edited)
-        return FAIL(error, ERROR_REFUSED, "the engine's copy of the state cannot be read");
+        return FAIL(error, ERROR_REFUSED, "the output of 'terraform state pull' cannot be read");
     char path[64];
     AUTO_CLOSE int file = engine_file(edited, path);
     AUTO_LIST List words = {0};
@@ -57,7 +57,7 @@ static bool push_edit(Recovery *recovery, char *text, Error *error) {
     engine_add_decryption(recovery->engine, &words);
     list_add(&words, path);
     return file >= 0 ? write_through_engine(recovery, &words, error)
-                     : FAIL_ERRNO(error, "cannot hand the state to the engine");
+                     : FAIL_ERRNO(error, "cannot hand the state to Terraform");
 }
 
 static bool back_up(Recovery *recovery, Error *error) {
@@ -77,7 +77,7 @@ static bool make_room(Recovery *recovery, Error *error) {
     AUTO_BUF Buf plain = {0};
     AUTO(state_file_clear) StateFile pulled = {0};
     if (!back_up(recovery, error) || !engine_pull(recovery->engine, &plain, error) ||
-        !state_file_parse(&plain, "the engine's copy of the state", &pulled, error))
+        !state_file_parse(&plain, "the output of 'terraform state pull'", &pulled, error))
         return false;
     if (pulled.serial != recovery->file.serial)
         return FAIL(error, ERROR_UNAVAILABLE,
@@ -106,7 +106,7 @@ static bool unpark(Recovery *recovery, Error *error) {
     if (!json_flag(recovery->state.ledger, "parked"))
         return true;
     if (!engine_pull(recovery->engine, &plain, error) ||
-        !state_file_parse(&plain, "the engine's copy of the state", &pulled, error))
+        !state_file_parse(&plain, "the output of 'terraform state pull'", &pulled, error))
         return false;
     AUTO_JSON json_t *index = state_file_index(&pulled);
     AUTO_JSON json_t *patch = json_object();

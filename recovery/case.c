@@ -116,8 +116,8 @@ bool recovery_read_state(Recovery *recovery, Error *error) {
     recovery->read = state_file_parse(&recovery->stored.body, state->name, &recovery->file, error);
     if (!recovery->read && recovery->lock.held)
         return FAIL(error, ERROR_REFUSED,
-                    "%s. It was left as it is. Free its lock with --release %s, then copy a backup or an "
-                    "earlier version over it",
+                    "%s. It was left as it is. Free its lock with 'launchpadctl recover --release %s', then "
+                    "copy a backup or an earlier version over it",
                     error->text, text_or(recovery->lock.id, "anonymous"));
     return recovery->read ||
            FAIL(error, ERROR_REFUSED, "%s. It was left as it is. Copy a backup or an earlier version over it",
@@ -160,7 +160,7 @@ static void weigh_unjournalled(Recovery *recovery, const Claim *claim) {
             finding_new(
                 claim->id, claim->id, "no-journal",
                 "an apply that kept no journal died holding the lock, so the state may lack what it created. "
-                "Compare the next plan's creates with its log%s%s",
+                "Run 'terraform plan', and check what it would create against that apply's log%s%s",
                 claim->job_url ? ": " : "", text_or(claim->job_url, "")));
 }
 
@@ -207,12 +207,11 @@ static bool weigh_journal(Recovery *recovery, const Claim *claim, const Journal 
     const char *lineage = claim->lineage;
     bool lost_nothing = run_lost_nothing(claim);
     if (lineage && !recovery->file.empty && !text_equal(lineage, recovery->file.lineage) && !lost_nothing)
-        json_array_append_new(
-            recovery->findings,
-            finding_new(claim->id, claim->id, "other-state",
-                        "it applied to a state of another lineage than the one that is stored "
-                        "now, so nothing of it is imported. Compare the next plan's creates "
-                        "with its log"));
+        json_array_append_new(recovery->findings,
+                              finding_new(claim->id, claim->id, "other-state",
+                                          "this run applied to a state of another lineage than the one that "
+                                          "is stored now, so nothing of it is imported. Run 'terraform "
+                                          "plan', and check what it would create against the run's log"));
     else if (*index || lost_nothing)
         losses_find(
             &(DeadRun){claim, journal, *index, moves_of(recovery->engine), is_untouched(recovery, claim)},
@@ -261,10 +260,11 @@ static bool weigh_claim(Recovery *recovery, const Claim *claim, json_t **index, 
     if (!dismissed && !find_belonging(recovery, claim, &belonging, error))
         return false;
     if (belonging == OF_EITHER)
-        json_array_append_new(recovery->findings,
-                              finding_new(claim->id, claim->id, "other-state",
-                                          "it ran under another user name, which may select another state at "
-                                          "this address. Run 'launchpadctl recover' under that name"));
+        json_array_append_new(
+            recovery->findings,
+            finding_new(claim->id, claim->id, "other-state",
+                        "this run used another user name for the backend, which may select another state at "
+                        "this address. Run 'launchpadctl recover' under that name"));
     if (belonging != OF_THIS_STATE)
         return true;
     AUTO(journal_clear) Journal journal = {0};
@@ -273,11 +273,12 @@ static bool weigh_claim(Recovery *recovery, const Claim *claim, json_t **index, 
     /* One that never had the lock may be waiting for it, or be running without. */
     if (is == HOLDER_UNKNOWN && !named && !dismissed && !claim->lock_id) {
         if (journal.events && !recovery->lock.held)
-            json_array_append_new(recovery->findings,
-                                  finding_new(claim->id, claim->id, "unfinished",
-                                              "it holds no lock, and nothing shows that it has ended. Once "
-                                              "you are sure, run: launchpadctl recover --release %s",
-                                              claim->id));
+            json_array_append_new(
+                recovery->findings,
+                finding_new(claim->id, claim->id, "unfinished",
+                            "this run holds no lock, and nothing shows that it has ended. Once you are sure "
+                            "that it has, run: launchpadctl recover --release %s",
+                            claim->id));
         if (journal.events || wall_now() - claim->at < FORGOTTEN_AFTER)
             return true;
     }
@@ -332,7 +333,8 @@ bool recovery_weigh_claims(Recovery *recovery, Error *error) {
             return false;
     JSON_EACH (repeat, recovery->repeats)
         list_addf(&recovery->notes,
-                  "run %s may have been creating %s. It goes by name, so the next apply can safely try again",
+                  "run %s may have been creating %s. Azure allows only one of that name, so the next apply "
+                  "can safely try again",
                   json_text(repeat, "run"), json_text(repeat, "target"));
     return true;
 }

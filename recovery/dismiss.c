@@ -17,7 +17,8 @@ static bool dismiss_one(Recovery *recovery, const List *names, const char *name,
     if (rescue)
         return rescue_settle(recovery, rescue, true, error);
     if (claim.id && claim_judge(&recovery->liveness, &claim).is == HOLDER_ALIVE)
-        return FAIL(error, ERROR_REFUSED, "run %s is still going", name);
+        return FAIL(error, ERROR_REFUSED,
+                    "run %s is still going. Wait for it, or end it with: launchpadctl cancel %s", name, name);
     JSON_EACH (finding, claim.id ? recovery->findings : NULL) {
         if (finding_is(finding, "lost") && text_equal(json_text(finding, "run"), name) &&
             !list_has(names, json_text(finding, "address")))

@@ -39,7 +39,7 @@ static bool complain(const List *words, int err, int code, Error *error) {
     char said[4 * KIB] = "";
     const char *first = pread(err, said, sizeof(said) - 1, 0) > 0 ? strstr(said, "Error") : NULL;
     first = text_or(first, said);
-    return FAIL(error, ERROR_FAILED, "the engine's '%s' exited with %d: %.*s",
+    return FAIL(error, ERROR_FAILED, "Terraform's '%s' command failed with exit code %d: %.*s",
                 words->items[*words->items[0] == '-'], code, (int)MIN(strcspn(first, "\n"), 400), first);
 }
 
@@ -50,7 +50,8 @@ bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error
     AUTO_CLOSE int output = memfd_create("launchpad-engine-out", MFD_CLOEXEC);
     AUTO_CLOSE int err = memfd_create("launchpad-engine-err", MFD_CLOEXEC);
     if (interrupted)
-        return FAIL(error, ERROR_UNKNOWN, "interrupted. The next 'launchpadctl recover' goes on from here");
+        return FAIL(error, ERROR_UNKNOWN,
+                    "the recovery was interrupted. To finish it, run: launchpadctl recover");
     AUTO_LIST List environment = {0};
     engine_private_environment(&engine->environment, &environment);
     pid_t child = launch(&(Launch){engine->path, -1, &argv, &environment, output, err, -1}, error);
@@ -62,11 +63,11 @@ bool engine_call(const Engine *engine, const List *words, Buf *out, Error *error
         continue;
     running = 0;
     if (out && (lseek(output, 0, SEEK_SET) < 0 ||
-                !file_read_fd(output, "the engine's output", STATE_LIMIT, out, error)))
+                !file_read_fd(output, "Terraform's output", STATE_LIMIT, out, error)))
         return false;
     if (status != 0 && (interrupted || WIFSIGNALED(status)))
         return FAIL(error, ERROR_UNKNOWN,
-                    "the engine was interrupted. The next 'launchpadctl recover' goes on from here");
+                    "Terraform was interrupted. To finish the recovery, run: launchpadctl recover");
     return status == 0 || complain(words, err, wait_status_code(status), error);
 }
 

@@ -144,8 +144,8 @@ static json_t *judge_finished(const Subject *subject, List *notes) {
     if (id && text_equal_nocase(current, id)) {
         if (!holds_newcomer(subject) && !subject->claim->orderly)
             list_addf(notes,
-                      "run %s replaced %s, and the state may hold its old values. The next plan reads "
-                      "it again, and may replace it again",
+                      "run %s replaced %s, and the state may hold its old values. The next plan reads it "
+                      "again, and may replace it again",
                       subject->run, subject->name);
         return NULL;
     }
@@ -154,8 +154,8 @@ static json_t *judge_finished(const Subject *subject, List *notes) {
     if (saves_each(subject) && is_only_state(subject)) {
         if (!holds_newcomer(subject))
             list_addf(notes,
-                      "run %s finished %s in its last moment and did not save it. Nothing has used it, "
-                      "so the next apply makes it again",
+                      "run %s finished %s in its last moment and did not save it. Nothing has used it, so "
+                      "the next apply makes it again",
                       subject->run, subject->name);
         return NULL;
     }
@@ -169,10 +169,11 @@ static json_t *judge_finished(const Subject *subject, List *notes) {
                            "the run created it, but it holds a secret that an import would not bring back. "
                            "Revoke it wherever it was used, and let the next apply make a new one");
     if (!id)
-        return finding_new(
-            subject->run, subject->name, "not-importable", "the run created it, but %s. Look it up",
-            json_flag(subject->resource, "withheld") ? "its id may be sensitive and was not recorded"
-                                                     : "Terraform printed no id");
+        return finding_new(subject->run, subject->name, "not-importable",
+                           "the run created it, but %s. Find its id in the cloud, and import it",
+                           json_flag(subject->resource, "withheld")
+                               ? "its id may be sensitive and was not recorded"
+                               : "Terraform printed no id");
     if (state_index_count(subject->index, subject->address.type, id))
         return finding_new(subject->run, subject->name, "not-importable",
                            "the run created it, and the state has that id at another address. Dismiss it if "
@@ -216,8 +217,8 @@ static json_t *judge_stored_early(const DeadRun *dead, const Subject *subject, b
             ? finding_new(subject->run, subject->name, "unprovisioned",
                           "the run ended in its provisioner, and the state has it as complete")
             : finding_new(subject->run, subject->name, "in-flight",
-                          "the state has it, but the journal does not show that its provisioner "
-                          "finished. If no job's log does either, dismiss this and then taint it");
+                          "the state has it, but the journal does not show that its provisioner finished. If "
+                          "no job's log does either, dismiss this and then mark it with 'terraform taint'");
     json_object_set_new(finding, "stored_early",
                         json_pack("{ss sb}", "object", object, "sure", verdict == UNPROVISIONED));
     return finding;
@@ -242,8 +243,8 @@ static json_t *judge_move(const DeadRun *dead, const Subject *subject) {
         return NULL;
     return finding_new(
         dead->claim->id, subject->name, "duplicate",
-        "the state has its id at another address too. If it was being moved from there, dismiss "
-        "this and remove the old address with 'state rm', or the next apply destroys the object");
+        "the state has its id at another address too. If it was being moved from there, dismiss this and "
+        "remove the old address with 'terraform state rm', or the next apply destroys the object");
 }
 
 /* NULL for what was begun, or may have been, and needs nobody. */
@@ -259,10 +260,10 @@ static json_t *judge_unfinished(const Subject *subject) {
         return NULL;
     return finding_new(subject->run, subject->name, "in-flight", "%s",
                        provisioning ? "the run ended in its provisioner, before it was saved. See what that "
-                                      "provisioner has done. Then "
-                                      "dismiss this, and the next apply creates it anew. An import would "
-                                      "keep the object, and skip the provisioner"
-                                    : "the run ended while creating it, so it may exist. Look for it");
+                                      "provisioner has done. Then dismiss this, and the next apply creates "
+                                      "it anew. An import would keep the object, and skip the provisioner"
+                                    : "the run ended while creating it, so it may exist. Look for it in the "
+                                      "cloud: import it if it is there, and dismiss this if not");
 }
 
 static bool is_open(const DeadRun *dead, const json_t *open, const char *name) {
@@ -370,9 +371,9 @@ static json_t *judge_cut(const DeadRun *dead, const List *unstarted) {
         buf_printf(&names, "%s%s", i ? ", " : "", i < NAMED_LIMIT ? unstarted->items[i] : "...");
     json_t *finding = finding_new(
         dead->claim->id, dead->claim->id, "journal-cut", "%s. Check whether any of these exist: %s",
-        dead->journal->hole ? "some of its output was not kept, so the journal has a hole"
-                            : "it died with its machine, so the journal may lack its last moment",
-        text_or(names.data, "the creates of the next plan"));
+        dead->journal->hole ? "some of this run's output was not kept, so the journal has a hole"
+                            : "this run died with its machine, so the journal may lack its last moment",
+        text_or(names.data, "whatever 'terraform plan' would now create"));
     json_object_set_new(finding, "unstarted", json_from_list(unstarted));
     return finding;
 }

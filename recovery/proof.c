@@ -139,15 +139,15 @@ static bool has_rival(LivenessCheck *liveness, const json_t *ledger, const State
 }
 
 Proof lock_judge(LivenessCheck *liveness, json_t *ledger, const StateLock *lock) {
-    Proof result =
-        verdict(HOLDER_UNKNOWN, "%s",
-                *lock->id ? "no claim ties it to a process" : "the lock does not say who holds it");
+    Proof result = verdict(HOLDER_UNKNOWN, "%s",
+                           *lock->id ? "Launchpad has no record of the process that took it"
+                                     : "the lock does not say who holds it");
     /* An http state's ledger may be on one machine alone, and any other would find nothing open. */
     if (state_lock_is_kept(lock->id))
         return json_object_get(json_at(ledger, "kept_locks"), lock->id)
                    ? verdict(HOLDER_DEAD, KEPT_EVIDENCE)
                    : verdict(HOLDER_UNKNOWN,
-                             "Launchpad keeps it, but the record of what is open is not here. Run "
+                             "Launchpad keeps it, but the list of what needs recovery is not here. Run "
                              "'launchpadctl recover' as the user and on the machine of the apply that died");
     if (state_lock_is_takeover(lock->id))
         return recovery_is_active(liveness, ledger, &result)

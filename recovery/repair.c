@@ -190,7 +190,7 @@ static bool take_over(Recovery *recovery, Error *damage, Error *error) {
     if (!keeps)
         return release(recovery, &was,
                        named && (kept || holder.is != HOLDER_DEAD) ? "an operator named it"
-                       : kept                                      ? "nothing is open any more"
+                       : kept                                      ? "nothing is left to recover"
                                                                    : holder.evidence,
                        error);
     recovery->kept |= !kept;
@@ -335,6 +335,6 @@ bool recovery_conclude(Recovery *recovery, Error *error) {
     bool retells = recovery_is_kept(recovery) && !recovery->state.backend->looks_by_locking &&
                    !text_equal(was.info, kept_lock_new(recovery, was.id).info);
     return (!(frees || retells) || kept_lock_take(recovery, &was, error)) &&
-           (!frees || release(recovery, &was, "nothing is open any more", error)) &&
+           (!frees || release(recovery, &was, "nothing is left to recover", error)) &&
            close_claims(recovery, error);
 }

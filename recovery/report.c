@@ -46,12 +46,12 @@ void recovery_intentions(const Recovery *recovery, List *intentions) {
     if (takes || rescue || recovery_may_adopt(recovery))
         list_add(intentions, "back the state up");
     if (recovery->torn)
-        list_add(intentions, "correct the state's digest, which a crash has left behind the state");
+        list_add(intentions, "correct the state's digest in DynamoDB, which a crash has left out of date");
     if (rescue)
         list_addf(intentions, "push the rescued state %s, serial %lld", json_text(rescue, "id"),
                   (long long)json_int(rescue, "serial"));
     if (takes && open)
-        list_addf(intentions, "take over lock %s, and keep it until nothing is open",
+        list_addf(intentions, "take over lock %s, and keep it until the state is recovered",
                   text_or(recovery->lock.id, "(anonymous)"));
     else if (takes || (kept && (!open || recovery_is_named(recovery))))
         list_addf(intentions, "release lock %s", text_or(recovery->lock.id, "(anonymous)"));
@@ -114,7 +114,7 @@ void recovery_print_case(const Recovery *recovery, FILE *out) {
     if (!lock->held)
         line(out, "Lock", "free");
     else if (recovery_is_kept(recovery))
-        line(out, "Lock", "%s, kept by Launchpad until nothing is open", lock->id);
+        line(out, "Lock", "%s, kept by Launchpad until the state is recovered", lock->id);
     else if (!*lock->id)
         line(out, "Lock", "held, with no id and no named holder");
     else

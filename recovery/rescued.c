@@ -63,11 +63,11 @@ static const char *objection(const Recovery *recovery, const json_t *rescue, con
         return "only one of it and the stored state is encrypted";
     if ((!stored->empty && file->serial <= stored->serial) ||
         (json_at(rescue, "base") && !text_equal(json_text(rescue, "base"), stored_hash)))
-        return "the stored state has moved on since";
+        return "the stored state has changed since";
     /* Whatever a later apply added or changed would be missing from it. */
     bool loses_nothing = !recovery->unattended && !stored->empty && state_file_covers(file, stored);
     if (!json_at(rescue, "base") && !lock_vouches(recovery, rescue) && !loses_nothing)
-        return "nothing shows that the stored state has stood still since, and it may hold something newer";
+        return "nothing shows that the stored state is unchanged since, and it may hold something newer";
     return NULL;
 }
 
@@ -116,14 +116,13 @@ static bool weigh(Recovery *recovery, json_t *rescue, const char *stored_hash, E
     if (problem)
         json_array_append_new(
             recovery->findings,
-            finding_new(
-                id, id, "rescued-state",
-                "a state that Terraform could not store for %s is not pushed, because %s. Its copy is "
-                "%s%s. Compare the two with: terraform state pull | diff - %s. If the copy is right, "
-                "free any kept lock and run: terraform state push %s",
-                text_or(json_text(rescue, "who"), "someone"), problem, place,
-                json_at(rescue, "path") ? "" : ", which you can download as " ERRORED_STATE, file_name.data,
-                file_name.data));
+            finding_new(id, id, "rescued-state",
+                        "a state that Terraform could not store for %s is not pushed, because %s. Its copy "
+                        "is %s%s. Compare the two with: terraform state pull | diff - %s. If the copy is "
+                        "right, free any kept lock and run: terraform state push %s",
+                        text_or(json_text(rescue, "who"), "someone"), problem, place,
+                        json_at(rescue, "path") ? "" : ", which you can download as " ERRORED_STATE,
+                        file_name.data, file_name.data));
     else
         json_put_text(rescue, "base", stored_hash);
     if (!json_at(rescue, "lock_id") && lock_vouches(recovery, rescue))

@@ -35,7 +35,8 @@ static bool is_obedient(Engine *engine, const char *version, bool *obeys, Error 
     AUTO_FREE char *answer = xasprintf("%s%s\n", program, *obeys ? "obeys" : "ignores");
     Error unkept;
     if (path && !(folder_make(folder, 0700, &unkept) && file_write(path, answer, 0600, &unkept)))
-        say("note: the next apply tries the engine again: %s", unkept.text);
+        say("note: cannot remember how often this Terraform saves, so the next apply tests it again: %s",
+            unkept.text);
     return true;
 }
 
@@ -48,17 +49,15 @@ bool saving_choose(Engine *engine, const Workload *workload) {
         return false;
     }
     if (environment_get(&engine->environment, SAVE_INTERVAL_VARIABLE)) {
-        say(WARNING "" SAVE_INTERVAL_VARIABLE
-                    " is set, so the state is not saved after each resource. " WHAT_IS_LOST
-                    ". To have each one saved, unset that variable");
+        say(WARNING SAVE_INTERVAL_VARIABLE
+            " is set, so the state is not saved after each resource. " WHAT_IS_LOST
+            ". To have each one saved, unset that variable");
         return false;
     }
     if (workload->state_size > SMALL_STATE && workload->changes > WRITE_BUDGET / workload->state_size) {
-        say(WARNING "the state is %zu MB, which is too much to write after each of so many changes, so it "
-                    "is "
+        say(WARNING "the state is %zu MB, which is too much to write after each of so many changes, so it is "
                     "saved at most every 20 s. " WHAT_IS_LOST
-                    ". To have each resource saved, apply a plan of at most "
-                    "%zu changes, or split the state",
+                    ". To have each resource saved, apply a plan of at most %zu changes, or split the state",
             workload->state_size / 1000000, WRITE_BUDGET / workload->state_size);
         return false;
     }
@@ -67,12 +66,13 @@ bool saving_choose(Engine *engine, const Workload *workload) {
     bool obeys = false;
     Error error;
     if (!is_obedient(engine, version, &obeys, &error))
-        say(WARNING "the state is not saved after each resource, since the trial of %s failed: "
-                    "%s. " WHAT_IS_LOST,
+        say(WARNING
+            "the state is not saved after each resource, since the trial of %s failed: %s. " WHAT_IS_LOST,
             engine->path, error.text);
     else if (!obeys)
-        say(WARNING "version %s of the engine cannot be made to save the state after each "
-                    "resource. " WHAT_IS_LOST ". Terraform 1.15 and OpenTofu 1.11 can",
+        say(WARNING
+            "version %s of the engine cannot be made to save the state after each resource. " WHAT_IS_LOST
+            ". Terraform 1.15 and OpenTofu 1.11 can",
             version);
     return obeys;
 }

@@ -31,10 +31,10 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     Turn *turn = &record->turn;
     bool holder = turn->phase && text_equal(turn->instance, id);
     if (turn->phase && !holder && fleet_view_find(&force->census->view, turn->instance))
-        return FAIL(
-            error, ERROR_REFUSED,
-            "instance %s has the turn, and only one may be out of service. Wait for it, or force that one",
-            turn->instance);
+        return FAIL(error, ERROR_REFUSED,
+                    "instance %s has the turn, and only one may be out of service. Wait for it, or force "
+                    "that one. See: launchpadctl status",
+                    turn->instance);
     bool request_out = turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING ||
                        turn->phase == PHASE_REMOVING || (turn->phase == PHASE_FORCED && turn->attempts);
     /* Not the deadline, which each `resume` puts off. */
@@ -148,11 +148,11 @@ static void say_done(const FleetServices *services, const char *id) {
 
 static bool seems_idle(const FleetServices *services, const Instance *instance, Error *error) {
     return !(instance->protected && instance->running) ||
-           FAIL(error, ERROR_REFUSED,
-                "instance %s is protected, so it may have a job, and is not reimaged. Run this again when "
-                "the job has ended, or if "
-                "it has none, after: launchpadctl unprotect --fleet %s --instance %s",
-                instance->id, services->identity.fleet, instance->id);
+           FAIL(
+               error, ERROR_REFUSED,
+               "instance %s is protected, so it may have a job, and is not reimaged. Run this again when the "
+               "job has ended, or if it has none, after: launchpadctl unprotect --fleet %s --instance %s",
+               instance->id, services->identity.fleet, instance->id);
 }
 
 bool force_reimage_blindly(FleetServices *services, const char *id, Error *error) {

@@ -48,7 +48,7 @@ bool shell_run(const char *name, const char *command, char *const *variables, Er
     int code = 0;
     return unconfined_run(&(Unconfined){name, &argv, &environment, STDERR_FILENO, STDERR_FILENO, MINUTE},
                           &code, error) &&
-           (code == 0 || FAIL(error, ERROR_FAILED, "%s exits with %d", name, code));
+           (code == 0 || FAIL(error, ERROR_FAILED, "%s failed with exit code %d", name, code));
 }
 
 Local local_summary(const Runners *runners, const Runs *runs) {

@@ -99,7 +99,8 @@ static bool leave(char **operands, Error *error) {
     if (!open_services(&here, error)) {
         if (file_exists(MARKER_PATH))
             return FAIL_WITHIN(error, "the cloud may still upgrade or reimage this instance");
-        log_event(LOG_WARNING, "left", NULL, "leaving without a word to the fleet: %s", error->text);
+        log_event(LOG_WARNING, "left", NULL, "cannot tell the fleet that Launchpad is being removed here: %s",
+                  error->text);
         return sd_notify(0, "READY=1") >= 0;
     }
     AUTO_CLOSE int lock = lock_machine(error);

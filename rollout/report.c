@@ -83,8 +83,7 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
         return because(what, "%s", record->halt.note.reason) &&
                remedy(what, true,
                       "correct the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
-                      "instance %s "
-                      "is beyond reach: sudo launchpadctl rollout --instance %s --force",
+                      "instance %s is beyond reach: sudo launchpadctl rollout --instance %s --force",
                       record->halt.instance, record->halt.instance);
     }
     if (record->pause.at) {
@@ -156,7 +155,7 @@ static Headline headline(const Record *record, const Census *census, const Tally
         describe_rollout(record, census, count, &line);
     } else if (count->next) {
         line = (Headline){.state = "outdated"};
-        because(&line.what, "%zu of %zu instances lack the latest model, and no rollout is asked for",
+        because(&line.what, "%zu of %zu instances lack the latest model, and no rollout has been requested",
                 count->outdated, census->view.count);
         const FleetView *view = &census->view;
         if (view->manual)

@@ -166,7 +166,8 @@ static void announce(const Apply *apply, const Verdict *verdict, const char *sta
         return;
     if (!json_at(apply->run->order, "user")) {
         if (verdict->changes_model)
-            say("no supervisor sees this apply, so start the rollout afterwards with: launchpadctl rollout");
+            say("no supervisor sees this apply, so no rollout follows by itself. Afterwards, run: "
+                "launchpadctl rollout");
         return;
     }
     bool certain = !text_equal(json_text(apply->run->order, "fleet"), ANY_FLEET);
@@ -293,7 +294,8 @@ int run_apply(RunProcess *run) {
         if (!run->imported || run->interrupted)
             return code;
         if (args.plan_file || round == ROUNDS) {
-            say("the state now has what the earlier run had made. Plan again, and apply that plan");
+            say("the state now has what the earlier run had made. Plan again with 'terraform plan', and "
+                "apply the new plan");
             return code;
         }
         say("the state now has what the earlier run had made, so the apply begins again");

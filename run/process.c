@@ -36,12 +36,12 @@ int order_file(const json_t *order, Error *error) {
 
 static bool read_order(RunProcess *run, Error *error) {
     AUTO_BUF Buf text = {0};
-    if (!file_read_fd(STDIN_FILENO, "the order", 2 * MESSAGE_LIMIT, &text, error) ||
-        !(run->order = json_parse(&text, "the order", error)))
+    if (!file_read_fd(STDIN_FILENO, "the run's settings", 2 * MESSAGE_LIMIT, &text, error) ||
+        !(run->order = json_parse(&text, "the run's settings", error)))
         return false;
     /* systemd keeps this file open, and it holds the job's secrets. */
     if (ftruncate(STDIN_FILENO, 0) < 0)
-        return FAIL_ERRNO(error, "cannot erase the order");
+        return FAIL_ERRNO(error, "cannot erase the run's settings, which hold the job's secrets");
     return true;
 }
 

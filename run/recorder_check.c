@@ -44,8 +44,9 @@ static bool recover(Recorder *recorder, json_t *plan, Error *error) {
     for (size_t i = 0; i < recovery->notes.count; i++)
         say("note: %s", recovery->notes.items[i]);
     if (ok && recovery->lock.held && !recovery_is_kept(recovery))
-        say("the state is locked by %s, who is %s: %s", text_or(recovery->lock.who, "someone"),
-            liveness_name(recovery->holder.is), recovery->holder.evidence);
+        say("the state is locked by %s (holder %s): %s. See: launchpadctl locks",
+            text_or(recovery->lock.who, "someone"), liveness_name(recovery->holder.is),
+            recovery->holder.evidence);
     recorder->recovered = true;
     return ok;
 }
@@ -80,11 +81,13 @@ static bool judge_plan(Recorder *recorder, const json_t *plan, bool stale, Error
             "'terraform init -reconfigure' for that state first, then: launchpadctl recover",
             recorder->recovery.state.name);
     if (json_array_size(left))
-        return FAIL(error, ERROR_REFUSED, "nothing was applied, since that could create duplicates");
+        return FAIL(error, ERROR_REFUSED,
+                    "nothing was applied, since that could create duplicates. Deal with each item above, "
+                    "then apply again");
     if (rescue_to_push(&recorder->recovery))
         return FAIL(error, ERROR_REFUSED,
-                    "a rescued state must be pushed first, and the state is locked. Once it is free, run: "
-                    "launchpadctl recover");
+                    "a rescued state (errored.tfstate) must be pushed first, and the state is locked. Once "
+                    "it is free, run: launchpadctl recover");
     if (stale)
         return FAIL(error, ERROR_REFUSED,
                     "the state is recovered, so the saved plan is stale and nothing was applied. Plan again");
@@ -110,7 +113,8 @@ int recorder_check(Recorder *recorder, json_t *plan) {
     recovery->changed = false;
     if (news && is_left_behind(recorder) && !recover(recorder, plan, &error)) {
         say("%s", error.text);
-        say("nothing was applied, since the state could not be checked");
+        say("nothing was applied, since the state could not be checked. Correct the error above, and run the "
+            "same command again");
         return error.kind == ERROR_REFUSED ? EXIT_REFUSED : EXIT_FAILED;
     }
     if (!is_left_behind(recorder)) {

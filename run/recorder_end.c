@@ -53,8 +53,7 @@ void recorder_rescue(Recorder *recorder, Millis since, const char *lock_id, bool
 void recorder_tell_of_nameless_lock(const Recovery *recovery) {
     if (recovery->lock.held && !*recovery->lock.id)
         say("the state has a lock that names no holder. This run may have left it, if Terraform ended just "
-            "as "
-            "it locked or unlocked. Once you are sure that no Terraform is running: launchpadctl recover "
+            "as it locked or unlocked. Once you are sure that no Terraform is running: launchpadctl recover "
             "--release anonymous");
 }
 
@@ -65,8 +64,8 @@ bool recorder_repair_own(Recovery *recovery, const Claim *claim, Error *error) {
         return ok;
     if (!json_at(claim->machine, "instance")) {
         say("that lock may be this run's own, if the reply to it was lost. It may also be that of another "
-            "machine "
-            "with this host name. Once you are sure that none is at work: launchpadctl recover --release %s",
+            "machine with this host name. Once you are sure that none is at work: launchpadctl recover "
+            "--release %s",
             recovery->lock.id);
         return true;
     }
@@ -119,15 +118,15 @@ static bool clean_up(Watch *watch, bool last_try) {
     }
     findings_print(own, &recovery->advice, stderr);
     if (lost)
-        say("the state is behind on %zu resource%s. The next 'launchpadctl apply' or 'launchpadctl recover' "
-            "repairs what it safely can",
+        say("the state is behind on %zu resource%s that this run changed. The next 'launchpadctl apply' or "
+            "'launchpadctl recover' repairs what it safely can",
             lost, plural(lost));
     if (recovery->kept) {
         if (lost || !json_array_size(own))
             say("the state stays locked until that is settled. Run: launchpadctl recover%s%s",
                 recovery->advice.engine, recovery->advice.arguments);
         else
-            say("the state stays locked until that is settled");
+            say("the state stays locked until that is settled, with one of the commands above");
         AUTO_JSON json_t *request = message_new("states-changed");
         json_decref(supervisor_ask(request, 5 * SECOND, &error));
     }

@@ -74,5 +74,6 @@ void recorder_watch_plan(Recorder *recorder, const json_t *planning) {
     if (may_have_left_lock(recorder, planning, watch.code, &watch.claim))
         free_plan_lock(recorder, &watch.claim);
     else if (!send_plan_claim(recorder, NULL, &ignored))
-        say(WARNING "the plan's claim stays until the next run: %s", ignored.text);
+        say(WARNING "cannot record that the plan has ended, which the next run will correct: %s",
+            ignored.text);
 }

@@ -117,7 +117,7 @@ static void steer(Parent *parent, bool open) {
     if (!open && parent->manager.pid && !process_same(parent->told, parent->manager) &&
         process_signal(parent->manager, SIGQUIT)) {
         parent->told = parent->manager;
-        say("intake is closing: the runner ends after its last job");
+        say("intake is closing: the runner takes no new job, and ends after its last");
     }
     if (open && !parent->child && !parent->manager.pid && monotonic_now() >= parent->start_at) {
         parent->child = start(parent, parent->program, &parent->command);

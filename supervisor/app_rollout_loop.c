@@ -100,7 +100,7 @@ static bool deploy(RolloutLoop *loop, AppView *view, Error *error) {
         return false;
     bool timely =
         monotonic_now() - loop->looked_at < threads->settings.quiet_period / 4 ||
-        FAIL(error, ERROR_UNAVAILABLE, "the instances' word that they are drained has grown too old");
+        FAIL(error, ERROR_UNAVAILABLE, "the instances' reports that they are drained are too old to act on");
     AUTO_JSON json_t *made =
         timely ? foundry_call(threads->foundry, "POST", "/v3/deployments", body, error) : NULL;
     Error second;

@@ -91,7 +91,7 @@ static bool read_heartbeat(Platform *platform, const char *id, Fate *fate, Error
 static void fate(Platform *platform, const json_t *other, Fate *fate) {
     Foundry *foundry = (Foundry *)platform;
     const char *id = json_text(other, "id"), *app = json_text(other, "app");
-    Error error = {.text = "its claim is damaged"};
+    Error error = {.text = "Launchpad's record of it is damaged"};
     AUTO_JSON json_t *instances =
         foundry_is_guid(id) && foundry_is_guid(app) ? foundry_instances(foundry, app, &error) : NULL;
     if ((!instances && !is_deleted(foundry, other, &error)) || !read_heartbeat(platform, id, fate, &error)) {
@@ -212,10 +212,9 @@ Platform *foundry_open(const char *app, Error *error) {
     app = text_or(app, getenv(APP_VARIABLE));
     app = text_equal(app, "self") ? json_text(own, "application_id") : app;
     if (!foundry_is_guid(app))
-        return FAIL_NULL(
-            error, ERROR_USAGE,
-            "name the manager's app by its GUID, which 'cf app NAME --guid' prints. 'self' works only "
-            "on that app");
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "name the manager's app by its GUID, which 'cf app NAME --guid' prints. 'self' "
+                         "works only on that app");
     Foundry *foundry = xcalloc(1, sizeof(*foundry));
     foundry->platform = (Platform){container, fate,   dependencies,    foundry_store, protect,
                                    unprotect, attend, foundry_examine, destroy,       .app = foundry};

@@ -265,8 +265,8 @@ static StateBackend *state_new(json_t *config, const List *environment, NetworkC
     HttpState *self = xcalloc(1, sizeof(*self));
     *self = (HttpState){
         {&operations, .looks_by_locking = true}, config, environment, network, http_new(&self->network)};
-    self->backend.caution = "an http backend shows its lock only to one who tries for it, and may not fence "
-                            "a holder that is still alive";
+    self->backend.caution = "an http backend shows its lock only to one who tries to take it, and may not "
+                            "stop a holder that is still alive from writing the state";
     AUTO_FREE char *name = name_of(get(self, "address", "TF_HTTP_ADDRESS"));
     SET_TEXT(self->backend.name, "%s", name);
     SET_TEXT(self->backend.account, "%.16s",

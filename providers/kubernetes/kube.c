@@ -10,7 +10,8 @@ bool kube_in_cluster(Kube *kube, const List *environment, Error *error) {
                *port = text_or(environment_get(environment, "KUBERNETES_SERVICE_PORT"), "443");
     AUTO_BUF Buf roots = {0};
     if (!text_is_word(host, ".:-") || !text_is_word(port, ""))
-        return FAIL(error, ERROR_USAGE, "KUBERNETES_SERVICE_HOST is not set, so this is no pod");
+        return FAIL(error, ERROR_USAGE,
+                    "KUBERNETES_SERVICE_HOST is not set, so this is not a Kubernetes pod");
     if (!file_read(ACCOUNT_FOLDER "/ca.crt", MIB, &roots, error))
         return FAIL(error, ERROR_USAGE, "%s. The pod needs its service account's token mounted", error->text);
     kube->server = xasprintf(strchr(host, ':') ? "https://[%s]:%s" : "https://%s:%s", host, port);

@@ -194,7 +194,8 @@ static StateBackend *open_backend(const StateSpot *spot, const List *environment
     const json_t *config = json_at(spot->saved, "config");
     KubeState *self = xcalloc(1, sizeof(*self));
     *self = (KubeState){{&operations}, .labels = json_incref(json_at(config, "labels"))};
-    self->backend.caution = "the kubernetes backend does not fence a holder that is still alive";
+    self->backend.caution =
+        "the kubernetes backend cannot stop a holder that is still alive from writing the state";
     SET_TEXT(self->backend.name, "%s", spot->backend_name);
     self->space = self->backend.name + strlen("kubernetes:");
     if (kube_from_backend(&self->kube, config, environment, error))

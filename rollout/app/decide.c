@@ -64,7 +64,8 @@ static AppDecision await_drain(const AppView *view, const AppSettings *settings)
             return waiting;
         }
         waiting = decision(STEP_WAIT, "waiting for instance %s to %s", id,
-                           json_at(each, "presence") ? "close its intake" : "report, which takes launchpadd");
+                           json_at(each, "presence") ? "stop taking jobs"
+                                                     : "report, which needs launchpadd as its start command");
     }
     return waiting;
 }
@@ -83,7 +84,7 @@ static AppDecision decide_held(const AppView *view, const AppSettings *settings)
     /* No timer ends it: nothing tells whether the change that it waits for is still to come. */
     AppDecision next = await_drain(view, settings);
     if (next.drained) {
-        SET_TEXT(next.reason.text, "no job is left, and none is taken");
+        SET_TEXT(next.reason.text, "no job is left, and no new one is taken");
         SET_TEXT(next.reason.remedy, "make the change, or reopen with: launchpadctl drain --undo --app GUID");
     }
     next.reason.needs_person = age(view) > settings->drain_timeout;

@@ -45,9 +45,9 @@ static bool check_drainable(const AppRequest *asked, Error *error) {
                         "instance %s has not reported, so it cannot be drained. See: launchpadctl doctor",
                         text_or(json_text(each, "id"), "?"));
     }
-    return supervised ||
-           FAIL(error, ERROR_REFUSED,
-                "the app has no running instance, so there is no job to spare. Use cf, or Terraform");
+    return supervised || FAIL(error, ERROR_REFUSED,
+                              "the app has no running instance, so there is no job to wait for. Deploy it "
+                              "with cf or Terraform");
 }
 
 static bool choose_droplet(AppRequest *asked, Error *error) {

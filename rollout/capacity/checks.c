@@ -13,7 +13,7 @@ static void check_rivals(FleetServices *services, Remarks *remarks) {
                     "apply the Terraform module with capacity set, or check by hand that there are none",
                     false, "cannot see the cloud's own autoscalers: %s", error.text);
     for (size_t i = 0; i < names.count; i++)
-        remarks_add(remarks, CHECK, "remove it, or else [capacity]", true,
+        remarks_add(remarks, CHECK, "remove either that autoscaler or the [capacity] section", true,
                     "%s sets the size too, and does not see jobs", text_defuse(names.items[i]));
 }
 

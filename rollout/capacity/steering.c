@@ -23,7 +23,7 @@ static const char *obstacle(const Record *record, const FleetView *view) {
         return record->applying.at ? "an apply is changing the fleet"
                                    : "an apply that changes the fleet has failed";
     if (record->spare.phase)
-        return "a spare is out";
+        return "the fleet has a spare";
     return view->manual ? NULL : text_or(view->obstacle, "the cloud rolls the fleet by itself");
 }
 
@@ -127,7 +127,7 @@ size_t steer(Record *record, const Census *census, const FleetServices *services
     }
     if (size && (!due || turn->phase))
         waiting = !settled ? "the cloud is changing the fleet"
-                  : due    ? "an instance has the turn"
+                  : due    ? "an instance is being drained or reimaged"
                            : "the last request has had no effect yet";
     json_put_text(sizing, "waiting", waiting);
     json_put_flag(sizing, "growing", due);

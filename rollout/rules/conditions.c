@@ -146,7 +146,8 @@ static bool describe_work(const Observation *seen, Reason *why) {
                       "once its storage works, run: launchpadctl recover. To find it, run: sudo launchpadctl "
                       "locks");
     return local->stray &&
-           because(why, "a runner (pid %d) is not under systemd, so its intake cannot be closed",
+           because(why,
+                   "a runner (pid %d) is not under systemd, so Launchpad cannot stop it from taking jobs",
                    local->stray) &&
            remedy(why, true, "stop it, and install it as a service with svc.sh");
 }
@@ -175,7 +176,7 @@ bool job_came_late(const Observation *seen, Reason *why) {
 bool drain_timed_out(const Observation *seen, Reason *why) {
     Millis timeout = seen->config->fleet.drain_timeout;
     return seen->now >= seen->record.turn.since + timeout &&
-           because(why, "not drained within %s, so intake opens again", duration_text(timeout).text);
+           because(why, "not drained within %s, so the runners take jobs again", duration_text(timeout).text);
 }
 
 bool not_drained(const Observation *seen, Reason *why) {

@@ -59,7 +59,7 @@ static Outcome outcome_of(const Observation *seen, Reason *why) {
     bool upgraded = upgrade && self && self->latest && self->provisioning == PROVISIONING_DONE;
 
     if (seen->marker.stage == MARK_ABSENT && !disk_is_new(seen, why)) {
-        because(why, "the %s did not go through, and intake has opened since", name);
+        because(why, "the %s did not go through, and the runners have been started again since", name);
         return upgraded && seen->record.turn.attempts == 0 ? OUTCOME_DONE : OUTCOME_FAILED;
     }
     because(why, "the %s failed: %s", name, seen->operation.problem);
@@ -79,7 +79,7 @@ static Outcome outcome_of(const Observation *seen, Reason *why) {
     Millis quiet_until =
         (marked ? seen->marker.at : seen->record.turn.since) + seen->config->fleet.quiet_period;
     if (seen->now < quiet_until || !self) {
-        because(why, "the %s request may still take effect, so intake stays closed until %s%s", name,
+        because(why, "the %s request may still take effect, so the runners stay stopped until %s%s", name,
                 time_text(quiet_until).text, self ? "" : " and until the cloud answers");
         return OUTCOME_OPEN;
     }
@@ -162,9 +162,9 @@ bool runners_missing(const Observation *seen, Reason *why) {
         return false;
     because(why, "%zu of %zu runners are listening", local->listening, expected);
     if (local->listening && local->listening == local->units && !configured)
-        return remedy(why, false,
-                      "if the new model has fewer runners, set 'runners' in [fleet], or run: sudo "
-                      "launchpadctl resume");
+        return remedy(
+            why, false,
+            "if the new model has fewer runners, set 'runners' in [fleet], or run: sudo launchpadctl resume");
     return remedy(why, false,
                   "if this lasts, check the install script's log and the runners' registration token");
 }

@@ -76,9 +76,9 @@ static bool is_down(const Observation *seen, const Instance *peer, Reason *why) 
     else if (is_silent(seen, presence))
         fault = "has a supervisor that does not answer";
     else if (presence->withdrawn && !presence->runners)
-        fault = "has no supervisor, and no runner that is known of";
+        fault = "has no supervisor and no known runner";
     else if (!presence->present && should_have_supervisor(seen, peer))
-        fault = "has no supervisor to vouch for it";
+        fault = "has no supervisor to report its health";
     return fault && because(why, "instance %s %s, and only one may be out of service", peer->id, fault) &&
            remedy(why, false,
                   "if it is not just starting: repair it, delete it, or run: sudo launchpadctl rollout "

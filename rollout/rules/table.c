@@ -44,7 +44,7 @@ const Row rollout_table[] = {
     {"accept-force", IN_FORCED, force_on_offer, 0, ACTION_ACCEPT_FORCE, "an operator asked for this reimage",
         .to = PHASE_DRAINING},
     {"reopen", IN_FREE | IN_PEERS_TURN | IN_VERIFYING | IN_FORCED, intake_closing, 0, ACTION_REOPEN,
-        "intake has no reason to be closed"},
+        "the runners have no reason to stay stopped"},
 
     /* The outcome is known. */
     {"call-put-off", IN_CALL, call_put_off, 0, ACTION_YIELD, .mark = "setbacks"},

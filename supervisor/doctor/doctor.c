@@ -62,12 +62,13 @@ static void check_mode(Doctor *doctor) {
         doctor_find(doctor, "upgrade-mode", LEVEL_OK, "Manual");
     } else if (doctor->fix && services->fleet->make_manual(services->fleet, &error)) {
         doctor_find(doctor, "upgrade-mode", LEVEL_WARNING, "switched to Manual, in place");
-        doctor_advise(doctor, "set upgrade_mode = \"Manual\" in Terraform before its next apply, which would "
-                              "otherwise REPLACE the scale set. Keep any rolling_upgrade_policy block, since "
-                              "removing that replaces it too");
+        doctor_advise(
+            doctor,
+            "set upgrade_mode = \"Manual\" in Terraform before its next apply, which would otherwise REPLACE "
+            "the scale set. Keep any rolling_upgrade_policy block, since removing that replaces it too");
     } else {
         doctor_find(doctor, "upgrade-mode", LEVEL_PROBLEM,
-                    "not Manual, so the cloud reimages instances under their jobs%s%s",
+                    "the upgrade mode is not Manual, so the cloud reimages instances under their jobs%s%s",
                     doctor->fix ? "; " : "", doctor->fix ? error.text : "");
         doctor_advise(doctor,
                       "Terraform would replace the set to change this. As someone who may write to it, run: "
@@ -118,7 +119,7 @@ bool doctor_check_fleet(Doctor *doctor, Error *error) {
         check_set_up(doctor);
     if (!doctor->view.count) {
         doctor_find(doctor, "instances", LEVEL_PROBLEM, "the fleet has no instance");
-        doctor_advise(doctor, "raise its capacity");
+        doctor_advise(doctor, "raise the number of instances in Terraform, and apply from outside the fleet");
     }
     for (const Instance *each = doctor->view.instances; each < doctor->view.instances + doctor->view.count;
          each++) {
@@ -175,12 +176,13 @@ static bool may_write(Store *store, Error *error) {
 static void check_clock(Doctor *doctor) {
     Millis skew = doctor->services->skew, size = llabs(skew);
     if (size < SKEW_WARNING) {
-        doctor_find(doctor, "clock", LEVEL_OK, "agrees with the store's");
+        doctor_find(doctor, "clock", LEVEL_OK, "agrees with the storage service's clock");
         return;
     }
-    doctor_find(doctor, "clock", size < SKEW_PROBLEM ? LEVEL_WARNING : LEVEL_PROBLEM, "%s %s the store's",
-                duration_rough(size).text, skew > 0 ? "behind" : "ahead of");
-    doctor_advise(doctor, "turn time synchronisation on. See: timedatectl");
+    doctor_find(doctor, "clock", size < SKEW_PROBLEM ? LEVEL_WARNING : LEVEL_PROBLEM,
+                "%s %s the storage service's clock", duration_rough(size).text,
+                skew > 0 ? "behind" : "ahead of");
+    doctor_advise(doctor, "run: sudo timedatectl set-ntp true");
 }
 
 static void check_spare(Doctor *doctor, const Record *record) {
@@ -196,8 +198,9 @@ static void check_spare(Doctor *doctor, const Record *record) {
         doctor_advise(doctor, "if that was Terraform, add to the fleet: lifecycle { ignore_changes = [%s] }",
                       size);
     } else if (!served) {
-        doctor_find(doctor, "spare", LEVEL_WARNING,
-                    "none has served yet, so it is not known that a new instance can register its runners");
+        doctor_find(
+            doctor, "spare", LEVEL_WARNING,
+            "no spare has served yet, so it is not known that a new instance can register its runners");
         doctor_advise(doctor,
                       "make sure that the install script fetches a fresh registration token, that runners' "
                       "names differ by host, and that the fleet has ignore_changes = [%s]",
@@ -243,7 +246,7 @@ static bool check_store(Doctor *doctor) {
         doctor_advise(
             doctor, "%s",
             error.kind == ERROR_REFUSED
-                ? "do as that says. No instance is reimaged meanwhile"
+                ? "follow the advice in the line above. No instance is reimaged meanwhile"
                 : "check 'store' in [fleet], and that it exists. The Terraform module grants access");
     }
     if (readable) {
@@ -315,7 +318,7 @@ json_t *doctor_report(Doctor *doctor) {
         doctor->instance = self;
         doctor_find(doctor, "cloud", LEVEL_PROBLEM, "%s", error.text);
         if (error.kind == ERROR_REFUSED) {
-            doctor_advise(doctor, "do as that says. No instance is touched meanwhile");
+            doctor_advise(doctor, "follow the advice in the line above. No instance is touched meanwhile");
             return doctor_conclude(doctor);
         }
         doctor_advise(doctor,
@@ -329,7 +332,7 @@ json_t *doctor_report(Doctor *doctor) {
         check_state(doctor, services->config->states[i].name, services->states[i]);
     if (!services->config->state_count)
         doctor_find(doctor, "state-access", LEVEL_OK,
-                    "none is configured, so locks are left to 'apply' and 'recover'");
+                    "no [state] section is configured, so locks are left to 'apply' and 'recover'");
     if (self)
         doctor_check_machine(doctor);
     if (self && geteuid() == 0)

@@ -19,7 +19,7 @@ static void check_runners(Doctor *doctor, const Runners *runners, const Local *l
         doctor_advise(doctor, "stop it once it is idle, and install it as a service with %s",
                       setup.installer);
     } else if (local->closing) {
-        doctor_find(doctor, "runners", LEVEL_OK, "closed for this instance's turn");
+        doctor_find(doctor, "runners", LEVEL_OK, "stopped, while this instance is drained");
     } else if (!expected) {
         doctor_find(doctor, "runners", LEVEL_PROBLEM,
                     "there is no %s unit, so this instance cannot prove healthy", setup.units);
@@ -56,7 +56,7 @@ static void check_hooks(Doctor *doctor, RunnerService *service, const Runners *r
                     "a script is missing from " HOOKS_FOLDER ", which fails every job that calls it");
         doctor_advise(doctor, "run: sudo systemd-tmpfiles --create launchpad.conf");
     } else if (counts[HOOKS_FOREIGN]) {
-        doctor_find(doctor, "hooks", LEVEL_WARNING, "%zu runner%s with job hooks of another's",
+        doctor_find(doctor, "hooks", LEVEL_WARNING, "%zu runner%s with job hooks that are not Launchpad's",
                     counts[HOOKS_FOREIGN], plural(counts[HOOKS_FOREIGN]));
         doctor_advise(doctor,
                       "see that those also call job-started.sh and job-completed.sh in " HOOKS_FOLDER);
@@ -134,7 +134,7 @@ static void check_protection(Doctor *doctor, const Local *local) {
 void doctor_check_machine(Doctor *doctor) {
     if (doctor->idle_for < 0) {
         doctor_find(doctor, "supervisor", LEVEL_PROBLEM,
-                    "does not answer, so nothing protects this instance");
+                    "launchpad.service does not answer, so nothing protects this instance");
         doctor_advise(doctor,
                       "run: sudo systemctl restart launchpad. If that fails, see: journalctl -u launchpad");
     } else {

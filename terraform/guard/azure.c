@@ -82,12 +82,11 @@ static void check_mode(const Check *check, const json_t *change) {
                                json_text(change, "change.after.upgrade_policy_mode"));
     if (text_equal_nocase(mode, "Manual"))
         return;
-    add_finding(
-        check, change, "upgrade-mode",
-        xasprintf("the plan changes the model while upgrade_mode is %s, so Azure may restart instances "
-                  "under their jobs",
-                  text_or(mode, "not known")),
-        xasprintf(MANUAL_REMEDY, printable_id(change)));
+    add_finding(check, change, "upgrade-mode",
+                xasprintf("the plan changes the model while upgrade_mode is %s, so Azure may restart "
+                          "instances under their jobs",
+                          text_or(mode, "not known")),
+                xasprintf(MANUAL_REMEDY, printable_id(change)));
 }
 
 static void check_provider(const Check *check, const json_t *change) {
@@ -103,8 +102,7 @@ static void check_provider(const Check *check, const json_t *change) {
         setting && !literal
             ? "roll_instances_when_required is an expression, and a plan does not show its value"
             : "the provider lacks roll_instances_when_required = false, so it would upgrade every instance "
-              "during "
-              "the apply, protected or not";
+              "during the apply, protected or not";
     const char *alias = json_text(provider, "alias");
     AUTO_FREE char *alias_line = text_is_word(alias, "_-") ? xasprintf("    alias = \"%s\"\n", alias) : NULL;
     add_finding(check, change, "provider-rolls", xstrdup(problem),
@@ -191,7 +189,7 @@ static void check_plan(const Check *check) {
         verdict->changes_model = true;
         add_finding(check, amendment, "upgrade-mode",
                     xstrdup("the plan changes the model of a scale set whose upgrade_mode it does not show"),
-                    xstrdup("Check that the scale set is in Manual mode, then allow this rule."));
+                    xstrdup("Check that the scale set is in Manual mode, then add: --allow upgrade-mode"));
     }
 }
 

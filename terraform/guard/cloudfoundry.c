@@ -84,15 +84,15 @@ void check_foundry(const Check *check, const json_t *change) {
         proxy = "the network policy that leads to the egress proxy";
     verb = text_or(verb, text_equal(type, "app") ? "restarts" : "changes");
     if (app)
-        add_finding(check, change, "own-app",
-                    xasprintf("the plan %s %s, and the platform gives an instance ten seconds", verb, app),
-                    xstrdup(SAFE_WAYS));
+        add_finding(
+            check, change, "own-app",
+            xasprintf("the plan %s %s, and Cloud Foundry then gives Terraform only ten seconds to save", verb,
+                      app),
+            xstrdup(SAFE_WAYS));
     if (proxy)
         add_finding(
             check, change, "own-proxy",
-            xasprintf("the plan %s %s, so Terraform may lose its way to the state", verb, proxy),
-            xstrdup(
-                TWO_MANAGERS
-                " Each needs a proxy of its own.\nOr keep the change out of Terraform with ignore_changes, "
-                "stage a droplet now, and deploy it after the job."));
+            xasprintf("the plan %s %s, so Terraform may be unable to reach the state", verb, proxy),
+            xstrdup(TWO_MANAGERS " Each needs a proxy of its own.\nOr keep the change out of Terraform with "
+                                 "ignore_changes, stage a droplet now, and deploy it after the job."));
 }

@@ -1,4 +1,4 @@
-/* The guard's rules for what the runners stand on, besides a fleet. */
+/* The guard's rules for what the runners depend on, besides a fleet. */
 #include "terraform/guard/rules.h"
 
 #include "terraform/plan.h"
@@ -31,7 +31,7 @@ static void check_named(const Check *check, const json_t *change, const char *na
         verb = "changes";
     if (verb)
         add_finding(check, change, "stands-on",
-                    xasprintf("the plan %s it, and the runners stand on %s", verb, name),
+                    xasprintf("the plan %s it, and the runners depend on %s", verb, name),
                     xstrdup("Apply that change from a machine that does not depend on it."));
 }
 

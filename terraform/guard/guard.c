@@ -26,11 +26,10 @@ void add_finding(const Check *check, const json_t *change, const char *rule, cha
 void refuse_removal(const Check *check, const json_t *change, const char *what, char *remedy) {
     if (!change_has_action(change, "create")) {
         free(remedy);
-        add_finding(
-            check, change, "delete-fleet", xasprintf("the plan deletes %s", what),
-            xstrdup("If that is meant, apply it from a machine outside the fleet. If the resource was "
-                    "renamed, add:\n"
-                    "  moved {\n    from = OLD_ADDRESS\n    to   = NEW_ADDRESS\n  }"));
+        add_finding(check, change, "delete-fleet", xasprintf("the plan deletes %s", what),
+                    xstrdup("If that is meant, apply it from a machine outside the fleet. If the resource "
+                            "was renamed, add:\n"
+                            "  moved {\n    from = OLD_ADDRESS\n    to   = NEW_ADDRESS\n  }"));
         return;
     }
     AUTO_BUF Buf causes = {0};
@@ -44,9 +43,8 @@ void refuse_removal(const Check *check, const json_t *change, const char *what, 
         buf_printf(&causes, "%s%s", causes.length ? ", " : "", name);
     }
     if (!remedy && !causes.length)
-        remedy =
-            xstrdup("Drop -replace, or untaint the resource. To get new disks, use: launchpadctl rollout "
-                    "--instance ID --force");
+        remedy = xstrdup("Drop -replace, or untaint the resource. To get new disks, run: sudo launchpadctl "
+                         "rollout --instance ID --force");
     if (!remedy)
         remedy =
             xasprintf("Undo that change, apply it from a machine outside the fleet, or add to the resource:\n"
@@ -72,10 +70,9 @@ void check_size(const Check *check, const json_t *change, const Sizes *sizes) {
     if (unknown)
         problem = xstrdup("the number of instances is not known until the apply, and may be too few");
     else if (check->busy == BUSY_UNKNOWN)
-        problem =
-            xasprintf("the plan scales in from %lld to %lld, and no supervisor could confirm that the busy "
-                      "instances are protected",
-                      (long long)before, (long long)after);
+        problem = xasprintf("the plan scales in from %lld to %lld, and no supervisor could confirm that the "
+                            "busy instances are protected",
+                            (long long)before, (long long)after);
     else if (after < MAX(check->busy, 1))
         problem = xasprintf("the plan scales in from %lld to %lld, below the %lld in use", (long long)before,
                             (long long)after, (long long)MAX(check->busy, 1));
@@ -84,12 +81,11 @@ void check_size(const Check *check, const json_t *change, const Sizes *sizes) {
             check, change, "scale-in", problem,
             xstrdup("That leaves no runner. If it is meant, apply it from a machine outside the fleet."));
     else if (problem)
-        add_finding(
-            check, change, "scale-in", problem,
-            xasprintf("Apply when 'launchpadctl status' shows enough idle instances. If Terraform should "
-                      "leave the size alone, add to the %s:\n"
-                      "  lifecycle {\n    ignore_changes = [%s]\n  }",
-                      sizes->resource, sizes->attribute));
+        add_finding(check, change, "scale-in", problem,
+                    xasprintf("Apply when 'launchpadctl status' shows enough idle instances. If Terraform "
+                              "should leave the size alone, add to the %s:\n"
+                              "  lifecycle {\n    ignore_changes = [%s]\n  }",
+                              sizes->resource, sizes->attribute));
 }
 
 bool guard_check(const json_t *plan, const char *fleet, int64_t busy, const List *allowed, Verdict *verdict,
@@ -137,7 +133,7 @@ void guard_check_capacity(const json_t *plan, const char *fleet, const List *all
             cloud->autoscales(&check, change))
             add_finding(
                 &check, change, "capacity-rival",
-                xstrdup("the plan gives the fleet an autoscaler, which would fight [capacity] over its size"),
+                xstrdup("the plan gives the fleet an autoscaler, though [capacity] already sets its size"),
                 xstrdup("Remove that resource. For a schedule, use an [override] section."));
     }
 }

@@ -24,7 +24,8 @@ static void print_finding(const Finding *finding, FILE *out) {
 
 void verdict_print(const Verdict *verdict, FILE *out) {
     for (size_t i = 0; i < verdict->unmatched.count; i++)
-        fprintf(out, "launchpad: note: the runners stand on %s, which is not in this plan.\n",
+        fprintf(out,
+                "launchpad: note: --stands-on or LAUNCHPAD_STANDS_ON names %s, which is not in this plan.\n",
                 verdict->unmatched.items[i]);
     for (size_t i = 0; i < verdict->count; i++)
         print_finding(&verdict->findings[i], out);

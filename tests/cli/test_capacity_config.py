@@ -20,7 +20,7 @@ JOBS = "max_runners = 4\nmetric = jobs\nlabels = a\ngithub_token_file = /t\n"
         ("max_runners = 4\ngithub_repositories = o/r", "metric = jobs"),
         (JOBS, "needs the runners' 'labels', 'github_repositories'"),
         (JOBS + "github_repositories = o/r, https://github.com/o/s", "OWNER/NAME"),
-        (JOBS + "github_repositories = o/r, O/R", "stands twice"),
+        (JOBS + "github_repositories = o/r, O/R", "appears twice"),
         (JOBS.replace("= a", "= [self-hosted, a]") + "github_repositories = o/r", "no brackets"),
         ("max_runners = 4\n[fleet]\nrunner = gitlab", "runners_per_instance"),
     ],

@@ -200,7 +200,7 @@ def test_a_pause_reopens_and_a_frozen_instance_is_not_taken_for_drained(cloud, c
     peer.signal(signal.SIGSTOP)
     time.sleep(8)
     gate.open()
-    await_status(ctl, app, "to close its intake")
+    await_status(ctl, app, "to stop taking jobs")
     time.sleep(3)
     assert not cloud.posts
     peer.signal(signal.SIGCONT)

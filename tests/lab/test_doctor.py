@@ -38,7 +38,7 @@ def test_storage_and_clock(fleet):
     lab.rbac.listing_needs_permission, lab.gateway.blob_clock_offset = True, 600
     report = doctor(instance)
     assert (
-        "behind the store's" in findings(report, "problem")["clock"]
+        "behind the storage service's clock" in findings(report, "problem")["clock"]
         and "by hand" in findings(report, "warning")["permission"]
     )
     lab.store.put(RECORD, json.dumps({"format": 2}))

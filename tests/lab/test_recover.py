@@ -326,7 +326,7 @@ def test_a_rescued_state_is_not_pushed_over_one_that_has_moved_on(make_lab, back
         ["launchpadctl", "recover", "--yes", "--json", "--engine", "/bin/false"], check=False
     )
     (finding,) = [f for f in json.loads(report.stdout)["findings"] if f["kind"] == "rescued-state"]
-    assert "moved on" in finding["reason"] and lab.backend.get() == moved
+    assert "the stored state has changed since" in finding["reason"] and lab.backend.get() == moved
 
 
 @pytest.mark.parametrize("damage", ["truncated", "foreign", "not-a-state"])
@@ -468,7 +468,7 @@ def test_a_rescued_state_is_not_pushed_after_its_lock_was_broken(make_lab):
     gate.open()
     assert "errored.tfstate" in client.communicate(timeout=60)[0]
     (finding,) = [f for f in project.recover("--dry-run")["findings"] if f["kind"] == "rescued-state"]
-    assert "has stood still" in finding["reason"] and lab.backend.get() == theirs
+    assert "is unchanged since" in finding["reason"] and lab.backend.get() == theirs
 
 
 @pytest.mark.long

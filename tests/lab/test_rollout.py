@@ -256,7 +256,7 @@ def test_the_health_command_gates_the_next_instance(fleet):
     lab = fleet(instances=2, fleet={"health_command": "test -e /run/well", "health_timeout": "6s"})
     start_rollout(lab)
     halt = wait_until(lambda: record(lab).get("halt"), 60, "a halt")
-    assert "health_command exits with 1" in halt["reason"] and len(lab.events.reimages()) == 1
+    assert "health_command failed with exit code 1" in halt["reason"] and len(lab.events.reimages()) == 1
     lab.instance(halt["instance"]).run("touch /run/well")
     wait_until(lambda: len(lab.events.reimages()) == 2, 60, "the rollout to go on")
 
