@@ -15,7 +15,7 @@ inputs:
   allow:
     description: "For apply: rules of the guard to overrule, joined by commas"
   on-cancel:
-    description: "For apply: finish or interrupt. By default finish, but in a pod"
+    description: "For apply: finish or interrupt. The default is finish, or interrupt in a Kubernetes pod"
   require-supervisor:
     description: "For apply: true (the default) or false"
   wait:

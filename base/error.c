@@ -3,12 +3,9 @@
 #include <errno.h>
 
 void error_set(Error *error, ErrorKind kind, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
     error->kind = kind;
     error->cause = CAUSE_OTHER;
-    text_vset(error->text, sizeof(error->text), format, args);
-    va_end(args);
+    SET_FORMATTED(error->text, format);
     text_defuse(error->text);
 }
 

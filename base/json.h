@@ -44,8 +44,7 @@ void json_to_list(const json_t *array, List *list);
 
 /* An object. The error quotes none of the input, which may hold secrets. */
 json_t *json_parse(const Buf *text, const char *name, Error *error);
-/* With jansson's flags. Terraform's whole numbers have any size, so its files need JSON_DECODE_INT_AS_REAL.
- */
+/* With jansson's flags. Terraform's integers have any size, so its files need JSON_DECODE_INT_AS_REAL. */
 json_t *json_parse_with(const Buf *text, size_t flags, const char *name, Error *error);
 /* Refuses a document whose "format" is missing or newer than `known`. */
 MUST_USE bool json_check_format(const json_t *document, int known, const char *name, Error *error);

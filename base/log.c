@@ -1,7 +1,5 @@
 #include "base/log.h"
 
-#include <stdio.h>
-
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 

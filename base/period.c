@@ -73,8 +73,7 @@ static long offset_at(time_t instant) {
     return parts.tm_gmtoff;
 }
 
-/* As in RFC 5545: a time that occurs twice is the first, and one that is skipped has the offset from before.
- */
+/* As in RFC 5545: a time that occurs twice is the first, and a skipped one has the offset from before. */
 static Millis instant_of(time_t local) {
     long before = offset_at(local - DAY_SECONDS), after = offset_at(local + DAY_SECONDS);
     bool is_after = offset_at(local - before) != before && offset_at(local - after) == after;

@@ -27,6 +27,5 @@ MUST_USE bool period_parse(const PeriodConfig *config, Period *period, Error *er
 /* These two change TZ for a moment, so they are not for a program with threads. */
 /* The occurrence that holds at `now`, or else the next. */
 Span period_next(const Period *period, Millis now);
-/* The first instant from `now` that lies in a window, if there are any, and in no freeze. 0 if there is none.
- */
+/* The first instant from `now` that lies in a window, if there are any, and in no freeze; or 0. */
 Millis schedule_opens(const Config *config, Millis now);

@@ -1,5 +1,4 @@
-/* The GitHub Action: turns its inputs into a command line, and runs that with workflow commands switched off.
- */
+/* The GitHub Action: turns its inputs into a command line, and runs that with workflow commands off. */
 #include "cli/action.h"
 
 #include "base/encoding.h"
@@ -106,10 +105,9 @@ static bool add_option(const json_t *given, size_t index, List *words, Error *er
 static const Command *compose(const json_t *given, List *words, Error *error) {
     const char *name = json_text(given, "command");
     if (!text_in(name, offered))
-        return FAIL_NULL(
-            error, ERROR_USAGE,
-            "the input 'command' takes apply, rollout, recover, verify, status, pause, resume, doctor "
-            "or unprotect");
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "the input 'command' takes apply, rollout, recover, verify, status, pause, resume, "
+                         "doctor or unprotect");
     for (size_t i = 0; i < COUNT(inputs); i++)
         if (!add_option(given, i, words, error))
             return NULL;

@@ -101,8 +101,7 @@ static int adopt(const Options *options) {
         return say_error(&error);
     json_object_set(report, "adopted", adopted);
     int code = doctor_print(report, options->json);
-    say("a reimage wipes this installation. Next, add the Terraform module's install_script to the scale "
-        "set");
+    say("a reimage wipes this installation. Next, put the Terraform module's install_script into the model");
     return code;
 }
 

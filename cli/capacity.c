@@ -3,8 +3,7 @@
 
 #include "base/message.h"
 
-static void line(const char *label, const char *format, ...) PRINTF(2, 3);
-static void line(const char *label, const char *format, ...) {
+static PRINTF(2, 3) void line(const char *label, const char *format, ...) {
     char text[1200];
     SET_FORMATTED(text, format);
     printf("%-11s%s\n", label, text_defuse(text));

@@ -48,8 +48,7 @@ typedef enum {
     FORWARD_SIGTERM,
     FORWARD_ALL,
 } Forward; /* which of its own signals the follower turns into the run's interrupt */
-/* Copies a run's output until it ends. Returns its exit code, or NEVER_BEGAN if no run process ever took it.
- */
+/* Copies a run's output until it ends. Returns its exit code, or NEVER_BEGAN if no run process took it. */
 int follow_run(const char *runs_folder, const char *id, Forward forward);
 /* The supervisor's runs, then the caller's own. */
 MUST_USE bool all_runs(Runs *runs, Error *error);

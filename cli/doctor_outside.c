@@ -9,9 +9,8 @@ static void examine(Doctor *doctor, const Instance *instance) {
     Error error;
     AUTO_JSON json_t *report =
         remote_ask_instance(doctor->services, instance->id, &(List){(char *[]){"doctor", NULL}, 1}, &error);
-    const json_t *findings = json_at(report, "findings");
     /* What it says of the fleet and its peers, we see for ourselves. */
-    JSON_EACH (finding, findings)
+    JSON_EACH (finding, json_at(report, "findings"))
         if (text_equal(json_text(finding, "instance"), instance->id))
             json_array_append(doctor->findings, finding);
     if (report)

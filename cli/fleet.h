@@ -28,7 +28,7 @@ static inline bool link_is_contained(const Link *link) {
 
 /* Opens link->control.services with the caller's own credentials. */
 FleetServices *link_services(Link *link, Error *error);
-/* The fleet services that --config, or else this machine's file, describe. */
+/* The FleetServices that --config, or else this machine's file, describe. */
 FleetServices *services_open_as_caller(const Options *options, Config *config, Error *error);
 json_t *link_ask(Link *link, const json_t *request, Error *error);
 /* Sends {"op": op} with --reason. */

@@ -77,8 +77,7 @@ static int hook(const Options *options) {
         while (run_processes_signal(SIGTERM)) /* each run process makes one interrupt of these */
             sleep_for(POLL);
     } else {
-        say("the hooks are job-started, job-completed and pre-stop");
-        return EXIT_USAGE;
+        return SAY_AND_EXIT(EXIT_USAGE, "the hooks are job-started, job-completed and pre-stop");
     }
     return EXIT_DONE;
 }

@@ -12,8 +12,7 @@ static bool add_configured(const Places *places, json_t *locks, Error *error) {
         return !places->services || locks_add_configured(places->services, locks, error);
     AUTO_JSON json_t *request = message_new("locks");
     AUTO_JSON json_t *reply = supervisor_ask(request, 3 * MINUTE, error);
-    const json_t *theirs = json_at(reply, "locks");
-    JSON_EACH (their, theirs)
+    JSON_EACH (their, json_at(reply, "locks"))
         if (!locks_have(locks, json_text(their, "state")))
             json_array_append(locks, their);
     return reply != NULL;

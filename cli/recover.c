@@ -150,8 +150,7 @@ static bool examine(const Options *options, Recovery *recovery, Error *error) {
 static bool is_confirmed(void) {
     char answer[16] = "";
     if (!isatty(STDIN_FILENO)) {
-        say("the steps under Will were not taken, since there is no terminal to ask on. To go ahead, add "
-            "--yes");
+        say("the steps under Will were not taken: there is no terminal to ask on. To go ahead, add --yes");
         return false;
     }
     fflush(stdout);

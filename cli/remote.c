@@ -122,8 +122,7 @@ json_t *remote_ask_instance(FleetServices *services, const char *instance, const
     return NULL;
 }
 
-/* One that is up to date is least likely to be reimaged under the request, or to have its turn delayed by it.
- */
+/* One that is up to date is least likely to be reimaged under the request, or to be delayed by it. */
 static int by_fitness(const void *a, const void *b) {
     const Instance *pair[] = {a, b};
     int score[2];

@@ -19,9 +19,8 @@ static int needs_person(const json_t *report) {
 
 static char *outdated_ids(const json_t *report, const char *flag, bool value, size_t *count) {
     Buf ids = {0};
-    const json_t *instances = json_at(report, "instances");
     *count = 0;
-    JSON_EACH (instance, instances)
+    JSON_EACH (instance, json_at(report, "instances"))
         if (json_flag(instance, "outdated") && json_flag(instance, flag) == value)
             buf_printf(&ids, "%s%s", (*count)++ ? ", " : "", text_or(json_text(instance, "id"), "?"));
     return buf_take(&ids);

@@ -11,7 +11,6 @@
 #include "run/process.h"
 #include "run/survey.h"
 
-#include <signal.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -68,8 +67,7 @@ static json_t *make_order(const Options *options, const char *kind, const char *
 }
 
 static _Noreturn void become_run_process(int order, int events) {
-    /* A session and parent of its own, and an empty environment, so that no clean-up after the job finds it.
-     */
+    /* Its own session and parent, and an empty environment, so that no clean-up after the job finds it. */
     if (setsid() < 0 || fork() != 0)
         _exit(0);
     if (dup2(order, STDIN_FILENO) >= 0 && dup2(events, STDOUT_FILENO) >= 0) {

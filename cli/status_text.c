@@ -85,8 +85,7 @@ void status_print(const json_t *report, FILE *out) {
         return;
     }
     AUTO(table_clear) Table table = table_new("INSTANCE,HOST,MODEL,RUNNERS,STATE,NOTE");
-    const json_t *instances = json_at(report, "instances");
-    JSON_EACH (instance, instances)
+    JSON_EACH (instance, json_at(report, "instances"))
         add_row(&table, report, instance);
     table_print(&table, out);
 }

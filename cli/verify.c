@@ -50,8 +50,7 @@ static bool ask_cloud(Watch *watch, Error *error) {
 
 /* A reimage that was forced from outside has passed no health gate. */
 static int judge_runners(Watch *watch, Millis interval) {
-    const json_t *instances = json_at(watch->report, "instances");
-    JSON_EACH (instance, instances) {
+    JSON_EACH (instance, json_at(watch->report, "instances")) {
         if (json_int(instance, "listening") > 0)
             continue;
         watch->lame_at = watch->lame_at ? watch->lame_at : monotonic_now();
@@ -62,11 +61,9 @@ static int judge_runners(Watch *watch, Millis interval) {
         progress_trouble(&watch->progress, &watch->trouble);
         if (monotonic_now() - watch->lame_at <= PATIENT_INTERVALS * interval)
             return EXIT_IN_PROGRESS;
-        say("%s. See: launchpadctl doctor", watch->trouble.text);
-        return EXIT_FAILED;
+        return SAY_AND_EXIT(EXIT_FAILED, "%s. See: launchpadctl doctor", watch->trouble.text);
     }
-    say("every instance is up to date");
-    return EXIT_DONE;
+    return SAY_AND_EXIT(EXIT_DONE, "every instance is up to date");
 }
 
 static int judge(Watch *watch, Millis interval) {

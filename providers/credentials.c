@@ -29,9 +29,8 @@ static void warn_about_az_login(void) {
     AUTO_FREE char *home = xasprintf("%s/.azure", text_or(getenv("HOME"), ""));
     AUTO_FREE char *profile = xasprintf("%s/azureProfile.json", text_or(getenv("AZURE_CONFIG_DIR"), home));
     if (!text_equal_nocase(getenv("ARM_USE_CLI"), "false") && file_exists(profile))
-        say(WARNING "Terraform seems to sign in through the az CLI. That login is cleared when the job "
-                    "ends, and an "
-                    "apply that outlives its job is then interrupted early. Prefer ARM_USE_OIDC=true");
+        say(WARNING "Terraform seems to sign in through the az CLI. That login is cleared when the job ends, "
+                    "and an apply that outlives its job is then interrupted early. Prefer ARM_USE_OIDC=true");
 }
 
 void credentials_warn(bool in_job) {
@@ -39,7 +38,6 @@ void credentials_warn(bool in_job) {
         warn_about_az_login();
     if (!text_empty(getenv("CI_JOB_TOKEN")) && text_equal(getenv("CI_JOB_TOKEN"), getenv("TF_HTTP_PASSWORD")))
         say(WARNING
-            "the state's password is CI_JOB_TOKEN. That token ends with the job, and an apply that "
-            "outlives its job then stops at its next save, and needs recovery. Prefer a project access "
-            "token");
+            "the state's password is CI_JOB_TOKEN. That token ends with the job, and an apply that outlives "
+            "its job then stops at its next save, and needs recovery. Prefer a project access token");
 }

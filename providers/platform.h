@@ -19,7 +19,7 @@ typedef struct Platform {
      * the id even if the platform does not answer. */
     json_t *(*container)(struct Platform *platform);
     void (*fate)(struct Platform *platform, const json_t *container, Fate *fate);
-    /* What this container stands on, for the guard: see terraform/guard/rules.h. */
+    /* What this container depends on, for the guard: see terraform/guard/rules.h. */
     json_t *(*dependencies)(struct Platform *platform, Error *error);
     /* ERROR_NOT_FOUND if there is none. The store must not outlive the platform. */
     Store *(*store)(struct Platform *platform, const char *folder, Error *error);

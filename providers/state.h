@@ -42,9 +42,7 @@ typedef struct {
     /* Documents beside the state, as well guarded as it is. NULL if there is no room for them. */
     Store *(*ledger_store)(StateBackend *backend, const char *key);
     void (*destroy)(StateBackend *backend);
-    /* Whether a crash has left the storage in a way that Terraform rejects, and `release` repairs. May be
-     * NULL.
-     */
+    /* Whether a crash left the storage as Terraform rejects it, which `release` repairs. May be NULL. */
     bool (*is_torn)(StateBackend *backend, const char *key, bool *torn, Error *error);
 } StateOperations;
 
@@ -85,6 +83,8 @@ const char *state_key(const StateBackend *backend, const char *name);
 const char *state_setting(const json_t *config, const char *key, const List *environment,
                           const char *variable);
 bool state_switch(const json_t *config, const char *key, const List *environment, const char *variable);
+/* The `locks` of a backend that cannot list them, or that no [state] section can name. */
+bool state_lists_no_locks(StateBackend *backend, StateLocks *locks, Error *error);
 void state_lock_begin(const StateBackend *backend, const char *key, StateLock *lock);
 /* Terraform's description of a lock. One that cannot be read leaves the lock anonymous. */
 void state_lock_parse(const char *info, StateLock *lock);

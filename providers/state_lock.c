@@ -35,6 +35,10 @@ bool state_switch(const json_t *config, const char *key, const List *environment
                : text_is_true(state_setting(config, key, environment, variable));
 }
 
+bool state_lists_no_locks(StateBackend *backend, StateLocks *locks, Error *error) {
+    return true;
+}
+
 void state_lock_begin(const StateBackend *backend, const char *key, StateLock *lock) {
     AUTO_FREE char *name = state_name(backend->name, key);
     *lock = (StateLock){.is_lease = backend->locks_by_lease};

@@ -22,6 +22,8 @@ typedef struct Store {
 } Store;
 
 Store *folder_store_new(const char *folder);
+/* The `destroy` of a store that owns nothing but `where`. */
+void store_free(Store *store);
 
 /* Copies of states may be large and slow. Nothing else may. */
 static inline bool store_key_is_bulk(const char *key) {

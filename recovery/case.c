@@ -124,8 +124,7 @@ bool recovery_read_state(Recovery *recovery, Error *error) {
                 error->text);
 }
 
-/* What the state holds, or will hold once the rescued one is pushed. Stays NULL if that cannot be read here.
- */
+/* What the state holds, or will once the rescued one is pushed. Stays NULL if that cannot be read here. */
 static bool index_state(Recovery *recovery, json_t **index, Error *error) {
     const json_t *rescue = rescue_to_push(recovery);
     AUTO_BUF Buf text = {0};

@@ -42,9 +42,9 @@ bool commit_check(const State *state, const char *lineage, const Checkout *check
     checkout_ancestors(checkout, checkout->commit, USUAL_DISTANCE, &own);
     return list_has(&own, last) || !is_ancestor(state, checkout, last) ||
            FAIL(error, ERROR_REFUSED,
-                "refused by rule " RULE_OLDER_COMMIT ": this checkout is at %.12s, and the newer commit "
-                "%.12s has been applied to this state since. "
-                "Is this a re-run of an old job? Apply the newer commit, or to go back on purpose: "
+                "refused by rule " RULE_OLDER_COMMIT
+                ": this checkout is at %.12s, and the newer commit %.12s has been applied to this state "
+                "since. Is this a re-run of an old job? Apply the newer commit, or to go back on purpose: "
                 "--allow " RULE_OLDER_COMMIT,
                 checkout->commit, last);
 }

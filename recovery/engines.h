@@ -19,8 +19,7 @@ bool local_engine_open(ProcessId id, LocalEngine *engine);
 void local_engine_clear(LocalEngine *engine);
 
 typedef json_t *EngineTask(const LocalEngine *engine, const void *context);
-/* Runs `asked` in a child, in the engine's directory and with its user's rights. NULL if that fails or
- * hangs. */
+/* Runs `asked` in a child, in the engine's directory and as its user. NULL if that fails or hangs. */
 json_t *local_engine_visit(const LocalEngine *engine, EngineTask *asked, const void *context);
 /* {"state", "table", "job_url"}, or NULL if its state is not known. */
 json_t *local_engine_state(const LocalEngine *engine);
@@ -28,5 +27,5 @@ json_t *local_engine_state(const LocalEngine *engine);
 /* Terraform starts providers only once it has the lock, and stops them before it lets go. */
 bool engine_has_child(ProcessId engine, bool provider);
 bool other_engine_may_hold(ProcessId except, const char *state, Millis began);
-/* Liveness check's other_engine. */
+/* LivenessCheck's other_engine. */
 bool engines_may_hold(const char *state, Millis began);

@@ -1,4 +1,4 @@
-/* A run's journal: lines of JSON on the state's ledger store, in segments of journals/RUN/N.jsonl.
+/* A run's journal: lines of JSON in the state's ledger store, in segments of journals/RUN/N.jsonl.
  * The last segment is written again as it grows, so no write is large and none has to list. */
 #pragma once
 

@@ -73,11 +73,10 @@ bool journal_add_segment(Journal *journal, const char *run, const Buf *text, con
         whole = at == text->data ? json_int(line, "format") > 0 && text_equal(json_text(line, "run"), run)
                                  : read_line(journal, line);
     }
-    return whole ||
-           FAIL(error, ERROR_REFUSED,
-                "%s is cut short, or is not this run's journal. Restore it, or review the next plan and run: "
-                "launchpadctl recover --dismiss %s --reason TEXT",
-                name, run);
+    return whole || FAIL(error, ERROR_REFUSED,
+                         "%s is cut short, or is not this run's journal. Restore it, or review the next plan "
+                         "and run: launchpadctl recover --dismiss %s --reason TEXT",
+                         name, run);
 }
 
 bool journal_load(State *state, const char *run, Journal *journal, Error *error) {
@@ -90,11 +89,10 @@ bool journal_load(State *state, const char *run, Journal *journal, Error *error)
         if (!*stored.version)
             break;
         if (journal->segments == SEGMENT_LIMIT)
-            return FAIL(
-                error, ERROR_REFUSED,
-                "the journal of run %s is over the limit of %d segments. Review the next plan and run: "
-                "launchpadctl recover --dismiss %s --reason TEXT",
-                run, SEGMENT_LIMIT, run);
+            return FAIL(error, ERROR_REFUSED,
+                        "the journal of run %s is over the limit of %d segments. Review the next plan and "
+                        "run: launchpadctl recover --dismiss %s --reason TEXT",
+                        run, SEGMENT_LIMIT, run);
         if (!journal_add_segment(journal, run, &stored.body, name, error))
             return false;
     }

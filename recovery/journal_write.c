@@ -134,9 +134,8 @@ void journal_plan(JournalWriter *writer, const json_t *plan) {
         collect_secrets(json_at(json_object_get(json_at(plan, "variables"), name), "value"),
                         json_at(variable, "sensitive"), &writer->secrets);
     writer->planned = json_object();
-    const json_t *changes = json_at(plan, "resource_changes");
     AUTO(plan_index_clear) PlanIndex index = plan_index_new(plan);
-    JSON_EACH (change, changes) {
+    JSON_EACH (change, json_at(plan, "resource_changes")) {
         const char *address = json_text(change, "address");
         if (address && text_equal(json_text(change, "mode"), "managed") &&
             !change_has_action(change, "no-op") &&

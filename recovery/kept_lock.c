@@ -1,5 +1,4 @@
-/* While a state lacks something, its lock is kept: a plain `terraform apply` would create that thing again.
- */
+/* While a state lacks something, its lock is kept: a plain `terraform apply` would create it again. */
 #include "recovery/recovery.h"
 
 #include "base/encoding.h"

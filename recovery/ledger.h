@@ -1,6 +1,5 @@
 /* One state, and its ledger: a JSON document beside it, changed only by compare-and-swap. It is untrusted.
- * Each of claims, rescues, backups, plans, commits and pushed is an object of entries by id, each with "at".
- */
+ * Its claims, rescues, backups, plans, commits and pushed are objects of entries by id, each with "at". */
 #pragma once
 
 #include "providers/services.h"

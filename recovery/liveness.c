@@ -1,4 +1,4 @@
-/* The Liveness check on the real machine. */
+/* The liveness check on the real machine. */
 #include "recovery/proof.h"
 
 #include "base/file.h"

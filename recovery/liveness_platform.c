@@ -1,4 +1,4 @@
-/* The Liveness check in a container. The platform's word that another is gone counts once that one's time to
+/* The liveness check in a container. The platform's word that another is gone counts once that one's time to
  * stop has passed on our own clock, with no sign of life. */
 #include "recovery/recovery.h"
 

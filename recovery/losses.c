@@ -4,13 +4,13 @@
 #include "terraform/state_file.h"
 
 #define NAMED_LIMIT 20
+#define REASON_SIZE 2048
 /* A create reaches the cloud within this of the line that announces it. */
 #define REQUEST_DELAY (5 * MINUTE)
 
-static void word(json_t *finding, const char *kind, const char *format, va_list args) PRINTF(3, 0);
-static void word(json_t *finding, const char *kind, const char *format, va_list args) {
-    char reason[2048];
-    text_vset(reason, sizeof(reason), format, args);
+void finding_set(json_t *finding, const char *kind, const char *format, ...) {
+    char reason[REASON_SIZE];
+    SET_FORMATTED(reason, format);
     json_put_text(finding, "kind", kind);
     json_put_text(finding, "reason", text_defuse(reason));
 }
@@ -19,18 +19,10 @@ json_t *finding_new(const char *run, const char *address, const char *kind, cons
     json_t *finding = json_object();
     json_put_text(finding, "run", run);
     json_put_text(finding, "address", address);
-    va_list args;
-    va_start(args, format);
-    word(finding, kind, format, args);
-    va_end(args);
+    char reason[REASON_SIZE];
+    SET_FORMATTED(reason, format);
+    finding_set(finding, kind, "%s", reason);
     return finding;
-}
-
-void finding_set(json_t *finding, const char *kind, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    word(finding, kind, format, args);
-    va_end(args);
 }
 
 bool finding_is(const json_t *finding, const char *kind) {
@@ -189,8 +181,7 @@ typedef enum {
 
 static ProvisionerFate judge_provisioning(const DeadRun *dead, const Subject *subject, bool behind) {
     const Journal *journal = dead->journal;
-    /* Some finish led to that save. If the journal lacks it, and nothing else was under way, it was its own.
-     */
+    /* Some finish caused that save. If the journal lacks it and nothing else was running, it was its own. */
     bool unexplained =
         !journal->sealed && (int64_t)journal->last_done < json_int(subject->resource, "position");
     if (unexplained && !behind && journal->unfinished == 1)
@@ -270,8 +261,7 @@ static bool is_open(const DeadRun *dead, const json_t *open, const char *name) {
     return !json_object_get(dead->claim->dismissed, name) && (!open || json_object_get(open, name));
 }
 
-/* What an earlier recovery left open, or NULL for everything. A journal that has grown since starts afresh.
- */
+/* What an earlier recovery left open, or NULL for all. A journal that has grown since starts afresh. */
 static json_t *left_open(const DeadRun *dead) {
     const json_t *weighed = dead->claim->weighed_events;
     if (!dead->claim->open || (weighed && (size_t)json_integer_value(weighed) != dead->journal->events))

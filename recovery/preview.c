@@ -104,8 +104,7 @@ static bool blame(const json_t *errors, const json_t *candidates) {
     return any;
 }
 
-/* One bad import fails the whole plan, and a provider's error need not say which. `candidates` have failed.
- */
+/* One bad import fails the whole plan, and the error need not say which. `candidates` have failed. */
 static bool bisect(const Engine *engine, json_t *candidates, const json_t *errors, const char *out,
                    Error *error) {
     size_t count = json_array_size(candidates);
@@ -215,10 +214,9 @@ bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, E
         return true;
     AUTO_JSON json_t *shown = engine_show(recovery->engine, path, error);
     AUTO_JSON json_t *by_address = json_object();
-    const json_t *changes = json_at(shown, "resource_changes");
     size_t imports = 0;
     preview->pure = !json_array_size(json_at(shown, "action_invocations"));
-    JSON_EACH (change, changes) {
+    JSON_EACH (change, json_at(shown, "resource_changes")) {
         preview->pure &= change_has_action(change, "no-op") || change_has_action(change, "read");
         imports += json_at(change, "change.importing") != NULL;
         if (!json_at(change, "deposed"))

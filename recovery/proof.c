@@ -43,8 +43,7 @@ static bool is_here(const LivenessCheck *liveness, const Claim *claim) {
            (!container || same(liveness, claim, "container.id"));
 }
 
-static Proof verdict(Liveness is, const char *format, ...) PRINTF(2, 3);
-static Proof verdict(Liveness is, const char *format, ...) {
+static PRINTF(2, 3) Proof verdict(Liveness is, const char *format, ...) {
     Proof proof = {is};
     SET_FORMATTED(proof.evidence, format);
     text_defuse(proof.evidence);

@@ -1,4 +1,4 @@
-/* The recovery of one state. The coordinator, `recover` and the check before `apply` all go through these
+/* The recovery of one state. Lock recovery, `recover` and the check before `apply` all go through these
  * steps, and each step can be cut short anywhere and begun again by anyone. */
 #pragma once
 

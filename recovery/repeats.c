@@ -39,11 +39,10 @@ void repeats_check(Recovery *recovery, const json_t *plan) {
         const char *problem = objection(repeat, plan);
         if (!problem)
             continue;
-        finding_set(
-            repeat, "in-flight",
-            "the run ended while creating it, so it may exist, and the configuration now %s. Look for "
-            "it under its old name, and delete it",
-            problem);
+        finding_set(repeat, "in-flight",
+                    "the run ended while creating it, so it may exist, and the configuration now %s. Look "
+                    "for it under its old name, and delete it",
+                    problem);
         json_object_del(repeat, "import_block");
         json_array_append(recovery->findings, repeat);
         json_array_remove(recovery->repeats, i);

@@ -6,8 +6,7 @@
 #define LISTED_LIMIT 50
 #define COMMAND_LIMIT 3
 
-static void line(FILE *out, const char *label, const char *format, ...) PRINTF(3, 4);
-static void line(FILE *out, const char *label, const char *format, ...) {
+static PRINTF(3, 4) void line(FILE *out, const char *label, const char *format, ...) {
     char text[8 * KIB];
     SET_FORMATTED(text, format);
     fprintf(out, "%-9s%s\n", label, text_defuse(text));

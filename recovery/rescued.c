@@ -11,6 +11,9 @@
 
 #define BASE_WITHIN (10 * SECOND)
 
+/* The fields that the ledger keeps. It is untrusted, so a path is never among them. */
+static const char *const in_ledger[] = {"at", "who", "base", "lock_id", "account"};
+
 static Digest hash_of(const Buf *body) {
     return sha256(body->data, body->length);
 }
@@ -137,13 +140,11 @@ static void gather(Recovery *recovery) {
     json_t *rescue = NULL, *listed = json_at(state->ledger, "rescues");
     json_object_foreach (listed, id, rescue) {
         json_t *known = json_child(recovery->rescues, id);
-        static const char *const trusted[] = {"at", "who", "base", "lock_id", "account"};
-        for (size_t i = 0; i < COUNT(trusted); i++) /* never a path */
-            json_object_set(known, trusted[i], json_at(rescue, trusted[i]));
+        for (size_t i = 0; i < COUNT(in_ledger); i++)
+            json_object_set(known, in_ledger[i], json_at(rescue, in_ledger[i]));
         json_put_text(known, "id", id);
     }
-    /* Under isolate_identity a job may have no access to the state, so its own word does not get one pushed.
-     */
+    /* Under isolate_identity a job may have no access to the state, so its own note gets none pushed. */
     bool distrust = recovery->unattended && file_exists(ISOLATED_PATH);
     json_object_foreach (spooled, id, rescue)
         if (distrust)
@@ -215,7 +216,6 @@ bool rescue_settle(Recovery *recovery, const json_t *rescue, bool keep, Error *e
 }
 
 bool rescue_save(Recovery *recovery, json_t *rescue, Error *error) {
-    static const char *const kept[] = {"at", "who", "base", "lock_id", "account"};
     State *state = &recovery->state;
     AUTO_FREE char *key = backup_key(rescue);
     AUTO_BUF Buf body = {0};
@@ -224,8 +224,8 @@ bool rescue_save(Recovery *recovery, json_t *rescue, Error *error) {
                    !state->backup_store->put(state->backup_store, key, buf_text(&body), NULL, error)))
         return FAIL_WITHIN(error, "cannot copy the rescued state off this disk");
     json_t *patch = json_object(), *entry = patch_entry(patch, "rescues", json_text(rescue, "id"));
-    for (size_t i = 0; i < COUNT(kept); i++)
-        json_object_set(entry, kept[i], json_at(rescue, kept[i]));
+    for (size_t i = 0; i < COUNT(in_ledger); i++)
+        json_object_set(entry, in_ledger[i], json_at(rescue, in_ledger[i]));
     json_put_flag(entry, "stays", text_equal(json_text(rescue, "verdict"), "stays"));
     if (!ledger_merge(state, patch, error))
         return false;

@@ -19,6 +19,5 @@ bool saving_choose(Engine *engine, const Workload *workload);
 /* The same for an apply whose plan nobody has seen. */
 bool saving_choose_unplanned(Engine *engine, const char *backend);
 
-/* saving_trial.c. Applies a configuration of no consequence to a backend on loopback, and counts the saves.
- */
+/* saving_trial.c. Applies a harmless configuration to a backend on loopback, and counts the saves. */
 MUST_USE bool saving_try(const Engine *engine, const char *version, bool *obeys, Error *error);

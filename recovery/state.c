@@ -16,34 +16,30 @@ typedef struct {
     Store store;
     Store *whole;
     char folder[64];
-} Corner;
+} Subfolder;
 
-static bool corner_get(Store *store, const char *key, Stored *stored, Error *error) {
-    Corner *self = (Corner *)store;
+static bool subfolder_get(Store *store, const char *key, Stored *stored, Error *error) {
+    Subfolder *self = (Subfolder *)store;
     AUTO_FREE char *name = xasprintf("%s%s", self->folder, key);
     return self->whole->get(self->whole, name, stored, error);
 }
 
-static bool corner_put(Store *store, const char *key, const char *body, const char *version, Error *error) {
-    Corner *self = (Corner *)store;
+static bool subfolder_put(Store *store, const char *key, const char *body, const char *version,
+                          Error *error) {
+    Subfolder *self = (Subfolder *)store;
     AUTO_FREE char *name = xasprintf("%s%s", self->folder, key);
     return self->whole->put(self->whole, name, body, version, error);
 }
 
-static bool corner_remove(Store *store, const char *key, Error *error) {
-    Corner *self = (Corner *)store;
+static bool subfolder_remove(Store *store, const char *key, Error *error) {
+    Subfolder *self = (Subfolder *)store;
     AUTO_FREE char *name = xasprintf("%s%s", self->folder, key);
     return self->whole->remove(self->whole, name, error);
 }
 
-static void corner_destroy(Store *store) {
-    free(store->where);
-    free(store);
-}
-
-static Store *corner_new(Store *whole, const char *name) {
-    Corner *self = xcalloc(1, sizeof(*self));
-    *self = (Corner){{corner_get, corner_put, corner_remove, corner_destroy}, whole};
+static Store *subfolder_new(Store *whole, const char *name) {
+    Subfolder *self = xcalloc(1, sizeof(*self));
+    *self = (Subfolder){{subfolder_get, subfolder_put, subfolder_remove, store_free}, whole};
     SET_TEXT(self->folder, "states/%.16s/", sha256_text(name).hex);
     self->store.where = xasprintf("%s%s", whole->where, self->folder);
     return &self->store;
@@ -75,10 +71,10 @@ static void find_room(State *state, const FleetServices *services) {
         state->ledger_store = ledger_relay_new(state->name);
     else if (!state->beside)
         state->ledger_store =
-            state->shared ? corner_new(services->store, state->name) : on_this_disk(state->name);
+            state->shared ? subfolder_new(services->store, state->name) : on_this_disk(state->name);
 }
 
-/* A [state] section is the operator's leave to keep that state's journals in the fleet's store. */
+/* A [state] section is the operator's permission to keep that state's journals in the fleet's store. */
 static bool open_fleet_store(State *state, Error *error) {
     Error ignored;
     bool wanted = false;

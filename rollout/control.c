@@ -28,8 +28,7 @@ static bool pause_rollouts(Record *record, Millis now, const void *context, Erro
     return true;
 }
 
-/* A turn is never taken from an instance that exists. It gets a new deadline, and must still prove healthy.
- */
+/* A turn is never taken from an instance that exists. It gets a new deadline, and must prove healthy. */
 static bool resume_rollouts(Record *record, Millis now, const void *context, Error *error) {
     const Order *order = context;
     Turn *turn = &record->turn;
@@ -139,8 +138,7 @@ static bool note_apply(Record *record, Millis now, const void *context, Error *e
         SET_TEXT(record->fleet_state, "%s", state);
 
     if (text_equal(news->notice, "succeeded")) {
-        /* The retry of a failed apply may have nothing left to change in the fleet, and still lifts its hold.
-         */
+        /* The retry of a failed apply may change nothing more in the fleet, and still lifts its hold. */
         if (changes || record->hold.at || record->applying.at) {
             record->urgent = record->waives_spare = false;
             record_add_commit(record, now, json_text(facts, "commit"), job);

@@ -1,6 +1,4 @@
-/* Takes this instance through a rollout: look, decide, act. It touches the world only through FleetServices
- * and Host.
- */
+/* Takes this instance through a rollout: look, decide, act. It acts only through FleetServices and Host. */
 #pragma once
 
 #include "rollout/host.h"

@@ -159,9 +159,7 @@ bool force_reimage_blindly(FleetServices *services, const char *id, Error *error
     AUTO(fleet_view_clear) FleetView view = {0};
     const Instance *instance =
         services->fleet->view(services->fleet, &view, error) ? fleet_view_require(&view, id, error) : NULL;
-    if (!instance)
-        return false;
-    if (!seems_idle(services, instance, error))
+    if (!instance || !seems_idle(services, instance, error))
         return false;
     for (const Instance *each = view.instances; each < view.instances + view.count; each++)
         if (each->provisioning == PROVISIONING_BUSY)

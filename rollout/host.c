@@ -9,7 +9,6 @@
 #include "rollout/machine.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>

@@ -1,5 +1,4 @@
-/* What each supervisor publishes about its instance, and the fleet as the cloud and those documents show it.
- */
+/* What each supervisor publishes about its instance, and the fleet as that and the cloud show it. */
 #pragma once
 
 #include "base/json.h"

@@ -35,8 +35,7 @@ static bool halt(Coordinator *coordinator, const char *why, Error *error) {
     return save(coordinator, "halted", why, error);
 }
 
-/* Lack of quota, or of a role, is a halt: going on without the spare would be a fall back that nobody chose.
- */
+/* Lack of quota, or of a role, is a halt: nobody has chosen to go on without the spare. */
 static bool add(Coordinator *coordinator, Error *error) {
     const Spare *spare = &coordinator->seen.record.spare;
     Fleet *fleet = coordinator->services->fleet;

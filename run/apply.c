@@ -153,10 +153,7 @@ static int guard(Apply *apply, Verdict *verdict) {
         return say_error(&error);
     if (verdict->count || verdict->changes_model || verdict->refreshes || verdict->unmatched.count)
         verdict_print(verdict, stderr);
-    if (!verdict_refuses(verdict))
-        return 0;
-    say(NOTHING_APPLIED);
-    return EXIT_REFUSED;
+    return verdict_refuses(verdict) ? SAY_AND_EXIT(EXIT_REFUSED, NOTHING_APPLIED) : 0;
 }
 
 /* 3. Check the state: the recorder recovers what an earlier run left, or refuses. */

@@ -40,10 +40,8 @@ int container_watcher_start(RunProcess *run) {
     const char *problem = reply ? json_text(reply, "problem") : "the platform did not answer in time";
     if (!problem)
         return 0;
-    if (json_lists(json_at(run->order, "allow"), RULE_UNPROTECTED_POD)) {
-        say(WARNING "this run is not protected: %s", problem);
-        return 0;
-    }
+    if (json_lists(json_at(run->order, "allow"), RULE_UNPROTECTED_POD))
+        return SAY_AND_EXIT(0, WARNING "this run is not protected: %s", problem);
     say("refused by rule " RULE_UNPROTECTED_POD ": %s", problem);
     say("nothing was run. See 'launchpadctl doctor', or go ahead regardless with: "
         "--allow " RULE_UNPROTECTED_POD);

@@ -1,5 +1,5 @@
-/* The run process's side of the container watcher: the process that speaks to a container's platform for as
- * long as a run lasts. It is apart for the recorder's reasons.
+/* How the run process talks to the container watcher, which protects a run's pod or app for as long as the
+ * run lasts. Like the recorder, it is a process of its own, so that it outlives a run process that is killed.
  *
  * They talk in lines of JSON on its standard input. Each message has the run's "id". "protect" also has
  * "runs", "job_url" and "keeper", and its reply has "dependencies". "lift" ends the protection. A reply has
@@ -12,6 +12,5 @@
 int container_watcher_start(RunProcess *run);
 void container_watcher_stop(RunProcess *run);
 
-/* container_watcher.c. The container watcher, which a run process starts in a container. See
- * run/container_watcher_link.h. */
+/* container_watcher.c: the watcher's own side. */
 int container_watcher_main(void);

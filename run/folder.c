@@ -5,15 +5,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #define KEPT_RUNS 50
-/* Set aside when a run starts, so that a disk that fills later costs neither its exit code nor its journal.
- */
+/* Set aside when a run starts, so that a disk that fills later loses neither exit code nor journal. */
 #define EVENTS_ROOM (32 * KIB)
 #define OUTPUT_ROOM (256 * KIB)
 

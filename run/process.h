@@ -1,4 +1,4 @@
-/* The run process: the process that stays with a run, out of the job's reach, and records how it ended. */
+/* The run process stays with a run, out of the job's reach, and records how it ended. */
 #pragma once
 
 #include "terraform/engine.h"
@@ -25,7 +25,7 @@ typedef struct {
     pid_t recorder_pid;
     int recorder;         /* a socket, or -1 */
     int watcher;          /* likewise */
-    json_t *dependencies; /* what the container stands on */
+    json_t *dependencies; /* what the container needs to keep running */
     bool job_ended, interrupted;
     bool imported;              /* the objects over which the last apply failed */
     Millis credential_lifetime; /* 0 if the credentials outlive the job */

@@ -100,13 +100,11 @@ static bool judge_plan(Recorder *recorder, const json_t *plan, bool stale, Error
 
 int recorder_check(Recorder *recorder, json_t *plan) {
     Recovery *recovery = &recorder->recovery;
-    AUTO_LIST List allowed = {0};
-    json_to_list(json_at(recorder->order, "allow"), &allowed);
     AUTO_JSON json_t *claims = json_incref(json_at(recovery->state.ledger, "claims"));
     Error error;
     if (monotonic_now() - recorder->loaded_at > FRESH_FOR && !ledger_load(&recovery->state, &error))
         return say_error(&error);
-    if (!list_has(&allowed, RULE_OLDER_COMMIT) &&
+    if (!json_lists(json_at(recorder->order, "allow"), RULE_OLDER_COMMIT) &&
         !commit_check(&recovery->state, recorder->plan_file.lineage, &recorder->checkout, &error))
         return say_error(&error);
     bool news = !recorder->recovered || !json_equal(claims, json_at(recovery->state.ledger, "claims"));

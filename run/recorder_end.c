@@ -158,8 +158,7 @@ void watch_end_badly(Watch *watch) {
     for (int tries = 1; !done && tries <= 5; tries++)
         if (!(done = clean_up(watch, tries == 5)))
             sleep_for(200L * tries);
-    /* The run process may go now. The journal is the only record of what was created, so it must get through.
-     */
+    /* The run process may go now. The journal alone records what was created, so it must get through. */
     close(STDIN_FILENO);
     for (Millis end = monotonic_now() + LINGER;
          watch->claim_unsent && !watch_send_all(watch) && monotonic_now() < end;)

@@ -1,10 +1,9 @@
-/* The run process's side of the recorder: the process that checks a state before an apply, and journals the
- * apply. It is apart so that no wait on storage holds up the run process, and the journal goes on if the run
- * process dies.
+/* How the run process talks to the recorder, which checks a state before an apply and journals the apply. It
+ * is a process of its own, so that slow storage holds up no run, and the journal survives the run process.
  *
  * They talk in lines of JSON on the recorder's standard input. After "open", which describes the run:
  *   "known"    is this a state that Launchpad can reach?
- *   "recover"     recover the state, before a plan is made
+ *   "recover"  recover the state, before a plan is made
  *   "killed"   the plan has failed or was killed. Free its lock, if it left one
  *   "planning" in a container: claim the plan's lock. The reply comes after "ended"
  *   "plan"     may this plan be applied? The plan and its JSON are the two descriptors below

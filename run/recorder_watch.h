@@ -29,7 +29,7 @@ void watch_open_output(Watch *watch, const json_t *started);
 void watch_claim_lock(Watch *watch);
 bool watch_send_claim(Watch *watch, bool succeeded, Error *error);
 bool watch_send_all(Watch *watch);
-/* Waits a moment for the run process's word. */
+/* Waits a moment for a message from the run process. */
 bool watch_is_running(Watch *watch);
 bool watch_saw_ending(const Watch *watch);
 /* Its plan names this state, or it was seen to hold this state's lock. */

@@ -179,8 +179,7 @@ static bool make_round(RolloutLoop *loop, Error *error) {
     AppThreads *threads = loop->threads;
     Foundry *foundry = threads->foundry;
     AUTO(app_view_clear) AppView view = {0};
-    /* The presence first: to cancel a deployment, a peer takes a new instance with none for one with no job.
-     */
+    /* The presence first: a peer that cancels a deployment counts a new instance without one as idle. */
     if (!publish(loop, error))
         return false;
     loop->looked_at = monotonic_now();

@@ -46,8 +46,7 @@ int main(int argc, char **argv) {
     bool parents = argc > 2 && text_equal(argv[1], "--");
     if (argc > 1 && !parents) {
         puts("Usage: launchpadd [--isolate | -- gitlab-runner run ...]\n\nLaunchpad's supervisor. It runs as "
-             "launchpad.service, and "
-             "reads " CONFIG_PATH
+             "launchpad.service, and reads " CONFIG_PATH
              ".\nWith --isolate it only sets the firewall rules of isolate_identity.\nWith a command it is "
              "the start command of a runner manager on Cloud Foundry.");
         return text_equal(argv[1], "--help") ? EXIT_DONE : EXIT_USAGE;

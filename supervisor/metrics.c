@@ -10,7 +10,8 @@ const char *health_reason(const Supervisor *supervisor) {
         return "draining";
     if (local_busy(local))
         return "busy";
-    /* A repair would not repair an outage of GitHub or GitLab, so a runner that has once connected counts. */
+    /* The cloud's automatic repair cannot fix an outage of GitHub or GitLab, so a runner that has once
+     * connected counts. */
     if (local->connected)
         return "runners are up";
     return supervisor->closed_at && since_closed < supervisor->config.fleet.health_timeout ? "reopening"

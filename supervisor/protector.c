@@ -80,8 +80,7 @@ static Millis work(Worker *worker, const Local *local) {
     protector->retry_gap =
         ok ? 0
            : MIN(MAX(2 * protector->retry_gap, SECOND / 2), MIN(LONGEST_RETRY, 4 * config->poll_interval));
-    /* While the cloud changes this instance, a write is turned away. A job must be covered as soon as it can.
-     */
+    /* While the cloud changes this instance, a write is refused. A job must be covered without delay. */
     if (!ok && busy && error.kind == ERROR_UNAVAILABLE)
         protector->retry_gap = MIN(protector->retry_gap, BUSY_RETRY);
     protector->retry_at = monotonic_now() + protector->retry_gap;

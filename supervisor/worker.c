@@ -39,7 +39,7 @@ bool worker_connect(Worker *worker, Error *error) {
     return worker->services != NULL;
 }
 
-/* Returns an errand, with fd -1 if the wait ended for another reason. */
+/* Returns a queued request, with fd -1 if the wait ended for another reason. */
 static QueuedRequest await_work(Worker *worker, Millis pause, Local *local) {
     Millis end = monotonic_now() + pause;
     struct timespec deadline = {.tv_sec = end / SECOND, .tv_nsec = end % SECOND * 1000000};

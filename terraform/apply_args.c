@@ -84,8 +84,7 @@ bool apply_args_parse(const List *arguments, const List *environment, ApplyArgs 
     return args->plan_file || args->approved ||
            FAIL(error, ERROR_USAGE,
                 "a detached apply cannot ask for approval. Give it a saved plan (launchpadctl apply -- "
-                "tfplan) or "
-                "approve it now (launchpadctl apply -- -auto-approve)");
+                "tfplan) or approve it now (launchpadctl apply -- -auto-approve)");
 }
 
 EngineOptions engine_options(const List *argv, const List *environment) {

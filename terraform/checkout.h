@@ -11,7 +11,6 @@ typedef struct {
 void checkout_open(const char *folder, Checkout *checkout);
 /* No tracked file has changed, and no configuration file is untracked. */
 bool checkout_is_clean(const Checkout *checkout);
-/* Adds the nearest ancestors of `commit` that are known here. A shallow clone still knows its parents' ids.
- */
+/* Adds the nearest ancestors of `commit` that are known here. A shallow clone knows its parents' ids. */
 void checkout_ancestors(const Checkout *checkout, const char *commit, size_t limit, List *ancestors);
 void checkout_close(Checkout *checkout);

@@ -31,8 +31,7 @@ typedef struct {
 #define PLAN_FD 9
 #define PLAN_PATH "/proc/self/fd/9"
 
-/* Starts it in a process group of its own, with no input. If it cannot run, it says why and exits 126 or 127.
- */
+/* Starts it in its own process group, with no input. If it cannot run, it says why and exits 126 or 127. */
 pid_t launch(const Launch *what, Error *error);
 /* `environment` without the TF_CLI_ARGS variables of the subcommands that Launchpad composes. */
 void engine_environment(const List *environment, List *out);

@@ -47,18 +47,15 @@ bool plan_check(const json_t *plan, Error *error) {
                     "this plan ended with an error, so it is incomplete. Correct that, and plan again");
     JSON_EACH (change, changes)
         if (!is_understood(change))
-            return FAIL(
-                error, ERROR_REFUSED,
-                "the guard does not understand what the plan does to %s. If the JSON is as the engine "
-                "wrote it, upgrade Launchpad",
-                text_or(json_text(change, "address"), "a resource"));
+            return FAIL(error, ERROR_REFUSED,
+                        "the guard does not understand what the plan does to %s. If the JSON is as the "
+                        "engine wrote it, upgrade Launchpad",
+                        text_or(json_text(change, "address"), "a resource"));
     return true;
 }
 
 bool change_has_action(const json_t *change, const char *action) {
-    AUTO_LIST List actions = {0};
-    json_to_list(json_at(change, "change.actions"), &actions);
-    return list_has(&actions, action);
+    return json_lists(json_at(change, "change.actions"), action);
 }
 
 bool json_is_blank(const json_t *value) {

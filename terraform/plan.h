@@ -5,7 +5,7 @@
 
 #define PLAN_LIMIT (1024 * MIB)
 
-/* Reads the output of `show -json` from the start of a file, in any encoding that a shell saves it in. */
+/* Reads the output of `show -json` from the start of a file, as UTF-8. */
 json_t *plan_read(int fd, const char *name, Error *error);
 json_t *plan_parse(const Buf *text, const char *name, Error *error);
 MUST_USE bool plan_check(const json_t *plan, Error *error);

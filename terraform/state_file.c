@@ -43,8 +43,7 @@ static json_t *managed_instances(const json_t *resource) {
 json_t *state_file_index(const StateFile *file) {
     json_t *objects = json_object(), *ids = json_object(),
            *index = json_pack("{so so}", "objects", objects, "ids", ids);
-    const json_t *resources = json_at(file->document, "resources");
-    JSON_EACH (resource, resources) {
+    JSON_EACH (resource, json_at(file->document, "resources")) {
         const json_t *instances = managed_instances(resource);
         JSON_EACH (instance, instances) {
             const char *id = text_or(json_text(instance, "attributes.id"),

@@ -18,17 +18,14 @@ void state_file_clear(StateFile *file);
 /* Whether `whole` has every object and output of `part`, unchanged. False if either is encrypted. */
 bool state_file_covers(const StateFile *whole, const StateFile *part);
 
-/* {"objects": {IDENTITY: {"current": ID or "", "tainted", "deposed"}}, "ids": {"TYPE id": COUNT}, "parked":
- * true}
- */
+/* {"objects": {IDENTITY: {"current": ID or "", "tainted", "deposed"}}, "ids": {"TYPE id": N}, "parked"} */
 json_t *state_file_index(const StateFile *file);
 const json_t *state_index_object(const json_t *index, const Address *address);
 /* How many objects have that id. */
 int64_t state_index_count(const json_t *index, const char *type, const char *id);
 
 /* Terraform imports only to an address that holds nothing. These edits make room, and each returns the next
- * state, or NULL if `plain` is not one. `forget` drops what the addresses hold now, and `park` sets it aside.
- */
+ * state, or NULL if `plain` is not one. `forget` drops what the addresses hold, and `park` sets it aside. */
 char *state_make_room(const Buf *plain, const List *forget, const List *park);
 /* Puts parked objects back: as deposed where a new object has been imported, else as they were. */
 char *state_unpark(const Buf *plain);

@@ -52,8 +52,7 @@ bool table_locks(Aws *aws, const char *bucket_name, StateLocks *locks, Error *er
                                     json_at(reply, "LastEvaluatedKey"));
         json_decref(reply);
         reply = ask(aws, "Scan", request, error);
-        const json_t *items = json_at(reply, "Items");
-        JSON_EACH (found, items) {
+        JSON_EACH (found, json_at(reply, "Items")) {
             const char *path = json_text(found, "LockID.S");
             if (json_at(found, "Digest") || !text_after(text_after(path, bucket_name), "/"))
                 continue;

@@ -97,8 +97,7 @@ static bool ask_group(Group *group, Identity *identity, Error *error) {
                 identity->instance);
 }
 
-/* What the supervisor learnt before comes first, so that a notice of eviction is seen while the API is down.
- */
+/* The saved identity comes first, so that a notice of eviction is seen while the API is down. */
 static bool find_self(Group *group, Identity *identity, Error *error) {
     AUTO_FREE char *id = imds_get(&group->aws, "meta-data/instance-id", error);
     AUTO_FREE char *region = id ? imds_get(&group->aws, "meta-data/placement/region", error) : NULL;

@@ -51,8 +51,7 @@ static bool check_refresh(Group *group, Remarks *remarks, Error *error) {
     return reply != NULL;
 }
 
-/* A group has at most 50 policies and 125 scheduled actions, so the first page shows whether there are any.
- */
+/* A group has at most 50 policies and 125 scheduled actions, so the first page shows if there are any. */
 bool group_autoscalers(Fleet *fleet, List *names, Error *error) {
     Group *group = (Group *)fleet;
     const char *const *fields = FIELDS("AutoScalingGroupName", group->id.name, "MaxRecords", "50");

@@ -2,8 +2,7 @@
 #include "providers/aws/group.h"
 
 static bool group_suspends(const json_t *described, const char *process) {
-    const json_t *suspended = json_at(described, "SuspendedProcesses");
-    JSON_EACH (each, suspended)
+    JSON_EACH (each, json_at(described, "SuspendedProcesses"))
         if (text_equal(json_text(each, "ProcessName"), process))
             return true;
     return false;
@@ -14,8 +13,7 @@ static bool is_true(const json_t *object, const char *path) {
 }
 
 static bool is_weighted(const json_t *described) {
-    const json_t *overrides = json_at(described, "MixedInstancesPolicy.LaunchTemplate.Overrides");
-    JSON_EACH (override, overrides)
+    JSON_EACH (override, json_at(described, "MixedInstancesPolicy.LaunchTemplate.Overrides"))
         if (json_int(override, "WeightedCapacity") > 1)
             return true;
     return !text_equal(text_or(json_text(described, "DesiredCapacityType"), "units"), "units");
@@ -25,16 +23,15 @@ static bool is_weighted(const json_t *described) {
 static bool check_ours(const json_t *described, Error *error) {
     if (is_true(described, "NewInstancesProtectedFromScaleIn") &&
         (group_suspends(described, "AZRebalance") || json_int(described, "MinSize") == 0))
-        return FAIL(
-            error, ERROR_REFUSED,
-            "GitLab's fleeting plugin seems to own this group's size: new instances are protected, and "
-            "AZRebalance is suspended or the minimum is 0. Launchpad leaves such a group alone. Install "
-            "it on the runner manager instead, or if no plugin uses this group, set "
-            "protect_from_scale_in = false");
-    return !is_weighted(described) || FAIL(error, ERROR_REFUSED,
-                                           "this group's capacity is not a count of instances, so Launchpad "
-                                           "cannot tell when it is whole. "
-                                           "Remove weighted_capacity and desired_capacity_type");
+        return FAIL(error, ERROR_REFUSED,
+                    "GitLab's fleeting plugin seems to own this group's size: new instances are protected, "
+                    "and AZRebalance is suspended or the minimum is 0. Launchpad leaves such a group alone. "
+                    "Install it on the runner manager instead, or if no plugin uses this group, set "
+                    "protect_from_scale_in = false");
+    return !is_weighted(described) ||
+           FAIL(error, ERROR_REFUSED,
+                "this group's capacity is not a count of instances, so Launchpad cannot tell when it is "
+                "whole. Remove weighted_capacity and desired_capacity_type");
 }
 
 json_t *group_describe(Group *group, Error *error) {
@@ -56,8 +53,7 @@ json_t *group_describe(Group *group, Error *error) {
 }
 
 const json_t *group_find(const json_t *described, const char *id) {
-    const json_t *members = json_at(described, "Instances");
-    JSON_EACH (member, members)
+    JSON_EACH (member, json_at(described, "Instances"))
         if (text_equal(json_text(member, "InstanceId"), id))
             return member;
     return NULL;
@@ -84,8 +80,7 @@ static json_t *read_machines(Group *group, const char *filter, const char *value
         if (!reservations)
             break;
         JSON_EACH (reservation, reservations) {
-            const json_t *set = json_at(reservation, "instancesSet");
-            JSON_EACH (each, set)
+            JSON_EACH (each, json_at(reservation, "instancesSet"))
                 json_object_set(machines, text_or(json_text(each, "instanceId"), ""), each);
         }
         free(next);
@@ -134,11 +129,10 @@ static bool find_obstacle(Group *group, const json_t *described, FleetView *view
     AUTO_JSON json_t *reply =
         aws_query(&group->aws, "autoscaling", "DescribeInstanceRefreshes",
                   FIELDS("AutoScalingGroupName", group->id.name, "MaxRecords", "5"), error);
-    const json_t *refreshes = json_at(reply, "InstanceRefreshes");
     view->obstacle = "an instance refresh is replacing the instances";
     view->manual = true;
-    JSON_EACH (refreshe, refreshes)
-        view->manual &= !text_in(json_text(refreshe, "Status"), going);
+    JSON_EACH (refresh, json_at(reply, "InstanceRefreshes"))
+        view->manual &= !text_in(json_text(refresh, "Status"), going);
     return reply != NULL;
 }
 
@@ -159,8 +153,7 @@ bool group_view(Fleet *fleet, FleetView *view, Error *error) {
     view->settled = text_empty(json_text(described, "Status"));
     target_name(&target, view->model, sizeof(view->model));
     group_version(described, view->version, sizeof(view->version));
-    const json_t *members = json_at(described, "Instances");
-    JSON_EACH (member, members) {
+    JSON_EACH (member, json_at(described, "Instances")) {
         Instance *instance = APPEND(view->instances, view->count);
         if (!read_member(&target, member, machines, instance, error))
             return false;

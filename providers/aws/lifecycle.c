@@ -10,8 +10,7 @@
 bool group_find_hook(Group *group, Hold *hold, Error *error) {
     AUTO_JSON json_t *reply = aws_query(&group->aws, "autoscaling", "DescribeLifecycleHooks",
                                         FIELDS("AutoScalingGroupName", group->id.name), error);
-    const json_t *hooks = json_at(reply, "LifecycleHooks");
-    JSON_EACH (hook, hooks) {
+    JSON_EACH (hook, json_at(reply, "LifecycleHooks")) {
         if (!text_equal(json_text(hook, "LifecycleHookName"), HOOK_NAME) ||
             !text_equal(json_text(hook, "LifecycleTransition"), HOOK_TRANSITION))
             continue;

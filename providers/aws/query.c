@@ -79,11 +79,8 @@ static char *encode_form(const char *service, const char *action, const char *co
     Buf form = {0};
     buf_printf(&form, "Action=%s&Version=%s", action,
                text_equal(service, "ec2") ? "2016-11-15" : "2011-01-01");
-    for (; *fields; fields += 2) {
-        AUTO_FREE char *value = fields[1] ? url_encode(fields[1], "") : NULL;
-        if (value)
-            buf_printf(&form, "&%s=%s", fields[0], value);
-    }
+    for (; *fields; fields += 2)
+        form_add(&form, fields[0], fields[1]);
     return buf_take(&form);
 }
 

@@ -1,5 +1,4 @@
-/* Signed requests. libcurl can sign too, but the versions that we support sort queries and headers wrongly.
- */
+/* Signed requests. libcurl can sign too, but the versions we support sort queries and headers wrongly. */
 #include "providers/aws/aws.h"
 
 #include "base/encoding.h"

@@ -124,8 +124,7 @@ bool s3_list(Aws *aws, const char *bucket, const char *suffix, List *keys, Error
 typedef struct {
     Store store;
     Aws *aws;
-    const char *bucket;
-    char *folder;
+    const char *bucket, *folder; /* `folder` is the end of `where` */
 } S3Store;
 
 static bool store_get(Store *store, const char *key, Stored *stored, Error *error) {
@@ -146,16 +145,11 @@ static bool store_remove(Store *store, const char *key, Error *error) {
     return s3_delete(self->aws, self->bucket, name, NULL, error);
 }
 
-static void store_destroy(Store *store) {
-    free(((S3Store *)store)->folder);
-    free(store->where);
-    free(store);
-}
-
 Store *s3_store_new(Aws *aws, const char *bucket, char *folder) {
     S3Store *self = xcalloc(1, sizeof(*self));
+    char *where = xasprintf("%s/%s", bucket, folder);
     *self = (S3Store){
-        {store_get, store_put, store_remove, store_destroy, xasprintf("%s/%s", bucket, folder)}, aws, bucket};
-    self->folder = folder;
+        {store_get, store_put, store_remove, store_free, where}, aws, bucket, where + strlen(bucket) + 1};
+    free(folder);
     return &self->store;
 }

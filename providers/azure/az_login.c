@@ -66,8 +66,7 @@ json_t *azure_ask_cli(Azure *azure, const char *resource, Error *error) {
         return NULL;
     READ_TEXT(azure->login_subscription, reply, "subscription");
     json_put_text(reply, "access_token", json_text(reply, "accessToken"));
-    /* Older versions give only a local time, but no version hands out a token with under five minutes left.
-     */
+    /* Older versions give only a local time, but none hands out a token with under five minutes left. */
     json_put_int(reply, "expires_in", 300);
     return reply;
 }

@@ -4,8 +4,7 @@
 typedef struct {
     Store store;
     Azure *azure;
-    const char *container;
-    char *folder;
+    const char *container, *folder; /* `folder` is the end of `where` */
 } BlobStore;
 
 static bool blob_get(Store *store, const char *key, Stored *stored, Error *error) {
@@ -33,19 +32,12 @@ static bool blob_remove(Store *store, const char *key, Error *error) {
            error->kind == ERROR_NOT_FOUND;
 }
 
-static void blob_destroy(Store *store) {
-    free(((BlobStore *)store)->folder);
-    free(store->where);
-    free(store);
-}
-
 Store *blob_store_new(Azure *azure, const char *container_url, char *folder) {
     BlobStore *self = xcalloc(1, sizeof(*self));
-    *self = (BlobStore){
-        {blob_get, blob_put, blob_remove, blob_destroy, xasprintf("%s/%s", container_url, folder)},
-        azure,
-        container_url};
-    self->folder = folder;
+    char *where = xasprintf("%s/%s", container_url, folder);
+    *self = (BlobStore){{blob_get, blob_put, blob_remove, store_free, where}, azure, container_url};
+    self->folder = where + strlen(container_url) + 1;
+    free(folder);
     return &self->store;
 }
 

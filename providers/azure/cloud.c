@@ -45,10 +45,9 @@ json_t *azure_ask_metadata(Azure *azure, const char *url, const char *content, E
         replied = azure->http->send(azure->http, &request, &reply, error);
     }
     if (!replied && identity_is_isolated())
-        return FAIL_NULL(
-            error, ERROR_USAGE,
-            "isolate_identity keeps this user from the instance's identity. Use sudo, or credentials "
-            "of your own in the ARM_ variables");
+        return FAIL_NULL(error, ERROR_USAGE,
+                         "isolate_identity keeps this user from the instance's identity. Use sudo, or "
+                         "credentials of your own in the ARM_ variables");
     if (!replied)
         return FAIL_NULL(error, ERROR_UNAVAILABLE, "Azure's metadata service: %s", error->text);
     AUTO_JSON json_t *body = json_parse(&reply.body, "the metadata service's reply", error);

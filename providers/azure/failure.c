@@ -1,5 +1,4 @@
-/* Azure appends a failed script's output to its error. The end of that is the cause, but it may hold a token.
- */
+/* Azure appends a failed script's output to its error. Its end is the cause, but may hold a token. */
 #include "providers/azure/arm.h"
 
 #include <ctype.h>

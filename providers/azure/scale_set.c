@@ -4,8 +4,6 @@
 
 #include "base/encoding.h"
 
-#include <strings.h>
-
 #define PAGE_LIMIT 1000
 #define PROTECTION_TIMEOUT (2 * MINUTE)
 #define MODE_TIMEOUT (15 * MINUTE)
@@ -15,7 +13,6 @@ static bool note_failure(const json_t *status, Instance *instance) {
     const char *words = text_or(json_text(status, "message"), json_text(status, "code"));
     AUTO_FREE char *told = arm_tell_failure(words);
     SET_TEXT(instance->problem, "%s", told);
-    text_defuse(instance->problem);
     return strstr(words, "exit status") != NULL;
 }
 
@@ -62,8 +59,7 @@ static bool read_instance(const json_t *vm, Instance *instance, Error *error) {
     if (text_equal_nocase(state, "Failed") || text_equal_nocase(state, "Canceled"))
         instance->provisioning = PROVISIONING_FAILED;
     SET_TEXT(instance->id, "%s", json_text(vm, "instanceId"));
-    SET_TEXT(instance->host, "%s", text_or(json_text(properties, "osProfile.computerName"), ""));
-    text_defuse(instance->host);
+    READ_TEXT(instance->host, properties, "osProfile.computerName");
     if (!read_statuses(json_at(properties, "instanceView.statuses"), instance))
         read_extensions(json_at(properties, "instanceView.extensions"), instance);
     return true;

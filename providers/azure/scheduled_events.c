@@ -1,5 +1,4 @@
-/* Scheduled Events. The list holds the peers' events too, and an approval counts for every instance it names.
- */
+/* Scheduled Events. The list has the peers' events too, and an approval covers every instance it names. */
 #include "providers/azure/arm.h"
 
 #include "base/encoding.h"
@@ -9,8 +8,8 @@ static char *events_url(const ScaleSet *set) {
 }
 
 static bool names(const json_t *resources, const char *name) {
-    for (size_t i = 0; i < json_array_size(resources); i++) {
-        const char *each = json_string_value(json_array_get(resources, i));
+    JSON_EACH (resource, resources) {
+        const char *each = json_string_value(resource);
         if (text_equal_nocase(each, name) || text_equal_nocase(text_after(each, "_"), name))
             return true;
     }
@@ -25,9 +24,8 @@ bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error 
     AUTO_FREE char *set_name = url_decode(strrchr(set->url, '/') + 1);
     AUTO_FREE char *own_name = xasprintf("%s_%s", set_name, id);
     AUTO_JSON json_t *reply = azure_ask_metadata(set->azure, url, NULL, error);
-    const json_t *events = json_at(reply, "Events");
     *eviction = (Eviction){0};
-    JSON_EACH (event, events) {
+    JSON_EACH (event, json_at(reply, "Events")) {
         const json_t *resources = json_at(event, "Resources");
         Millis due = http_time_parse(json_text(event, "NotBefore"));
         Eviction found = {.left = MAX(due - set->azure->clock->now(set->azure->clock), 0),

@@ -28,9 +28,7 @@ static json_t *ask_managed_identity(Azure *azure, const char *resource, Error *e
     AUTO_FREE char *usual = xasprintf("%s/metadata/identity/oauth2/token", azure->config->metadata_url);
     buf_printf(&path, "%s?api-version=2018-02-01", text_or(setting(azure, NULL, "ARM_MSI_ENDPOINT"), usual));
     form_add(&path, "resource", resource);
-    const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
-    if (client)
-        form_add(&path, "client_id", client);
+    form_add(&path, "client_id", setting(azure, azure->config->client_id, "ARM_CLIENT_ID"));
     json_t *reply = azure_ask_metadata(azure, path.data, NULL, error);
     if (!reply && error->kind == ERROR_FAILED)
         error_set(error, ERROR_FAILED,

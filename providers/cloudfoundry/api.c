@@ -28,11 +28,9 @@ static json_t *exchange(Foundry *foundry, HttpRequest *request, long *status, Er
     if (reply.status == 404)
         kind = text_equal(json_text(document, "errors.0.title"), "CF-ResourceNotFound") ? ERROR_NOT_FOUND
                                                                                         : ERROR_UNAVAILABLE;
-    error_set(error, kind, "Cloud Foundry answered %ld: %.400s", reply.status,
-              text_or(json_text(document, "errors.0.detail"),
-                      text_or(json_text(document, "error"), "no reason given")));
-    text_defuse(error->text);
-    return NULL;
+    return FAIL_NULL(error, kind, "Cloud Foundry answered %ld: %.400s", reply.status,
+                     text_or(json_text(document, "errors.0.detail"),
+                             text_or(json_text(document, "error"), "no reason given")));
 }
 
 /* From the variables of `cf auth`, or those of the Terraform provider. */
@@ -42,8 +40,7 @@ static bool compose_grant(Buf *form, List *headers, Error *error) {
     if (!as_user && (text_empty(client) || text_empty(getenv("CF_CLIENT_SECRET"))))
         return FAIL(error, ERROR_USAGE,
                     "there are no credentials for Cloud Foundry. Set CF_USERNAME and CF_PASSWORD, or "
-                    "CF_CLIENT_ID and "
-                    "CF_CLIENT_SECRET");
+                    "CF_CLIENT_ID and CF_CLIENT_SECRET");
     AUTO_FREE char *name = url_encode(as_user ? user : client, "");
     AUTO_FREE char *secret = url_encode(getenv(as_user ? "CF_PASSWORD" : "CF_CLIENT_SECRET"), "");
     if (as_user)

@@ -9,8 +9,7 @@ static bool add_instance(json_t *instances, const char *process, const json_t *r
         return FAIL(error, ERROR_REFUSED,
                     "this Cloud Foundry does not name an app's instances. It needs a Cloud Controller of "
                     "mid-2025 or later");
-    /* Only a failure to place it has details. Any other that is down may run on a cell that is out of touch.
-     */
+    /* Only a failure to place it has details. Any other that is down may run on an unreachable cell. */
     if (text_equal(state, "DOWN") && !text_empty(json_text(row, "details")))
         state = "UNPLACED";
     json_array_append_new(instances, json_pack("{ss? ss ss}", "id", foundry_is_guid(id) ? id : NULL,

@@ -11,8 +11,7 @@ bool foundry_check_gate(Foundry *foundry, Error *error) {
                         text_equal(json_text(process, "readiness_health_check.data.endpoint"), READY_PATH)) ||
                        FAIL(error, ERROR_REFUSED,
                             "the app has no readiness check, so a deployment would stop the old instances "
-                            "for a droplet that "
-                            "does not work. Set readiness-health-check-type: http and "
+                            "for a droplet that does not work. Set readiness-health-check-type: http and "
                             "readiness-health-check-http-endpoint: " READY_PATH));
 }
 

@@ -53,8 +53,7 @@ static bool sign_in(Count *count, Error *error) {
     return count->token != NULL;
 }
 
-/* As GitHub asks: for Retry-After, else until the limit is reset, else for a minute. 0 if there is no need.
- */
+/* As GitHub asks: for Retry-After, else until the limit is reset, else for a minute. 0 if no need. */
 static Millis time_to_wait(const HttpReply *reply, const char *message) {
     int64_t reset = 0;
     bool spent = text_equal(http_header(reply, "x-ratelimit-remaining"), "0");

@@ -14,6 +14,5 @@ typedef struct {
 
 void listener_log_feed(ListenerLog *log, const char *line);
 bool listener_log_listening(const ListenerLog *log, Millis now);
-/* Reads what the Listener has added to the log that it has open under `root`. False if that cannot be read.
- */
+/* Reads what the Listener has added to the log that it has open under `root`. False if it is unreadable. */
 bool listener_log_update(ListenerLog *log, ProcessId listener, const char *root);

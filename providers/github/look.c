@@ -19,8 +19,7 @@ Known *github_known(GitHub *github, const char *unit) {
     return known;
 }
 
-/* Only the Worker's steps and hooks have the job's variables, so the URL is kept for the gaps between them.
- */
+/* Only the Worker's steps and hooks have the job's variables, so the URL is kept between them. */
 static void find_job_url(Known *known, Runner *runner, const Table *table) {
     if (!process_same(known->worker, runner->worker))
         *known->job_url = '\0';

@@ -221,10 +221,6 @@ static bool state_release(StateBackend *backend, const char *key, const StateLoc
     return unlocked;
 }
 
-static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) {
-    return true;
-}
-
 static Store *state_ledger_store(StateBackend *backend, const char *key) {
     return NULL;
 }
@@ -260,8 +256,9 @@ static const char *locate(const json_t *config, const char *folder, const char *
 
 /* Takes `config`. */
 static StateBackend *state_new(json_t *config, const List *environment, NetworkConfig network) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,         state_take,
-                                               state_write, state_release, state_ledger_store, state_destroy};
+    static const StateOperations operations = {state_lists_no_locks, state_look,   state_read,
+                                               state_take,           state_write,  state_release,
+                                               state_ledger_store,   state_destroy};
     HttpState *self = xcalloc(1, sizeof(*self));
     *self = (HttpState){
         {&operations, .looks_by_locking = true}, config, environment, network, http_new(&self->network)};

@@ -38,7 +38,6 @@ static void explain(const HttpReply *reply, const json_t *status, Error *error) 
         kind = reply->status == 409 ? ERROR_CONFLICT : ERROR_UNAVAILABLE;
     error_set(error, kind, "Kubernetes answered %ld: %.400s", reply->status,
               text_or(json_text(status, "message"), "no reason given"));
-    text_defuse(error->text);
 }
 
 json_t *kube_call(Kube *kube, const char *method, const char *path, const json_t *body, Error *error) {

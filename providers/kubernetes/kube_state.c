@@ -160,11 +160,6 @@ static bool state_write(StateBackend *backend, const char *key, const StateLock 
     return true;
 }
 
-/* No [state] section names such a backend, so nobody asks for all its locks. */
-static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) {
-    return true;
-}
-
 static Store *state_ledger_store(StateBackend *backend, const char *key) {
     KubeState *self = (KubeState *)backend;
     AUTO_FREE char *folder = xasprintf("%s.launchpad/", key);
@@ -189,8 +184,9 @@ static const char *locate(const json_t *config, const char *folder, const char *
 }
 
 static StateBackend *open_backend(const StateSpot *spot, const List *environment, Error *error) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,         state_take,
-                                               state_write, state_release, state_ledger_store, state_destroy};
+    static const StateOperations operations = {state_lists_no_locks, state_look,   state_read,
+                                               state_take,           state_write,  state_release,
+                                               state_ledger_store,   state_destroy};
     const json_t *config = json_at(spot->saved, "config");
     KubeState *self = xcalloc(1, sizeof(*self));
     *self = (KubeState){{&operations}, .labels = json_incref(json_at(config, "labels"))};

@@ -4,8 +4,7 @@
 
 #include <unistd.h>
 
-/* The kubelet gives a preStop hook that overruns two seconds more, and takes a moment to hear of a deletion.
- */
+/* The kubelet gives a preStop hook that overruns two seconds more, and is slow to hear of a deletion. */
 #define KILL_MARGIN (5 * SECOND)
 
 static json_t *read_named(Pod *pod, const char *name, Error *error) {

@@ -39,13 +39,13 @@ static bool folder_drop(Store *store, const char *key, Error *error) {
     return file_remove(path, error);
 }
 
-static void folder_destroy(Store *store) {
+void store_free(Store *store) {
     free(store->where);
     free(store);
 }
 
 Store *folder_store_new(const char *folder) {
     Store *store = xcalloc(1, sizeof(*store));
-    *store = (Store){folder_get, folder_put, folder_drop, folder_destroy, xasprintf("%s/", folder)};
+    *store = (Store){folder_get, folder_put, folder_drop, store_free, xasprintf("%s/", folder)};
     return store;
 }

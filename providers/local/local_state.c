@@ -81,10 +81,6 @@ static bool state_release(StateBackend *backend, const char *key, const StateLoc
     return true;
 }
 
-static bool state_locks(StateBackend *backend, StateLocks *locks, Error *error) {
-    return true;
-}
-
 static Store *state_ledger_store(StateBackend *backend, const char *key) {
     AUTO_FREE char *folder = path_of(backend, "", key, ".launchpad");
     return folder_store_new(folder);
@@ -110,8 +106,9 @@ static const char *locate(const json_t *config, const char *folder, const char *
 }
 
 static StateBackend *open_backend(const StateSpot *spot, const List *environment, Error *error) {
-    static const StateOperations operations = {state_locks, state_look,    state_read,         state_take,
-                                               state_write, state_release, state_ledger_store, state_destroy};
+    static const StateOperations operations = {state_lists_no_locks, state_look,   state_read,
+                                               state_take,           state_write,  state_release,
+                                               state_ledger_store,   state_destroy};
     LocalState *self = xcalloc(1, sizeof(*self));
     *self = (LocalState){{&operations, .keeps_no_lock = true, .lock_ends_with_holder = true}, -1};
     SET_TEXT(self->backend.name, "%s", spot->backend_name);

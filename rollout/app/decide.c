@@ -16,8 +16,7 @@ bool app_closes(const AppRecord *record, const char *instance, const char *proce
     }
 }
 
-static AppDecision decision(AppStep step, const char *format, ...) PRINTF(2, 3);
-static AppDecision decision(AppStep step, const char *format, ...) {
+static PRINTF(2, 3) AppDecision decision(AppStep step, const char *format, ...) {
     AppDecision made = {step};
     SET_FORMATTED(made.reason.text, format);
     text_defuse(made.reason.text);
@@ -28,7 +27,7 @@ static bool is_old(const AppView *view, const json_t *instance) {
     return json_lists(json_at(view->record.document, "old"), json_text(instance, "process"));
 }
 
-/* An instance that has lost its store reopens after the quiet period, so its word lasts half of that. */
+/* An instance that has lost its store reopens after the quiet period, so its report lasts half of that. */
 static bool is_drained(const AppView *view, const json_t *instance, const AppSettings *settings) {
     const json_t *presence = json_at(instance, "presence");
     Millis lasts = MIN(settings->quiet_period, json_int(presence, "quiet_period_ms")) / 2;

@@ -1,5 +1,4 @@
-/* How many runners there should be, as actions-runner-controller's HorizontalRunnerAutoscaler has it. Pure.
- */
+/* How many runners there should be, as in actions-runner-controller's HorizontalRunnerAutoscaler. Pure. */
 #pragma once
 
 #include "base/config.h"

@@ -7,8 +7,7 @@
 
 #include <systemd/sd-daemon.h>
 
-/* In intervals: how long its word lasts, with how much left it is renewed, and the gap after a vain request.
- */
+/* In intervals: how long its entry is valid, when that is renewed, and the gap after a failed request. */
 #define TERM 5
 #define RENEWAL 2
 #define RETRY_GAP 3

@@ -2,7 +2,7 @@
  * grows the fleet. To shrink, it names an idle instance, whose coordinator does the rest.
  *
  * It keeps the record's "capacity":
- *   watcher, until             who, and how long its word lasts
+ *   watcher, until             who, and how long this entry is valid
  *   runners, grew_at, terms    the policy's answer, and what went into it
  *   instances, size            that answer, and the fleet's size as last seen
  *   count, short_since         the instances that it really has
@@ -23,8 +23,7 @@ void sizer_run(FleetServices *services);
 
 /* steering.c, which touches nothing but the record. */
 int64_t reserved_runners(const Record *record, Millis now);
-/* Notes what is to be done about `instances`. Returns the size to ask the cloud for once that is saved, or 0.
- */
+/* Notes what to do about `instances`. Returns the size to ask the cloud for once that is saved, or 0. */
 size_t steer(Record *record, const Census *census, const FleetServices *services, Millis now,
              Millis retry_gap);
 

@@ -1,4 +1,4 @@
-/* What the record's "capacity" asks of a rollout. rollout/capacity/sizer.c writes it, and it counts only
+/* What the record's "capacity" asks of a rollout. sizer.c writes it, and it counts only
  * until the time that it names, so a sizer that dies holds nothing up. */
 #pragma once
 

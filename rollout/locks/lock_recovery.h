@@ -14,8 +14,7 @@ bool fleet_boot_ended(FleetServices *services, const json_t *machine, Proof *pro
 /* This machine, with the cloud and the store to ask about the others. */
 LivenessCheck fleet_liveness(FleetServices *services);
 
-/* The same for the lock recovery. Every instance's sees each lock, and a large fleet cannot afford a listing
- * by each. */
+/* The same for lock recovery. Every instance runs it, and a large fleet cannot afford a listing by each. */
 typedef struct {
     FleetServices *services;
     bool may_list;

@@ -142,9 +142,9 @@ static bool describe_work(const Observation *seen, Reason *why) {
                remedy(why, false, "if this lasts, that runner is stuck: restart its unit");
     if (local->rescued)
         return because(why, "a state that Terraform could not store exists only on this disk") &&
-               remedy(why, true,
-                      "once its storage works, run: launchpadctl recover. To find it, run: sudo launchpadctl "
-                      "locks");
+               remedy(
+                   why, true,
+                   "once its storage works, run: launchpadctl recover. To find it: sudo launchpadctl locks");
     return local->stray &&
            because(why,
                    "a runner (pid %d) is not under systemd, so Launchpad cannot stop it from taking jobs",
@@ -160,8 +160,7 @@ bool busy_but_patient(const Observation *seen, Reason *why) {
            describe_work(seen, why);
 }
 
-/* Nobody coordinates the order. A busy instance leaves a free turn lying long enough for an idle one to take.
- */
+/* Nobody coordinates the order. A busy instance waits a while, so that an idle one takes the turn. */
 bool busy_and_others_first(const Observation *seen, Reason *why) {
     Millis free_since = MAX(seen->record.free_since, seen->record.last_request);
     return seen->now < free_since + round_of_polls(seen) + 2 * SECOND && describe_work(seen, why);

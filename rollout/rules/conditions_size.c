@@ -42,8 +42,7 @@ bool surplus_turn_due_a_look(const Observation *seen, Reason *why) {
     return seen->census_due && seen->record.turn.retire && !seen->record.spare.phase && !seen->replaces;
 }
 
-/* Whether a delete lowers the size is not documented. With an instance short, a smaller size removes nothing.
- */
+/* Whether a delete lowers the size is not documented. One instance short, a smaller size removes none. */
 bool size_to_lower(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
     return !fleet_view_find(view, seen->record.turn.instance) && view->settled &&

@@ -1,5 +1,4 @@
-/* Checks a fleet's set-up. Each finding is {check, level, instance, text, fix}, and has a fix unless it is
- * ok. */
+/* Checks a fleet's set-up. Each finding is {check, level, instance, text, fix}, with a fix unless ok. */
 #pragma once
 
 #include "base/systemd.h"

@@ -72,8 +72,7 @@ static bool specification_moves(const Check *check, const json_t *holder) {
 
 static bool template_moves(const Check *check, const json_t *group) {
     const json_t *mixed = first(first(group, "mixed_instances_policy"), "launch_template");
-    const json_t *overrides = json_at(mixed, "override");
-    JSON_EACH (override, overrides)
+    JSON_EACH (override, json_at(mixed, "override"))
         if (specification_moves(check, override))
             return true;
     return specification_moves(check, mixed) ||
@@ -88,8 +87,7 @@ static bool is_our_hook(const json_t *values) {
 /* One that this plan creates depends on the group, so it would come after the refresh has begun. An
  * initial_lifecycle_hook counts only when a group is made, so it shows nothing. */
 static const json_t *find_hook(const Check *check, const json_t *group) {
-    const json_t *changes = json_at(check->plan, "resource_changes");
-    JSON_EACH (change, changes) {
+    JSON_EACH (change, json_at(check->plan, "resource_changes")) {
         const json_t *before = json_at(change, "change.before");
         if (is_managed(change, "aws_autoscaling_lifecycle_hook") && is_our_hook(before) &&
             text_equal(json_text(before, "autoscaling_group_name"), json_text(group, "name")))
@@ -104,10 +102,8 @@ static bool hook_stays(const json_t *hook) {
 
 /* As the provider's check_ours has it. */
 static bool looks_like_fleeting(const json_t *group) {
-    AUTO_LIST List suspended = {0};
-    json_to_list(json_at(group, "suspended_processes"), &suspended);
     return json_flag(group, "protect_from_scale_in") &&
-           (list_has(&suspended, "AZRebalance") ||
+           (json_lists(json_at(group, "suspended_processes"), "AZRebalance") ||
             (json_at(group, "min_size") && !size_from(json_at(group, "min_size"))));
 }
 
@@ -144,12 +140,11 @@ static void check_refresh(const Check *check, const json_t *change, bool own_cha
                     " in place, so AWS would end instances under their jobs"),
             xstrdup(HOOK_REMEDY));
     if (text_equal(json_text(first(refresh, "preferences"), "scale_in_protected_instances"), "Ignore"))
-        add_finding(
-            check, change, "refresh-skips-busy",
-            xstrdup("the plan starts an instance refresh that skips protected instances, so it would report "
-                    "success and leave the busy ones outdated, this one too"),
-            xstrdup("Remove instance_refresh, since Launchpad replaces the instances itself. Or set in its "
-                    "preferences:\n  scale_in_protected_instances = \"Refresh\""));
+        add_finding(check, change, "refresh-skips-busy",
+                    xstrdup("the plan starts an instance refresh that skips protected instances, so it would "
+                            "report success and leave the busy ones outdated, this one too"),
+                    xstrdup("Remove instance_refresh, since Launchpad replaces the instances itself. Or set "
+                            "in its preferences:\n  scale_in_protected_instances = \"Refresh\""));
 }
 
 static void check_group(const Check *check, const json_t *change, const Sizes *sizes) {
@@ -175,9 +170,8 @@ static void check_group(const Check *check, const json_t *change, const Sizes *s
 }
 
 static void check_plan(const Check *check) {
-    const json_t *changes = json_at(check->plan, "resource_changes");
     Sizes sizes;
-    JSON_EACH (change, changes)
+    JSON_EACH (change, json_at(check->plan, "resource_changes"))
         if (read_sizes(check, change, &sizes))
             check_group(check, change, &sizes);
 }

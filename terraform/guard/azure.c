@@ -65,8 +65,7 @@ static bool is_fleets_group(const Check *check, const json_t *change) {
 
 /* NULL unless the mode is a cause of the replacement. */
 static char *mode_remedy(const json_t *change) {
-    const json_t *paths = json_at(change, "change.replace_paths");
-    JSON_EACH (path, paths) {
+    JSON_EACH (path, json_at(change, "change.replace_paths")) {
         if (!text_equal(json_string_value(json_array_get(path, 0)), "upgrade_mode"))
             continue;
         if (text_equal(json_text(change, "change.before.upgrade_mode"), "Manual"))

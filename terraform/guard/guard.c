@@ -34,8 +34,7 @@ void refuse_removal(const Check *check, const json_t *change, const char *what, 
     }
     AUTO_BUF Buf causes = {0};
     AUTO_LIST List named = {0};
-    const json_t *paths = json_at(change, "change.replace_paths");
-    JSON_EACH (path, paths) {
+    JSON_EACH (path, json_at(change, "change.replace_paths")) {
         const char *name = json_string_value(json_array_get(path, 0));
         if (!text_is_word(name, "_") || list_has(&named, name))
             continue;

@@ -34,7 +34,7 @@ typedef struct {
     int64_t will_reimage; /* new instances start on the new model */
     Finding *findings;
     size_t count;
-    List unmatched; /* what the user stands on, and the plan does not hold */
+    List unmatched; /* what --stands-on names, and the plan does not hold */
 } Verdict;
 
 /* `plan` is the output of `show -json`. `busy` counts the fleet's busy instances. */
@@ -44,8 +44,7 @@ MUST_USE bool guard_check(const json_t *plan, const char *fleet, int64_t busy, c
 void guard_check_spare(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict);
 /* Likewise, while [capacity] sets the size. */
 void guard_check_capacity(const json_t *plan, const char *fleet, const List *allowed, Verdict *verdict);
-/* Adds what the plan does to a container's `dependencies`, which may be NULL, and to the resources that are
- * `named`. */
+/* Adds what the plan does to a container's `dependencies`, which may be NULL, and to `named` resources. */
 MUST_USE bool guard_check_dependencies(const json_t *plan, const json_t *dependencies, const List *named,
                                        const List *allowed, Verdict *verdict, Error *error);
 MUST_USE bool guard_check_rule_names(const List *names, Error *error);
