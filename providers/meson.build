@@ -49,6 +49,7 @@ sources += files(
   'gitlab/job.c',
   'gitlab/service.c',
   'http/http_state.c',
+  'job.c',
   'kubernetes/connect.c',
   'kubernetes/kube.c',
   'kubernetes/kube_state.c',

@@ -1,8 +1,6 @@
 /* All kinds of runner as one service. */
 #include "providers/runner_kinds.h"
 
-#include <unistd.h>
-
 typedef struct {
     RunnerService service;
     RunnerService *kinds[2];
@@ -60,20 +58,6 @@ RunnerService *runner_service_new(Systemd *systemd) {
     *all = (All){{look, stop_idle, park, thaw, hooks, destroy},
                  {github_service_new(systemd), gitlab_service_new(systemd)}};
     return &all->service;
-}
-
-void job_url_from(const List *environment, char *url, size_t size) {
-    github_job_url(environment, url, size);
-    if (!*url)
-        gitlab_job_url(environment, url, size);
-}
-
-Job job_current(void) {
-    AUTO_LIST List environment = {0};
-    list_extend(&environment, environ);
-    Job job = text_is_true(getenv("GITLAB_CI")) && !getenv("GITHUB_ACTIONS") ? gitlab_job() : github_job();
-    job_url_from(&environment, job.url, sizeof(job.url));
-    return job;
 }
 
 RunnerSetup runner_setup(const char *kind) {

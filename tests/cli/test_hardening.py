@@ -38,6 +38,12 @@ def test_a_program_is_hardened(name):
     assert compilers and all("-fstack-clash-protection" in each and branches in each for each in compilers)
 
 
+@pytest.mark.parametrize("name", ["bin/launchpadctl", "libexec/launchpad/launchpad-run"])
+def test_the_programs_that_start_a_run_load_no_slow_library(name):
+    needed = output("readelf", "--dynamic", stage() / "usr/local" / name)
+    assert "libc.so" in needed and not re.search("libcurl|libgit2|libcrypto|libsystemd", needed)
+
+
 def test_each_unit_has_a_stated_score():
     units = (stage() / "usr/local/lib/systemd/system").glob("*.service")
     assert sorted(unit.name for unit in units) == sorted(name for name, _ in SCORES)

@@ -137,8 +137,7 @@ def test_eviction_is_refused_during_an_apply_and_allowed_after(cluster, family):
     assert pod.evict() == 201
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("killed", ["--keeper", "--sentinel", "terraform", "all"])
+@pytest.mark.parametrize("killed", [long("--keeper"), "--sentinel", long("terraform"), long("all")])
 def test_a_crash_leaves_no_protection(cluster, killed):
     files, gate = checkout(cluster)
     pod = cluster.pod(files=files)

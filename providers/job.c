@@ -1,0 +1,18 @@
+/* Apart from the runners' services, so that the programs that start a run need not load libcurl. */
+#include "providers/runner_kinds.h"
+
+#include <unistd.h>
+
+void job_url_from(const List *environment, char *url, size_t size) {
+    github_job_url(environment, url, size);
+    if (!*url)
+        gitlab_job_url(environment, url, size);
+}
+
+Job job_current(void) {
+    AUTO_LIST List environment = {0};
+    list_extend(&environment, environ);
+    Job job = text_is_true(getenv("GITLAB_CI")) && !getenv("GITHUB_ACTIONS") ? gitlab_job() : github_job();
+    job_url_from(&environment, job.url, sizeof(job.url));
+    return job;
+}
