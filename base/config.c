@@ -157,6 +157,16 @@ static const ConfigKey *nearest_key(const char *section, const char *name) {
     return nearest;
 }
 
+/* In a list or a name it would pass unseen, and match nothing. */
+static bool check_plain(const char *value, Error *error) {
+    static const char *const pasted[] = {NO_BREAK_SPACE, "\u202f", "\u200b", "\ufeff", "“", "”", "‘", "’"};
+    for (size_t i = 0; i < COUNT(pasted); i++)
+        if (strstr(value, pasted[i]))
+            return FAIL(error, ERROR_USAGE,
+                        "the value holds a typographic quote or an invisible space. Type it again");
+    return true;
+}
+
 static bool set_key(Reader *reader, const char *typed_name, const char *typed_value) {
     AUTO_FREE char *name = text_lower(trim(xstrdup(typed_name)));
     const ConfigKey *key = nearest_key(reader->section, name);
@@ -173,7 +183,8 @@ static bool set_key(Reader *reader, const char *typed_name, const char *typed_va
     *set_on = reader->line;
     AUTO_FREE char *value = trim(xstrdup(typed_value));
     /* An empty value, as a template leaves it, keeps the default. */
-    if (unquote(value, text_ends(key->name, "command"), error) &&
+    bool shell = text_ends(key->name, "command");
+    if (unquote(value, shell, error) && (shell || check_plain(value, error)) &&
         (!*value || config_key_set(key, section_base(reader), value, error)))
         return true;
     return FAIL_WITHIN(error, "%s", name);

@@ -26,7 +26,7 @@ static json_t *show_plan(const char *engine_name, int plan, const char *name, Er
     if (child < 0 || waitpid(child, &status, 0) < 0)
         return NULL;
     if (status == 0)
-        return plan_read(shown, "the plan's JSON", error);
+        return plan_read(shown, "the plan's JSON", NUMBERS_ROUNDED, error);
     return FAIL_NULL(
         error, ERROR_FAILED,
         "%s cannot read %s. Run this where the plan was made, with the same engine, or pass the plan's JSON",
@@ -43,7 +43,7 @@ static json_t *load_plan(const Options *options, Error *error) {
     }
     char start[5] = "";
     bool zipped = pread(fd, start, 4, 0) == 4 && text_equal(start, "PK\3\4");
-    AUTO_JSON json_t *plan = zipped ? NULL : plan_read(fd, name, error);
+    AUTO_JSON json_t *plan = zipped ? NULL : plan_read(fd, name, NUMBERS_ROUNDED, error);
     /* OpenTofu's encrypted plans are JSON too. */
     if (zipped || json_at(plan, "encrypted_data"))
         return show_plan(options->engine, fd, name, error);

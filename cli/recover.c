@@ -44,7 +44,8 @@ static bool use_plan(Session *session, const char *name, Error *error) {
                     "%s is a plan for %s, and this directory is set up for %s. Switch with 'terraform init "
                     "-reconfigure' or 'terraform workspace select', and run this again",
                     name, planned, session->recovery.state.name);
-    AUTO_JSON json_t *plan = session->engine_path ? engine_show(&session->engine, name, error) : NULL;
+    AUTO_JSON json_t *plan =
+        session->engine_path ? engine_show(&session->engine, name, NUMBERS_EXACT, error) : NULL;
     engine_take_variables(&session->engine, plan);
     return plan || !session->engine_path;
 }

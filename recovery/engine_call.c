@@ -1,7 +1,6 @@
 #include "recovery/recovery.h"
 
 #include "base/file.h"
-#include "terraform/plan.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -98,14 +97,15 @@ bool engine_pull(Engine *engine, Buf *plain, Error *error) {
     return true;
 }
 
-json_t *engine_show(Engine *engine, const char *path, Error *error) {
+json_t *engine_show(Engine *engine, const char *path, Numbers numbers, Error *error) {
     AUTO_LIST List words = {0};
     AUTO_BUF Buf text = {0};
     list_extend(&words, (char *[]){"show", "-json", NULL});
     engine_add_decryption(engine, &words);
     list_add(&words, path);
-    AUTO_JSON json_t *shown =
-        engine_call(engine, &words, &text, error) ? plan_parse(&text, "the plan's JSON", error) : NULL;
+    AUTO_JSON json_t *shown = engine_call(engine, &words, &text, error)
+                                  ? plan_parse(&text, "the plan's JSON", numbers, error)
+                                  : NULL;
     return shown && plan_check(shown, error) ? TAKE(shown) : NULL;
 }
 
@@ -121,6 +121,7 @@ void engine_take_variables(Engine *engine, json_t *plan) {
             buf_printf(&text, "%s = %s\n", name, value);
     }
     char path[64];
-    if (text.length && engine_file(text.data, path) >= 0) /* it stays open for as long as this process runs */
+    AUTO_FREE char *exact = numbers_restore(buf_text(&text));
+    if (text.length && engine_file(exact, path) >= 0) /* it stays open for as long as this process runs */
         list_addf(&engine->variables, "-var-file=%s", path);
 }

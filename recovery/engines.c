@@ -53,12 +53,12 @@ static bool become_its_user(const LocalEngine *engine) {
            prctl(PR_SET_DUMPABLE, 0) == 0; /* its memory holds root's tokens */
 }
 
-json_t *local_engine_visit(const LocalEngine *engine, EngineTask *asked, const void *context) {
+json_t *local_engine_visit(const LocalEngine *engine, EngineTask *task, const void *context) {
     AUTO_CLOSE int out = memfd_create("launchpad-visit", MFD_CLOEXEC);
     pid_t child = out >= 0 ? fork() : -1;
     if (child == 0) {
         json_t *result =
-            become_its_user(engine) && fchdir(engine->folder) == 0 ? asked(engine, context) : NULL;
+            become_its_user(engine) && fchdir(engine->folder) == 0 ? task(engine, context) : NULL;
         _exit(!result || json_dumpfd(result, out, JSON_COMPACT) != 0);
     }
     AUTO_CLOSE int watch = child > 0 ? process_watch(process_id(child)) : -1;

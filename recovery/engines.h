@@ -19,8 +19,8 @@ bool local_engine_open(ProcessId id, LocalEngine *engine);
 void local_engine_clear(LocalEngine *engine);
 
 typedef json_t *EngineTask(const LocalEngine *engine, const void *context);
-/* Runs `asked` in a child, in the engine's directory and as its user. NULL if that fails or hangs. */
-json_t *local_engine_visit(const LocalEngine *engine, EngineTask *asked, const void *context);
+/* Runs `task` in a child, in the engine's directory and as its user. NULL if that fails or hangs. */
+json_t *local_engine_visit(const LocalEngine *engine, EngineTask *task, const void *context);
 /* {"state", "table", "job_url"}, or NULL if its state is not known. */
 json_t *local_engine_state(const LocalEngine *engine);
 

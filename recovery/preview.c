@@ -212,7 +212,7 @@ bool preview_imports(Recovery *recovery, json_t *candidates, Preview *preview, E
         return false;
     if (!json_array_size(candidates))
         return true;
-    AUTO_JSON json_t *shown = engine_show(recovery->engine, path, error);
+    AUTO_JSON json_t *shown = engine_show(recovery->engine, path, NUMBERS_ROUNDED, error);
     AUTO_JSON json_t *by_address = json_object();
     size_t imports = 0;
     preview->pure = !json_array_size(json_at(shown, "action_invocations"));

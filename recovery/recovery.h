@@ -6,6 +6,7 @@
 #include "recovery/proof.h"
 #include "terraform/apply_args.h"
 #include "terraform/engine.h"
+#include "terraform/plan.h"
 #include "terraform/state_file.h"
 
 #include <stdio.h>
@@ -143,8 +144,8 @@ const EngineIdentity *engine_identify(Engine *engine);
 /* OpenTofu may need the variables to decrypt, where Terraform refuses them. */
 void engine_add_decryption(Engine *engine, List *words);
 MUST_USE bool engine_pull(Engine *engine, Buf *plain, Error *error);
-json_t *engine_show(Engine *engine, const char *path, Error *error);
-/* A saved plan comes without its -var options, so a preview takes the values from its JSON. */
+json_t *engine_show(Engine *engine, const char *path, Numbers numbers, Error *error);
+/* A saved plan comes without its -var options, so a preview takes them from its exact JSON. */
 void engine_take_variables(Engine *engine, json_t *plan);
 /* An anonymous file, and a path under which an engine can open it. */
 int engine_file(const char *text, char path[static 64]);

@@ -59,6 +59,7 @@ json_t *history_reply(const char *op, const char *fleet, const json_t *document)
     if (text_equal(op, "history"))
         json_object_set_new(reply, "history", json_is_array(events) ? json_incref(events) : json_array());
     else
-        json_put_flag(reply, "paused", text_equal(op, "pause"));
+        json_put_flag(reply, "paused",
+                      text_equal(op, "pause") || (!text_equal(op, "resume") && json_at(document, "pause")));
     return reply;
 }

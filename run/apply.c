@@ -126,7 +126,7 @@ static json_t *show_plan(Apply *apply, int *code) {
         return NULL;
     }
     Error error;
-    json_t *plan = plan_read(apply->shown, "the plan's JSON", &error);
+    json_t *plan = plan_read(apply->shown, "the plan's JSON", NUMBERS_ROUNDED, &error);
     *code = plan ? 0 : say_error(&error);
     apply->repeat_variables = apply->args->plan_file || wants_variables_again(plan, tofu);
     return plan;

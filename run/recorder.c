@@ -101,7 +101,7 @@ static json_t *read_plan(Recorder *recorder) {
     if (!recorder->plan_file.backend)
         plan_file_read(RECORDER_PLAN_FD, &recorder->plan_file);
     Error error;
-    json_t *plan = plan_read(RECORDER_JSON_FD, "the plan's JSON", &error);
+    json_t *plan = plan_read(RECORDER_JSON_FD, "the plan's JSON", NUMBERS_ROUNDED, &error);
     if (!plan)
         say("nothing was applied: %s", error.text);
     return plan;
@@ -163,6 +163,9 @@ static void free_memory(Recorder *recorder) {
 static int answer(Recorder *recorder, const char *op) {
     if (text_equal(op, "killed") || text_equal(op, "planning"))
         return 0;
+    if (!TEXT_IS_ONE_OF(op, "known", "recover", "plan", "unplanned"))
+        return SAY_AND_EXIT(EXIT_FAILED,
+                            "Launchpad was upgraded as this run began. Run the same command again");
     int code = recorder->opened ? 0 : refuse_unchecked(recorder);
     if (code == 0 && recorder->opened && text_equal(op, "recover"))
         code = recorder_check(recorder, NULL);

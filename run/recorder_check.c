@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "recovery/commits.h"
 #include "recovery/rescue.h"
+#include "run/recorder_link.h"
 #include "terraform/guard/guard.h"
 
 #define FRESH_FOR (5 * SECOND)
@@ -34,7 +35,11 @@ static bool recover_after_holder(Recorder *recorder, Error *error) {
 
 static bool recover(Recorder *recorder, json_t *plan, Error *error) {
     Recovery *recovery = &recorder->recovery;
-    engine_take_variables(&recorder->engine, plan);
+    AUTO_JSON json_t *exact =
+        plan ? plan_read(RECORDER_JSON_FD, "the plan's JSON", NUMBERS_EXACT, error) : NULL;
+    if (plan && !exact)
+        return false;
+    engine_take_variables(&recorder->engine, exact);
     bool ok = recover_after_holder(recorder, error) && recovery_adopt(recovery, error);
     if (recovery->done.count)
         say("an earlier run left %s in need of recovery", recovery->state.name);

@@ -12,6 +12,7 @@ sources += files(
   'guard/nodes.c',
   'guard/verdict.c',
   'moves.c',
+  'numbers.c',
   'output.c',
   'plan.c',
   'plan_file.c',

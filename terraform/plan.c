@@ -1,23 +1,26 @@
 #include "terraform/plan.h"
 
 #include "base/file.h"
+#include "terraform/state_file.h"
 
 #include <unistd.h>
 
-json_t *plan_read(int fd, const char *name, Error *error) {
+json_t *plan_read(int fd, const char *name, Numbers numbers, Error *error) {
     AUTO_BUF Buf text = {0};
     lseek(fd, 0, SEEK_SET);
     if (!file_read_fd(fd, name, PLAN_LIMIT, &text, error) || !file_check_text(&text, name, error))
         return NULL;
-    return plan_parse(&text, name, error);
+    return plan_parse(&text, name, numbers, error);
 }
 
-json_t *plan_parse(const Buf *text, const char *name, Error *error) {
+json_t *plan_parse(const Buf *text, const char *name, Numbers numbers, Error *error) {
     /* Terraform's own warnings about its configuration, and wrappers' chatter, come before the JSON. */
     const char *start = strstr(text->data, "\n{\"format_version\"");
     size_t skipped = start ? (size_t)(start - text->data) : 0;
     size_t length = start ? 1 + strcspn(start + 1, "\n") : text->length;
-    return json_parse_with(&(Buf){text->data + skipped, length, 0}, JSON_DECODE_INT_AS_REAL, name, error);
+    Buf json = {text->data + skipped, length, 0};
+    return numbers == NUMBERS_EXACT ? numbers_parse_exactly(&json, name, error)
+                                    : json_parse_with(&json, JSON_DECODE_INT_AS_REAL, name, error);
 }
 
 /* A word that we do not know must not pass for a harmless one. */

@@ -5,9 +5,15 @@
 
 #define PLAN_LIMIT (1024 * MIB)
 
+/* Exact ones take a copy of the text. See numbers.c. */
+typedef enum {
+    NUMBERS_ROUNDED,
+    NUMBERS_EXACT
+} Numbers;
+
 /* Reads the output of `show -json` from the start of a file, as UTF-8. */
-json_t *plan_read(int fd, const char *name, Error *error);
-json_t *plan_parse(const Buf *text, const char *name, Error *error);
+json_t *plan_read(int fd, const char *name, Numbers numbers, Error *error);
+json_t *plan_parse(const Buf *text, const char *name, Numbers numbers, Error *error);
 MUST_USE bool plan_check(const json_t *plan, Error *error);
 /* Whether a mask, such as after_sensitive, marks anything. */
 bool json_holds_true(json_t *value);

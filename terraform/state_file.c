@@ -6,6 +6,7 @@
 
 bool state_file_parse(const Buf *text, const char *name, StateFile *file, Error *error) {
     state_file_clear(file);
+    file->text = text;
     if ((file->empty = text->length == 0))
         return true;
     const json_t *document = file->document = json_parse_with(text, JSON_DECODE_INT_AS_REAL, name, error);
@@ -65,9 +66,9 @@ json_t *state_file_index(const StateFile *file) {
     return index;
 }
 
-static json_t *objects_by_address(const StateFile *file) {
+static json_t *objects_by_address(const json_t *document) {
     json_t *objects = json_object();
-    JSON_EACH (resource, json_at(file->document, "resources")) {
+    JSON_EACH (resource, json_at(document, "resources")) {
         JSON_EACH (instance, managed_instances(resource)) {
             AUTO_FREE char *identity = identity_of(resource, instance);
             AUTO_FREE char *key = xasprintf("%s %s", identity, text_or(json_text(instance, "deposed"), ""));
@@ -88,10 +89,18 @@ static bool has_all(const json_t *whole, json_t *part) {
     return true;
 }
 
+static json_t *load_exactly(const Buf *plain) {
+    AUTO_JSON json_t *document = numbers_parse_exactly(plain, "the state", &(Error){0});
+    bool whole =
+        json_is_array(json_at(document, "resources")) && json_is_integer(json_at(document, "serial"));
+    return whole ? TAKE(document) : NULL;
+}
+
 bool state_file_covers(const StateFile *whole, const StateFile *part) {
-    AUTO_JSON json_t *all = objects_by_address(whole), *some = objects_by_address(part);
-    return !whole->encrypted && !part->encrypted && has_all(all, some) &&
-           has_all(json_at(whole->document, "outputs"), json_at(part->document, "outputs"));
+    AUTO_JSON json_t *larger = load_exactly(whole->text), *smaller = load_exactly(part->text);
+    AUTO_JSON json_t *all = objects_by_address(larger), *some = objects_by_address(smaller);
+    return larger && smaller && has_all(all, some) &&
+           has_all(json_at(larger, "outputs"), json_at(smaller, "outputs"));
 }
 
 const json_t *state_index_object(const json_t *index, const Address *address) {
@@ -104,44 +113,10 @@ int64_t state_index_count(const json_t *index, const char *type, const char *id)
     return json_integer_value(json_object_get(json_at(index, "ids"), key));
 }
 
-/* Terraform's numbers have any precision, and jansson's do not. So they pass through an edit as tagged
- * strings. */
-static json_t *load_exactly(const Buf *plain, const char *tag) {
-    AUTO_BUF Buf text = {0};
-    for (const char *c = buf_text(plain); *c;) {
-        size_t length = strspn(c, "-0123456789") ? strspn(c, "-+.eE0123456789") : 0;
-        if (length > 15 || (length && strspn(c, "0123456789") < length)) {
-            buf_printf(&text, "\"%s%.*s\"", tag, (int)length, c);
-            c += length;
-            continue;
-        }
-        if (*c == '"')
-            for (length = 1; c[length] && c[length] != '"'; length++)
-                length += c[length] == '\\' && c[length + 1];
-        length += *c == '"' ? c[length] != '\0' : length == 0;
-        buf_add(&text, c, length);
-        c += length;
-    }
-    json_t *document = json_loadb(buf_text(&text), text.length, JSON_ALLOW_NUL, NULL);
-    if (json_is_array(json_at(document, "resources")) && json_is_integer(json_at(document, "serial")))
-        return document;
-    json_decref(document);
-    return NULL;
-}
-
-static char *dump_next(json_t *document, const char *tag) {
+static char *dump_next(json_t *document) {
     json_put_int(document, "serial", json_int(document, "serial") + 1);
     AUTO_FREE char *text = json_line(document);
-    Buf out = {0};
-    const char *rest = text;
-    for (const char *found; (found = strstr(rest, tag));) {
-        const char *number = found + strlen(tag);
-        buf_add(&out, rest, (size_t)(found - 1 - rest));
-        buf_add(&out, number, strcspn(number, "\""));
-        rest = number + strcspn(number, "\"") + 1;
-    }
-    buf_add(&out, rest, strlen(rest));
-    return buf_take(&out);
+    return numbers_restore(text);
 }
 
 /* The instances of the resource that is like `resource` but for its name. It is added if need be. */
@@ -171,8 +146,7 @@ static void add_identities(json_t *wanted, const List *addresses, bool forget) {
 }
 
 char *state_make_room(const Buf *plain, const List *forget, const List *park) {
-    AUTO_FREE char *tag = random_hex(16);
-    AUTO_JSON json_t *document = load_exactly(plain, tag);
+    AUTO_JSON json_t *document = load_exactly(plain);
     AUTO_JSON json_t *wanted = json_object();
     add_identities(wanted, forget, true);
     add_identities(wanted, park, false);
@@ -191,7 +165,7 @@ char *state_make_room(const Buf *plain, const List *forget, const List *park) {
             json_array_remove(instances, j);
         }
     }
-    return document ? dump_next(document, tag) : NULL;
+    return document ? dump_next(document) : NULL;
 }
 
 static bool has_current(const json_t *instances, const json_t *key) {
@@ -204,8 +178,7 @@ static bool has_current(const json_t *instances, const json_t *key) {
 }
 
 char *state_unpark(const Buf *plain) {
-    AUTO_FREE char *tag = random_hex(16);
-    AUTO_JSON json_t *document = load_exactly(plain, tag);
+    AUTO_JSON json_t *document = load_exactly(plain);
     json_t *resources = json_at(document, "resources");
     for (size_t i = json_array_size(resources); i-- > 0;) {
         json_t *resource = json_array_get(resources, i), *instances = managed_instances(resource);
@@ -222,5 +195,5 @@ char *state_unpark(const Buf *plain) {
         }
         json_array_remove(resources, i);
     }
-    return document ? dump_next(document, tag) : NULL;
+    return document ? dump_next(document) : NULL;
 }

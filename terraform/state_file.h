@@ -9,6 +9,7 @@ typedef struct {
     int64_t serial;
     char lineage[64];
     json_t *document;
+    const Buf *text; /* borrowed, and needed only by state_file_covers */
 } StateFile;
 
 /* ERROR_REFUSED for anything but a whole state or an empty file. */
@@ -29,3 +30,7 @@ int64_t state_index_count(const json_t *index, const char *type, const char *id)
 char *state_make_room(const Buf *plain, const List *forget, const List *park);
 /* Puts parked objects back: as deposed where a new object has been imported, else as they were. */
 char *state_unpark(const Buf *plain);
+
+/* numbers.c. Long numbers become strings, which the second turns back in any text that quotes them. */
+json_t *numbers_parse_exactly(const Buf *plain, const char *name, Error *error);
+char *numbers_restore(const char *text);

@@ -3,6 +3,7 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/log.h"
 
 #include <ini.h>
 
@@ -73,9 +74,13 @@ static bool from_profile(Aws *aws, const char *profile) {
                                : xstrdup(named);
     AUTO_BUF Buf text = {0};
     AUTO_JSON json_t *settings = json_object();
-    Error ignored;
-    if (!file_read(path, MIB, &text, &ignored) || !file_check_text(&text, path, &ignored))
+    Error error;
+    if (!file_read(path, MIB, &text, &error))
         return false;
+    if (!file_check_text(&text, path, &error)) {
+        say(WARNING "%s", error.text);
+        return false;
+    }
     ini_max_line = ini_initial_alloc = 16 * KIB; /* session tokens are long */
     ini_allow_multiline = false;
     ini_allow_inline_comments = true;

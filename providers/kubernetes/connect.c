@@ -89,7 +89,7 @@ static void list_kubeconfigs(const json_t *config, const List *environment, List
 static bool merge_kubeconfig(json_t *merged, const char *path, Error *error) {
     AUTO_BUF Buf text = {0};
     if (!file_read(path, FILE_LIMIT, &text, error) || !file_check_text(&text, path, error))
-        return error->kind == ERROR_NOT_FOUND || FAIL(error, ERROR_USAGE, "%s: %s", path, error->text);
+        return error->kind == ERROR_NOT_FOUND || FAIL(error, ERROR_USAGE, "%s", error->text);
     AUTO_JSON json_t *file = yaml_read(&text, path, error);
     static const char *const lists[] = {"clusters", "contexts", "users"};
     for (size_t i = 0; i < COUNT(lists); i++)

@@ -215,6 +215,8 @@ static bool safe_to_lose_disk(const Observation *seen) {
     for (size_t i = 0; i < COUNT(obstacles); i++)
         if (obstacles[i](seen, &ignored))
             return false;
+    if (seen->record.turn.phase == PHASE_UPGRADED && install_under_way(seen, &ignored))
+        return false;
     return holds_turn(seen) && !(call_in_flight(seen, &ignored) && outcome_open(seen, &ignored)) &&
            !(needs_spare(seen, &ignored) && spare_unfit(seen, &ignored));
 }

@@ -63,6 +63,12 @@ def test_every_form_reads_the_same(check, form):
     assert settings["state prod"]["url"] == "https://example.blob.core.windows.net/tfstate"
 
 
+@pytest.mark.parametrize("labels", ["linux,\u00a0x64", "\u201clinux\u201d, \u201cx64\u201d", "lin\u200bux"])
+def test_a_pasted_character_inside_a_value_is_refused(check, labels):
+    refused = check(f"{PLAIN}[capacity]\nlabels = {labels}\n")
+    assert refused.returncode == 64 and "labels: the value holds a typographic quote" in refused.stderr
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 def test_utf_16_is_refused_by_name(check, encoding):
     refused = check(PLAIN.encode(encoding))

@@ -74,7 +74,8 @@ void fuzz_plan(const Buf *input) {
     AUTO_BUF Buf text = {0};
     Error error;
     buf_add(&text, input->data, input->length);
-    AUTO_JSON json_t *plan = file_check_text(&text, "it", &error) ? plan_parse(&text, "it", &error) : NULL;
+    AUTO_JSON json_t *plan =
+        file_check_text(&text, "it", &error) ? plan_parse(&text, "it", NUMBERS_ROUNDED, &error) : NULL;
     for (int known = 0; plan && known < 2; known++) {
         AUTO(verdict_clear) Verdict verdict = {0};
         const char *fleet = known ? FLEET_ID : ANY_FLEET;

@@ -78,12 +78,12 @@ static void check_alone(const Machine *machine, const char *act, Excuse excuse) 
 
 /* The one record that is read: the exception to promise 5 is about what Launchpad knows. */
 void check_marker(Machine *machine, const char *text) {
-    world.protect++;
+    world.own_allocations++;
     json_t *marker = text ? json_loadb(text, strlen(text), 0, NULL) : NULL;
     machine->in_doubt = text_equal(json_text(marker, "stage"), "sent");
     machine->settled = text_equal(json_text(marker, "stage"), "settled");
     json_decref(marker);
-    world.protect--;
+    world.own_allocations--;
 }
 
 void check_closing(const Machine *machine) {

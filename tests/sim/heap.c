@@ -11,7 +11,7 @@ WRAP(abort);
 
 static bool is_refused(void) {
     const Task *task = world.current;
-    if (!task || !task->ours || world.protect || !is_stormy())
+    if (!task || !task->ours || world.own_allocations || !is_stormy())
         return false;
     return ++world.allocations == world.scenario.point && world.scenario.fault == FAULT_NO_MEMORY;
 }
@@ -105,9 +105,9 @@ void *fake_calloc(size_t count, size_t size) {
 }
 
 void *own_zeroed(size_t size) {
-    world.protect++;
+    world.own_allocations++;
     void *memory = xcalloc(1, size);
-    world.protect--;
+    world.own_allocations--;
     return memory;
 }
 
@@ -116,8 +116,8 @@ char *own_copy(const char *text) {
 }
 
 void *own_grow(void *array, size_t count, size_t size) {
-    world.protect++;
+    world.own_allocations++;
     array = grow_array(array, count, size);
-    world.protect--;
+    world.own_allocations--;
     return array;
 }

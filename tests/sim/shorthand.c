@@ -30,9 +30,9 @@ static json_t *copy(json_t *value) {
 
 static void unshare_marks(Record *record, const char *kind) {
     if (text_equal(kind, MARKS) && json_object_get(record->document, kind)) {
-        world.protect++;
+        world.own_allocations++;
         json_object_set_new(record->document, kind, copy(json_object_get(record->document, kind)));
-        world.protect--;
+        world.own_allocations--;
     }
 }
 

@@ -216,7 +216,7 @@ typedef struct {
     Scenario scenario;
     Config config;
     Task *current;
-    int protect; /* while it is up, the simulation's own memory is being taken */
+    int own_allocations; /* while it is up, the simulation's own memory is being taken */
     pid_t pids;
     size_t calls, allocations;
     Shorthand *texts;

@@ -2,8 +2,9 @@
 #include "tests/unit/unit.h"
 
 #include "base/encoding.h"
+#include "base/file.h"
 #include "providers/aws/aws.h"
-#include "recovery/proof.h"
+#include "recovery/recovery.h"
 #include "terraform/address.h"
 #include "terraform/engine.h"
 #include "terraform/output.h"
@@ -64,6 +65,26 @@ static void an_edit_changes_nothing_else(void **state) {
     AUTO_FREE char *restored = state_unpark(BUF(parked));
     assert_string_equal(restored, STATE("3", OLD));
     assert_null(state_unpark(BUF("{\"resources\":[\"")));
+}
+
+static void long_numbers_keep_every_digit(void **state) {
+#define WITH(number)                                                                                         \
+    "{\"version\":4,\"serial\":1,\"lineage\":\"l\",\"resources\":[],\"outputs\":{\"n\":" number "}}"
+    Error error;
+    const Buf *first = BUF(WITH("9007199254740992")), *second = BUF(WITH("9007199254740993"));
+    AUTO(state_file_clear) StateFile one = {0}, other = {0};
+    assert_true(state_file_parse(first, "", &one, &error) && state_file_parse(second, "", &other, &error));
+    assert_true(state_file_covers(&one, &one) && !state_file_covers(&one, &other));
+
+    AUTO_JSON json_t *plan =
+        plan_parse(BUF("{\"variables\":{\"n\":{\"value\":[1700000000000000001]}},"
+                       "\"configuration\":{\"root_module\":{\"variables\":{\"n\":{}}}}}"),
+                   "", NUMBERS_EXACT, &error);
+    Engine engine = {0};
+    engine_take_variables(&engine, plan);
+    AUTO_FREE char *written = file_read_word(text_after(engine.variables.items[0], "-var-file="));
+    assert_string_equal(written, "n = [1700000000000000001]");
+    list_clear(&engine.variables);
 }
 
 static Liveness process_is;
@@ -202,6 +223,7 @@ int main(void) {
         cmocka_unit_test(events_are_read_at_the_start_of_a_line),
         cmocka_unit_test(an_address_or_an_id_stays_text_in_hcl),
         cmocka_unit_test(an_edit_changes_nothing_else),
+        cmocka_unit_test(long_numbers_keep_every_digit),
         cmocka_unit_test(only_a_claim_proves_death),
         cmocka_unit_test(a_change_to_a_claim_names_only_its_own_fields),
         cmocka_unit_test(a_run_killed_before_its_lock_was_seen),
