@@ -2,7 +2,6 @@
 #include "recovery/recovery.h"
 
 #include "base/file.h"
-#include "terraform/plan.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

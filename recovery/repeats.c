@@ -3,7 +3,6 @@
 #include "recovery/recovery.h"
 
 #include "providers/azure/azure.h"
-#include "terraform/plan.h"
 
 #include <strings.h>
 

@@ -97,9 +97,7 @@ static bool weigh(Recovery *recovery, json_t *rescue, const char *stored_hash, E
     }
     bool behind = same_line && file.serial <= recovery->file.serial;
     bool only_here = rescue == recovery->errored && !json_flag(rescue, "spooled");
-    if (behind &&
-        (only_here || (!file.encrypted && json_equal(json_at(file.document, "resources"),
-                                                     json_at(recovery->file.document, "resources")))))
+    if (behind && (only_here || state_file_same_resources(&file, &recovery->file)))
         return true;
     const char *problem = whole ? objection(recovery, rescue, &file, stored_hash) : error->text;
     if (only_here && (!whole || file.empty || (!same_line && !recovery->file.empty)))

@@ -7,7 +7,6 @@
 #include "recovery/saving.h"
 #include "run/recorder_link.h"
 #include "terraform/guard/guard.h"
-#include "terraform/plan.h"
 #include "terraform/workspace.h"
 
 #include <fcntl.h>

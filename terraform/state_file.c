@@ -96,6 +96,11 @@ static json_t *load_exactly(const Buf *plain) {
     return whole ? TAKE(document) : NULL;
 }
 
+bool state_file_same_resources(const StateFile *a, const StateFile *b) {
+    AUTO_JSON json_t *first = load_exactly(a->text), *second = load_exactly(b->text);
+    return json_equal(json_at(first, "resources"), json_at(second, "resources"));
+}
+
 bool state_file_covers(const StateFile *whole, const StateFile *part) {
     AUTO_JSON json_t *larger = load_exactly(whole->text), *smaller = load_exactly(part->text);
     AUTO_JSON json_t *all = objects_by_address(larger), *some = objects_by_address(smaller);

@@ -9,7 +9,7 @@ typedef struct {
     int64_t serial;
     char lineage[64];
     json_t *document;
-    const Buf *text; /* borrowed, and needed only by state_file_covers */
+    const Buf *text; /* borrowed, and needed only to compare two states */
 } StateFile;
 
 /* ERROR_REFUSED for anything but a whole state or an empty file. */
@@ -18,6 +18,8 @@ void state_file_clear(StateFile *file);
 
 /* Whether `whole` has every object and output of `part`, unchanged. False if either is encrypted. */
 bool state_file_covers(const StateFile *whole, const StateFile *part);
+/* False if either is encrypted. */
+bool state_file_same_resources(const StateFile *a, const StateFile *b);
 
 /* {"objects": {IDENTITY: {"current": ID or "", "tainted", "deposed"}}, "ids": {"TYPE id": N}, "parked"} */
 json_t *state_file_index(const StateFile *file);

@@ -1,7 +1,6 @@
 /* Lets the contract suites call this instance's fleet, store and runners: a line of JSON in, a line out. */
 #include "base/log.h"
 #include "base/paths.h"
-#include "providers/services.h"
 #include "rollout/intake.h"
 #include "rollout/machine.h"
 

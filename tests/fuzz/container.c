@@ -1,7 +1,6 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/encoding.h"
-#include "base/json.h"
 #include "rollout/app/app.h"
 #include "terraform/guard/guard.h"
 

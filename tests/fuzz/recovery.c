@@ -68,8 +68,7 @@ void fuzz_journal(const Buf *input) {
     AUTO_JSON json_t *findings = json_array();
     AUTO_LIST List notes = {0};
     losses_find(&(DeadRun){&claim, &journal, index}, findings, findings, &notes);
-    for (size_t i = 0; i < json_array_size(findings); i++) {
-        const json_t *finding = json_array_get(findings, i);
+    JSON_EACH (finding, findings) {
         const char *block = json_text(finding, "import_block");
         size_t lines = 0;
         for (const char *c = text_or(block, ""); *c; c++)

@@ -42,8 +42,8 @@ static void look_at_fleet(FleetServices *services) {
     AUTO_JSON json_t *report = report_status(&services->identity, services->config, &record, &census, NOW);
     REQUIRE(is_defused(json_text(report, "summary")));
     const json_t *history = json_at(record.document, "history");
-    for (size_t i = 0; i < json_array_size(history); i++)
-        REQUIRE(is_defused(notice_from(FLEET_ID, json_array_get(history, i)).text));
+    JSON_EACH (each, history)
+        REQUIRE(is_defused(notice_from(FLEET_ID, each).text));
     REQUIRE(control_report_wait(services, &record, census.presences, false, &error));
 }
 

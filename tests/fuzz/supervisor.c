@@ -25,8 +25,7 @@ json_t *runs_start(Supervisor *supervisor, const Peer *peer, json_t *order, Erro
     REQUIRE(!run_id_valid(id) || !strpbrk(id, "/. \n"));
     if (list_unpack(json_text(order, "command"), &command))
         return message_new("start");
-    error_set(error, ERROR_USAGE, "no command");
-    return NULL;
+    return FAIL_NULL(error, ERROR_USAGE, "no command");
 }
 
 json_t *runs_start_force(Supervisor *supervisor, const Peer *peer, const char *instance, Error *error) {

@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "recovery/journal.h"
 #include "run/folder.h"
-#include "terraform/address.h"
 #include "terraform/guard/guard.h"
 #include "terraform/plan.h"
 #include "terraform/plan_file.h"
@@ -60,13 +59,11 @@ void fuzz_output(const Buf *input) {
 
 static bool deletes_fleet(const json_t *plan) {
     const json_t *changes = json_at(plan, "resource_changes");
-    for (size_t i = 0; i < json_array_size(changes); i++) {
-        const json_t *change = json_array_get(changes, i);
+    JSON_EACH (change, changes)
         if (text_equal(json_text(change, "mode"), "managed") && change_has_action(change, "delete") &&
             text_equal(json_text(change, "type"), "azurerm_linux_virtual_machine_scale_set") &&
             text_equal_nocase(json_text(change, "change.before.id"), FLEET_ID))
             return true;
-    }
     return false;
 }
 
@@ -131,8 +128,8 @@ void fuzz_moves(const Buf *input) {
 static size_t count_objects(const StateFile *file) {
     const json_t *resources = json_at(file->document, "resources");
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(resources); i++)
-        count += json_array_size(json_at(json_array_get(resources, i), "instances"));
+    JSON_EACH (resource, resources)
+        count += json_array_size(json_at(resource, "instances"));
     return count;
 }
 

@@ -8,8 +8,7 @@ static Machine *find(const char *id, Error *error) {
     size_t number = strtoul(id, NULL, 10);
     if (number < world.machine_count && world.machines[number]->exists)
         return world.machines[number];
-    error_set(error, ERROR_NOT_FOUND, "there is no instance %s", id);
-    return NULL;
+    return FAIL_NULL(error, ERROR_NOT_FOUND, "there is no instance %s", id);
 }
 
 static Machine *reach(const char *id, Budget budget, Error *error) {

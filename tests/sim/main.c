@@ -221,7 +221,7 @@ static int run(int argc, char **argv) {
     if (text_equal(argv[1], "--calls") && argc == 3 && numbered && last > 0 && last <= 1000)
         return !count_calls((size_t)last);
     if (text_equal(argv[1], "--day") && argc == 4 && numbered && last > 0 && last <= 50 &&
-        text_in(argv[2], (const char *const[]){"fixed", "busy", "jobs", NULL}))
+        TEXT_IS_ONE_OF(argv[2], "fixed", "busy", "jobs"))
         return !replay_day(argv[2], (size_t)last);
     for (size_t plot = 0; text_equal(argv[1], "--point") && argc == 5 && numbered && plot < COUNT(plots);
          plot++)

@@ -3,8 +3,6 @@
  * same digest. */
 #include "tests/sim/sim.h"
 
-#include "rollout/record.h"
-
 #define SIGN '#'
 /* The one part of the record that grows with the fleet. It is shared until it is edited. */
 #define MARKS "reimages"

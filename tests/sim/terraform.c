@@ -3,7 +3,6 @@
 
 #include "recovery/engines.h"
 #include "recovery/rescue.h"
-#include "terraform/engine.h"
 #include "terraform/workspace.h"
 
 Apply *apply_new(Machine *machine, bool changes_model) {

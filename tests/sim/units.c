@@ -2,7 +2,6 @@
 #include "tests/sim/sim.h"
 
 #include "base/message.h"
-#include "base/paths.h"
 #include "rollout/capacity/sizer.h"
 #include "rollout/coordinator.h"
 #include "rollout/intake.h"

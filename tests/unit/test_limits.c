@@ -1,9 +1,7 @@
 /* The limits of docs/limits.md that need no supervisor. Where it is cheap, each is tried from both sides. */
 #include "tests/unit/unit.h"
 
-#include "base/config.h"
 #include "base/encoding.h"
-#include "base/file.h"
 #include "base/message.h"
 #include "providers/aws/aws.h"
 #include "recovery/journal.h"

@@ -5,10 +5,6 @@
 #include "base/file.h"
 #include "providers/aws/aws.h"
 #include "recovery/recovery.h"
-#include "terraform/address.h"
-#include "terraform/engine.h"
-#include "terraform/output.h"
-#include "terraform/state_file.h"
 
 static void collect(void *context, const OutputEvent *event) {
     buf_printf(context, "%d %s %s %s%s;", event->kind, event->action, event->address, text_or(event->id, "-"),
