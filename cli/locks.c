@@ -26,7 +26,7 @@ static bool survey(const Places *places, json_t *locks, Error *error) {
         state_close(&here);
     if (nowhere && !places->config.state_count && !identity_is_isolated())
         return FAIL(error, ERROR_USAGE,
-                    "%s, and no [state] section is configured. Run this where 'terraform plan' works",
+                    "%s, and no [state] section is configured. Run this where you ran 'terraform init'",
                     error->text);
     return (nowhere || (opened && locks_add(&here, places_liveness(places), locks, error))) &&
            add_configured(places, locks, error);

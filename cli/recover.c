@@ -69,7 +69,7 @@ static bool open_checkout(const Options *options, Session *session, Error *error
     if (!places_open_here(&session->places, &session->recovery.state, error))
         return error->kind == ERROR_NOT_FOUND &&
                FAIL(error, ERROR_USAGE,
-                    "%s. Run this where 'terraform plan' works, or on an instance with --state KEY",
+                    "%s. Run this where you ran 'terraform init', or on an instance with --state KEY",
                     error->text);
     preview_remove_leftover();
     checkout_open(".", &session->checkout);
@@ -288,7 +288,7 @@ const Command command_recover = {
     MANY,
     "[OPTIONS] [-- APPLY-ARGS]",
     "Repair the state after a crashed apply, and free its lock",
-    "Run it where 'terraform plan' works, or on an instance with --state. It shows what it will do, asks,\n"
+    "Run it where you ran 'terraform init', or on an instance with --state. It shows what it will do, asks,\n"
     "and backs the state up first. It changes no infrastructure. It exits with 0 when nothing is left,\n"
     "3 when something needs a person, and 4 while the lock's holder is alive.",
 };

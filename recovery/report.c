@@ -188,20 +188,19 @@ void findings_print(const json_t *findings, const Advice *advice, FILE *out) {
     if (!count)
         return;
     fputc('\n', out);
-    fputs("Once you have dealt with one by hand, dismiss it:\n", out);
+    if (blocks)
+        fprintf(out,
+                "To keep an object, add its import block, with its real id in place of any " UNKNOWN_ID
+                ". An import runs no provisioner. Then run:\n  launchpadctl apply%s%s -auto-approve\n",
+                text_after(advice->engine, " --engine") ? advice->engine : "",
+                text_or(advice->arguments, " --"));
+    fputs("If an item needs nothing more, as when its object does not exist, dismiss it:\n", out);
     for (size_t i = 0; i < MIN(count, COMMAND_LIMIT); i++)
         print_dismissal(json_text(json_array_get(findings, i), "address"), advice, out);
     if (count > COMMAND_LIMIT) {
         fputs("Or dismiss all of that run:\n", out);
         print_dismissal(json_text(json_array_get(findings, 0), "run"), advice, out);
     }
-    if (blocks)
-        fprintf(out,
-                "Or to keep an object, add its import block, with its real id in place of any " UNKNOWN_ID
-                ", and run:\n"
-                "  launchpadctl apply%s%s -auto-approve\n",
-                text_after(advice->engine, " --engine") ? advice->engine : "",
-                text_or(advice->arguments, " --"));
 }
 
 void recovery_print_outcome(const Recovery *recovery, FILE *out) {

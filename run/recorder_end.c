@@ -89,6 +89,7 @@ static void import_refused(Recovery *recovery) {
     recovery->changed = false;
     if (recovery->adopted.count > before && !json_array_size(recovery->findings))
         message_send(STDIN_FILENO, imported, SECOND);
+    list_clear(&recovery->adopted);
 }
 
 static bool clean_up(Watch *watch, bool last_try) {

@@ -8,6 +8,7 @@
 #include "terraform/output.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -137,6 +138,8 @@ int recorder_step(RunProcess *run, Launch *step, bool *touched) {
     }
     tell(run, message);
     code = run_wait(run, child);
+    if (code == 128 + SIGKILL)
+        say("the engine was killed in mid-apply. Checking what it left");
     message = message_new("ended");
     json_put_int(message, "code", code);
     tell(run, message);
