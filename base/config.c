@@ -75,7 +75,7 @@ static bool unquote(char *value, bool shell, Error *error) {
         if (inside && !end)
             return FAIL(error, ERROR_USAGE, "the closing quote is missing");
         const char *rest = text_after(end, quotes[i][1]);
-        if (rest && strchr("#;", rest[strspn(rest, " \t")])) {
+        if (inside && strchr("#;", rest[strspn(rest, " \t")])) {
             memmove(value, inside, (size_t)(end - inside));
             value[end - inside] = '\0';
             return true;

@@ -90,9 +90,9 @@ void check_foundry(const Check *check, const json_t *change) {
                       app),
             xstrdup(SAFE_WAYS));
     if (proxy)
-        add_finding(
-            check, change, "own-proxy",
-            xasprintf("the plan %s %s, so Terraform may be unable to reach the state", verb, proxy),
-            xstrdup(TWO_MANAGERS " Each needs a proxy of its own.\nOr keep the change out of Terraform with "
-                                 "ignore_changes, stage a droplet now, and deploy it after the job."));
+        add_finding(check, change, "own-proxy",
+                    xasprintf("the plan %s %s, so Terraform may be unable to reach the state", verb, proxy),
+                    xstrdup(TWO_MANAGERS
+                            " Each needs a proxy of its own.\nOr keep the change out of Terraform with "
+                            "ignore_changes, stage a droplet now, and deploy it after the job."));
 }

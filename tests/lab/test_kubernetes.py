@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from harness import names, wait_until
-from harness.platforms.cluster import Cluster
 from harness.platforms.base import has_creates
+from harness.platforms.cluster import Cluster
 from harness.state_server import GITLAB
 from project import SLOW_PLAN, addresses, gated
 from support import long
@@ -280,9 +280,10 @@ def test_a_state_of_several_secrets_is_backed_up_and_recovered(cluster, backend)
 
 @pytest.mark.long
 def test_a_state_that_could_not_be_stored_outlives_its_pod(cluster):
-    files, gate = checkout(
-        cluster, main=RANDOM + 'resource "random_password" "p" { length = 20 }\n', provisioner=True
-    )
+    files, gate = checkout(cluster)
+    # The gate comes last. A save during its provisioner would leave the engine nothing to store.
+    password = 'resource "random_password" "p" { length = 20 }\n'
+    files["main.tf"] = RANDOM + password + gated(gate, "random_id.r", "random_password.p")
     files["earlier.tf"] = 'resource "terraform_data" "earlier" {}'
     first = cluster.pod(files=files, env={"TF_HTTP_RETRY_MAX": "0"})
     first.run("terraform init; terraform apply -auto-approve -target=terraform_data.earlier")
