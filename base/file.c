@@ -40,7 +40,7 @@ char *file_read_word(const char *path) {
 
 bool file_check_text(Buf *bytes, const char *name, Error *error) {
     if (strlen(buf_text(bytes)) != bytes->length)
-        return FAIL(error, ERROR_USAGE, "%s is in UTF-16, or is not a text file. Save it as UTF-8", name);
+        return FAIL(error, ERROR_USAGE, "%s: this is UTF-16, or is not a text file. Save it as UTF-8", name);
     if (text_after(bytes->data, "\xef\xbb\xbf"))
         memmove(bytes->data, bytes->data + 3, (bytes->length -= 3) + 1);
     return true;
