@@ -11,6 +11,8 @@ static const char *number_tag(void) {
 }
 
 json_t *numbers_parse_exactly(const Buf *plain, const char *name, Error *error) {
+    if (strstr(buf_text(plain), number_tag()))
+        return FAIL_NULL(error, ERROR_FAILED, "cannot read the numbers of %s. Run this again", name);
     AUTO_BUF Buf text = {0};
     for (const char *c = buf_text(plain); *c && c < plain->data + plain->length;) {
         size_t length = strspn(c, "-0123456789") ? strspn(c, "-+.eE0123456789") : 0;
