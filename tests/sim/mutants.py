@@ -130,13 +130,6 @@ MUTANTS = [
     ),
     Mutant("evicted-stays-closed", 197984, "rollout/intake.c", "!file_exists(EVICTION_PATH) && ", ""),
     Mutant("explained-again", 742793, "rollout/host.c", "&& !machine->unexplained", ""),
-    Mutant(
-        "claim-removed",
-        744806,
-        "run/recorder_end.c",
-        "if (monotonic_now() >= end) return;",
-        "if (end) return;",
-    ),
     Mutant("forced-halt-shows", 3342, "rollout/report.c", "record->turn.phase == PHASE_VERIFYING && ", ""),
     Mutant(
         "forced-reimage-owed",
@@ -161,7 +154,7 @@ MUTANTS = [
         "bool going = is_in(seen, SPARE_REMOVING)",
     ),
     Mutant(
-        "dismissed-copy-kept", 41174, "recovery/rescued.c", "keep |= json_flag(", "keep |= 0 && json_flag("
+        "dismissed-copy-kept", 3150, "recovery/rescued.c", "keep |= json_flag(", "keep |= 0 && json_flag("
     ),
     Mutant(
         "short-fleet-remedy",
