@@ -54,7 +54,7 @@ static bool is_settling(Recovery *recovery) {
                                text_or(json_text(recovery->liveness.machine, "container.id"), ""));
         if (here ? is == HOLDER_DEAD && claim.recorder.pid != getpid() && process_alive(claim.recorder)
                  : is == HOLDER_UNKNOWN && recovery->looked && claim.lock_id &&
-                       !holds_lock(recovery, &claim) && !claim.unlocked)
+                       !holds_lock(recovery, &claim) && claim.unlocked != ANSWER_YES)
             return true;
     }
     return recovery->lock.held && (!*recovery->lock.id || state_lock_is_kept(recovery->lock.id)) &&
@@ -151,7 +151,7 @@ static bool has_journalled_twin(const Recovery *recovery, const Claim *step) {
 }
 
 static void weigh_unjournalled(Recovery *recovery, const Claim *claim) {
-    bool left_its_lock = (claim->unlocked || holds_lock(recovery, claim)) &&
+    bool left_its_lock = (claim->unlocked == ANSWER_YES || holds_lock(recovery, claim)) &&
                          !text_equal(json_text(rescue_to_push(recovery), "lock_id"), claim->lock_id);
     if (claim->changes && left_its_lock && !claim->orderly && !has_journalled_twin(recovery, claim))
         json_array_append_new(
@@ -192,7 +192,7 @@ static bool may_have_changed(const Claim *claim, const Journal *journal) {
 /* Whether the state is as that run left it. */
 static bool is_untouched(const Recovery *recovery, const Claim *claim) {
     return holds_lock(recovery, claim) ||
-           (recovery_is_kept(recovery) && claim->unlocked && claim->kept != ANSWER_NO) ||
+           (recovery_is_kept(recovery) && claim->unlocked == ANSWER_YES && claim->kept != ANSWER_NO) ||
            process_same(claim->recorder, process_id(getpid()));
 }
 

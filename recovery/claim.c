@@ -29,7 +29,7 @@ static const struct {
     FIELD(journal, FLAG), FIELD(saves_each, FLAG), FIELD(unplanned, FLAG), FIELD(lockless, FLAG),
     FIELD(state_assumed, FLAG), FIELD(waits, ANSWER), FIELD(clean, ANSWER), FIELD(orderly, FLAG),
     FIELD(saved, FLAG), FIELD(lock_failed, FLAG), FIELD(interrupted, FLAG), FIELD(declared_dead, TEXT),
-    FIELD(seen_by, TEXT), FIELD(unlocked, FLAG), FIELD(lock_gone, FLAG), FIELD(dismissed_whole, FLAG),
+    FIELD(seen_by, TEXT), FIELD(unlocked, ANSWER), FIELD(lock_gone, FLAG), FIELD(dismissed_whole, FLAG),
     FIELD(kept, ANSWER), FIELD(harmless, ANSWER), FIELD(lent_to, JSON), FIELD(open, JSON),
     FIELD(weighed_events, JSON), FIELD(dismissed, JSON), FIELD(rejected, JSON), FIELD(found, JSON),
     FIELD(stored_early, JSON),

@@ -33,8 +33,8 @@ typedef struct {
 
     /* What recoveries have found since. */
     const char *declared_dead, *seen_by;
-    bool unlocked, lock_gone, dismissed_whole;
-    Answer kept, harmless;
+    bool lock_gone, dismissed_whole;
+    Answer unlocked, kept, harmless;
     json_t *lent_to; /* the claim of the process that has borrowed the kept lock */
     json_t *open, *weighed_events;
     json_t *dismissed, *rejected, *found, *stored_early; /* by address */

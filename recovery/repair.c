@@ -84,10 +84,10 @@ static bool mark_claims(Recovery *recovery, Error *error) {
                                  claim_fits(&claim, lock)));
         /* Its lock is this state's, so its work is too. */
         if (holder || named)
-            claim_patch(patch,
-                        &(Claim){claim.id, .unlocked = true, .seen_by = recovery->state.backend->account,
-                                 .lineage = !claim.lineage && claim.changes ? recovery->file.lineage : NULL,
-                                 .lock_id = lock->id, .declared_dead = named ? who : NULL});
+            claim_patch(
+                patch, &(Claim){claim.id, .unlocked = ANSWER_YES, .seen_by = recovery->state.backend->account,
+                                .lineage = !claim.lineage && claim.changes ? recovery->file.lineage : NULL,
+                                .lock_id = lock->id, .declared_dead = named ? who : NULL});
     }
     return ledger_merge(&recovery->state, patch, error);
 }
@@ -140,8 +140,9 @@ static bool take(Recovery *recovery, Error *error) {
     if (kept_lock_take(recovery, &seen, error))
         return true;
     json_t *patch = json_object();
+    /* The lease is someone else's, so that process had given its own lock back. */
     if (guessed && error->kind == ERROR_CONFLICT)
-        claim_patch(patch, &(Claim){recovery->holder.claim, .lock_gone = true});
+        claim_patch(patch, &(Claim){recovery->holder.claim, .lock_gone = true, .unlocked = ANSWER_NO});
     Error second;
     if (!ledger_merge(&recovery->state, patch, &second))
         *error = second;

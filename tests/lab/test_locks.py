@@ -206,6 +206,20 @@ def test_a_kill_at_either_end_of_the_lock(make_lab, moment):
     assert project.recover()["code"] == 0 and project.apply().returncode == 0
 
 
+def test_the_next_commands_bare_lease_is_no_sign_that_the_last_apply_died(make_lab):
+    lab = make_lab(instances=0)
+    project = Project(lab, QUICK)
+    project.tf("apply -auto-approve")
+    at = "2026-01-01T00:00:00Z"
+    finished = {"kind": "step", "at": at, "ended_at": at, "changes": True, "keeps_lock": True}
+    ledger = {"format": 1, "keeping_claims": {"step-1": finished | {"lock_id": lock_info("a@b")["ID"]}}}
+    lab.states.put("app.tfstate.launchpad/ledger.json", json.dumps(ledger))
+    lab.backend.lock({})  # leased, and about to be described
+    assert project.recover("--yes")["code"] == 3 and lab.backend.holder() == {}
+    lab.backend.unlock()
+    assert project.apply().returncode == 0 and lab.backend.holder() is None
+
+
 def test_a_hosted_runners_lock_takes_an_operator_and_its_journal_still_counts(fleet):
     lab = fleet(runners=1)
     project, _, gate = start_applying(lab, lab.instance(0))
