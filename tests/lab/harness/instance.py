@@ -145,7 +145,8 @@ class Instance:
         """As an install script does, some time after the boot."""
         disk.write_runner(self._disk, self._context.host, self.vm, number, self._context.url)
         self.image = replace(self.image, runner_fault=None)
-        self.run(f"systemctl daemon-reload && systemctl start {self.runner_unit(number)}")
+        # Not waited for: a drain may stop the unit as it starts, which cancels the job.
+        self.run(f"systemctl daemon-reload && systemctl start --no-block {self.runner_unit(number)}")
 
     def _mounts(self) -> list[str]:
         shared = self._context.host.shared
