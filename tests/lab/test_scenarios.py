@@ -234,6 +234,6 @@ def test_status_says_who_since_when_and_what_to_do(fleet):
     text = ctl(lab.instance(1), "status", user="other").stdout
     for part in ("instance 0 is draining", job.url, report["remedy"], "1 (here)"):
         assert part in text
-    # It moves on once, when the instance publishes its own reason for waiting.
+    # The wait may have begun again between the two requests, as the drain moved to its next step.
     later = await_summary(lab.instance(1), "instance 0 is draining")
     assert report["since"][:19] in text or later["since"][:19] in text
