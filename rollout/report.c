@@ -32,8 +32,9 @@ static Tally tally(const Record *record, const Census *census) {
         if (!is_outdated(record, census, each))
             continue;
         count.outdated++;
-        int weight =
-            presence->waiting.needs_person * 4 + !presence->waiter * 2 + (*presence->waiting.text != '\0');
+        /* What a stopped instance last said may no longer be true. */
+        int weight = presence->waiting.needs_person * 8 + !presence->waiter * 4 +
+                     (*presence->waiting.text != '\0') * 2 + each->running;
         if (!presence->present) {
             count.unsupervised = each;
         } else if (weight > best) {

@@ -148,7 +148,7 @@ def test_locks_that_cannot_be_read_are_not_taken_for_free(fleet):
         start_rollout(lab)
         refusal.wait_hit()
         assert_stays_open(lab)
-        assert "cannot read the locks" in status(lab.instance(0))["summary"]
+        await_summary(lab.instance(0), "cannot read the locks")
     assert_clean_rollout(lab)
 
 
@@ -210,6 +210,16 @@ def test_a_peer_that_goes_down_during_the_drain_stops_the_reimage(fleet):
     assert takes_jobs(lab, holder) and destructive_requests(lab) == 0
     peer.power_on()
     assert_clean_rollout(lab)
+
+
+def test_status_does_not_repeat_the_last_words_of_an_instance_that_is_down(fleet):
+    lab = fleet(instances=2, fleet={"patience": "1h"})
+    gates = [hold_job(lab, number)[1] for number in (0, 1)]
+    start_rollout(lab)
+    await_summary(lab.instance(1), "instance 0 is next: waiting for 1 job to end")
+    lab.instance(0).power_off()
+    gates[1].open()
+    await_summary(lab.instance(1), "instance 0 is not running", timeout=30)
 
 
 @pytest.mark.long
