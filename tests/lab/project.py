@@ -205,7 +205,7 @@ class Project:
         client = self.spawn(self.apply_command(arguments))
         wait_until(lambda: gate.reached or client.poll() is not None, 120, "the gate")
         assert gate.reached, client.communicate()[0]
-        # Labs share this host, and the names of their http states: only a claim ties such a lock to its run.
+        # GitLab's lock names no host, so only a claim ties it to its run.
         if everything or (self.lab.backend.type == "http" and ECHO not in str(self.lab.backend.settings())):
             await_journal(self.lab, since)
         if everything:
