@@ -3,29 +3,33 @@
 #include "base/file.h"
 #include "base/log.h"
 
+#include <unistd.h>
+
+bool credentials_hold_azure_secret(const List *environment) {
+    /* A file is read once, at the start. */
+    static const char *const secrets[] = {"ARM_CLIENT_SECRET", "ARM_CLIENT_SECRET_FILE_PATH",
+                                          "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_CERTIFICATE_PATH"};
+    for (size_t i = 0; i < COUNT(secrets); i++)
+        if (!text_empty(environment_get(environment, secrets[i])))
+            return true;
+    return false;
+}
+
 bool credentials_outlive_job(const List *environment, const char *fleet) {
-    static const char *const lasting[] = {
-        "ARM_CLIENT_SECRET", "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_SECRET_FILE_PATH",
-        "ARM_CLIENT_CERTIFICATE_PATH"}; /* a file is read once, at the start */
     if (text_is_true(environment_get(environment, "ARM_USE_OIDC")) ||
         !text_empty(environment_get(environment, "AWS_SESSION_TOKEN")) ||
         !text_empty(environment_get(environment, "AWS_WEB_IDENTITY_TOKEN_FILE")))
         return false;
-    for (size_t i = 0; i < COUNT(lasting); i++)
-        if (!text_empty(environment_get(environment, lasting[i])))
-            return true;
-    return text_after(fleet, "arn:") || text_is_true(environment_get(environment, "ARM_USE_MSI"));
+    return credentials_hold_azure_secret(environment) || text_after(fleet, "arn:") ||
+           text_is_true(environment_get(environment, "ARM_USE_MSI"));
 }
 
 static void warn_about_az_login(void) {
-    static const char *const others[] = {
-        "ARM_USE_OIDC",           "ARM_USE_MSI",
-        "ARM_CLIENT_SECRET",      "ARM_CLIENT_SECRET_FILE_PATH",
-        "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_CERTIFICATE_PATH",
-    };
-    for (size_t i = 0; i < COUNT(others); i++)
-        if (!text_empty(getenv(others[i])) && !text_equal_nocase(getenv(others[i]), "false"))
-            return;
+    AUTO_LIST List environment = {0};
+    list_extend(&environment, environ);
+    if (text_is_true(getenv("ARM_USE_OIDC")) || text_is_true(getenv("ARM_USE_MSI")) ||
+        credentials_hold_azure_secret(&environment))
+        return;
     AUTO_FREE char *home = xasprintf("%s/.azure", text_or(getenv("HOME"), ""));
     AUTO_FREE char *profile = xasprintf("%s/azureProfile.json", text_or(getenv("AZURE_CONFIG_DIR"), home));
     if (!text_equal_nocase(getenv("ARM_USE_CLI"), "false") && file_exists(profile))

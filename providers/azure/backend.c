@@ -4,6 +4,7 @@
 
 #include "base/encoding.h"
 #include "base/process.h"
+#include "providers/credentials.h"
 #include "providers/state_kinds.h"
 
 static const char *locate(const json_t *config, const char *folder, const char *workspace,
@@ -88,9 +89,6 @@ static StateBackend *open_backend(const StateSpot *spot, const List *environment
 }
 
 static bool credentials_last(const json_t *config, const List *environment) {
-    /* A file is read once, at the start. */
-    static const char *const lasting[] = {"ARM_CLIENT_SECRET", "ARM_CLIENT_SECRET_FILE_PATH",
-                                          "ARM_CLIENT_CERTIFICATE", "ARM_CLIENT_CERTIFICATE_PATH"};
     AUTO_LIST List variables = {0};
     merge_variables((json_t *)config, environment, &variables);
     if (!text_empty(environment_get(&variables, "ARM_ACCESS_KEY")))
@@ -98,10 +96,8 @@ static bool credentials_last(const json_t *config, const List *environment) {
     if (text_is_true(environment_get(&variables, "ARM_USE_OIDC")) ||
         !text_empty(environment_get(&variables, "ARM_SAS_TOKEN")))
         return false;
-    for (size_t i = 0; i < COUNT(lasting); i++)
-        if (!text_empty(environment_get(&variables, lasting[i])))
-            return true;
-    return text_is_true(environment_get(&variables, "ARM_USE_MSI"));
+    return credentials_hold_azure_secret(&variables) ||
+           text_is_true(environment_get(&variables, "ARM_USE_MSI"));
 }
 
 const StateKind azure_state_kind = {"azurerm", locate, open_backend, credentials_last};
