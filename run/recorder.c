@@ -199,6 +199,8 @@ static void converse(Recorder *recorder) {
         json_put_text(reply, "variable", recorder->saves_each ? SAVE_INTERVAL_VARIABLE "=" ALWAYS_DUE : NULL);
         json_put_flag(reply, "kept", recovery_is_kept(&recorder->recovery));
         json_put_flag(reply, "credentials_last", recorder->credentials_last);
+        json_put_flag(reply, "looks_by_locking",
+                      recorder->opened && recorder->recovery.state.backend->looks_by_locking);
         message_send(STDIN_FILENO, reply, MINUTE);
     }
 }

@@ -10,8 +10,9 @@
  *   "unplanned" the same, for an apply whose plan nobody has seen
  *   "started"  no reply
  *   "ended"    after a failure, the recorder may say "importing", and then "imported" if it did
- * A reply has "code", which is 0 to go on, "state" if there is one, "kept" if Launchpad keeps its lock, and
- * "credentials_last". One to "plan" or "unplanned" may have a "variable" for the apply's environment. */
+ * A reply has "code", which is 0 to go on, "state" if there is one, "kept" if Launchpad keeps its lock,
+ * "credentials_last" and "looks_by_locking". One to "plan" or "unplanned" may have a "variable" for the
+ * apply's environment. */
 #pragma once
 
 #include "run/process.h"

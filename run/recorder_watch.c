@@ -157,7 +157,7 @@ void watch_claim_lock(Watch *watch) {
     Recorder *recorder = watch->recorder;
     State *state = &recorder->recovery.state;
     Millis now = monotonic_now();
-    if (watch->claim.lock_id || watch->claim.lockless || watch_saw_ending(watch) ||
+    if (watch->claim.lock_id || watch->claim.lockless || watch->holder_hidden || watch_saw_ending(watch) ||
         (now < watch->evidence_at && (watch->events == watch->candidate_events)))
         return;
     watch->evidence_at = now + EVIDENCE_GAP;
@@ -168,8 +168,10 @@ void watch_claim_lock(Watch *watch) {
         StateLock lock;
         Error ignored;
         if ((!watch->events && !engine_has_child(engine, true)) ||
-            !state->backend->can->look(state->backend, state->key, &lock, &ignored) || !lock.held ||
-            !claim_fits(&watch->claim, &lock))
+            !state->backend->can->look(state->backend, state->key, &lock, &ignored) || !lock.held)
+            return;
+        watch->holder_hidden = state->backend->looks_by_locking && !*lock.id;
+        if (!claim_fits(&watch->claim, &lock))
             return;
         SET_TEXT(watch->candidate, "%s", lock.id);
         read_output(watch);

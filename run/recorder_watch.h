@@ -16,6 +16,7 @@ typedef struct {
     bool claim_unsent, commit_sent, warned;
     bool output_lost;   /* to a full disk */
     bool hole;          /* the journal may lack events, by that or by -concise */
+    bool holder_hidden; /* this server never says, so further tries for the lock would only get in the way */
     char candidate[64]; /* the lock that was held when it last looked */
     Millis candidate_at;
     size_t candidate_events;

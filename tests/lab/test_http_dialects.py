@@ -2,11 +2,12 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 
 from driver import DRIVERS, Driver
-from harness import names
+from harness import names, wait_until
 from harness.backends import lock_info
 from project import QUICK, Project, addresses, slow_apply
 
@@ -24,6 +25,10 @@ def state_driver(project):
 
 def unlocks(lab, since=0):
     return lab.events.requests("UNLOCK", since=since) + lab.events.requests("DELETE", "/lock$", since=since)
+
+
+def refusals(lab):
+    return [each for each in lab.events.requests("LOCK") if each.status == 409]
 
 
 def assert_no_id_was_sent_twice(lab):
@@ -53,6 +58,33 @@ def test_a_healthy_apply_keeps_its_lock_and_saves(echo):
     output = client.communicate(timeout=90)[0]
     assert client.returncode == 0, output
     assert len(addresses(echo.backend.state())) == 3 and echo.backend.holder() is None
+
+
+def test_an_apply_does_not_keep_trying_for_its_own_hidden_lock(echo):
+    gate = echo.gate()
+    project = Project(echo, slow_apply(gate))
+    client = project.spawn(project.apply_command())
+    gate.wait_reached()
+    wait_until(lambda: refusals(echo), 30, "a look at the lock")
+    time.sleep(1)
+    gate.open()
+    client.communicate(timeout=90)
+    assert client.returncode == 0 and len(refusals(echo)) == 1
+
+
+def test_no_look_at_the_lock_outlasts_an_apply(make_lab):
+    lab = make_lab(instances=0, backend="http")
+    gate = lab.gate()
+    project = Project(lab, slow_apply(gate))
+    with lab.faults.add("hold", "LOCK", when=lambda request: b"LaunchpadRecovery" in request.body) as look:
+        client = project.spawn(project.apply_command())
+        look.wait_hit()
+        gate.open()
+        wait_until(lambda: not project.engine_pids(), 60, "the engine to end")
+        with pytest.raises(subprocess.TimeoutExpired):
+            client.wait(1)
+    client.communicate(timeout=90)
+    assert client.returncode == 0 and lab.backend.holder() is None
 
 
 def test_an_operator_frees_a_hidden_holders_lock(echo):
