@@ -35,6 +35,7 @@ typedef struct {
     bool outdated, waiter;
     bool evicted; /* the cloud has given notice */
     char job_url[256], run_id[48];
+    char registration[400]; /* where the runners take their jobs from, in words. Empty if unknown. */
 } Local;
 
 typedef struct Host {
