@@ -11,6 +11,7 @@
 #define OUTDATED_PATH STATE_FOLDER "/outdated"
 #define MARKER_PATH STATE_FOLDER "/marker.json"
 #define CLOSED_RUNNERS_PATH STATE_FOLDER "/closed-runners.json"
+#define RUNNERS_FOLDER STATE_FOLDER "/runners"
 #define RUNS_FOLDER STATE_FOLDER "/runs"
 #define RESCUED_FOLDER STATE_FOLDER "/rescued"
 

@@ -45,6 +45,7 @@ sources += files(
   'github/job.c',
   'github/listener_log.c',
   'github/look.c',
+  'github/memory.c',
   'gitlab/account.c',
   'gitlab/job.c',
   'gitlab/service.c',

@@ -4,6 +4,8 @@
 #include "base/process.h"
 #include "base/systemd.h"
 
+#define REGISTRATION_SIZE 200
+
 typedef struct {
     char unit[256]; /* empty for a runner that systemd did not start */
     bool stopped;   /* no process, and systemd will start none */
@@ -16,6 +18,7 @@ typedef struct {
     bool polled;   /* its jobs may start no process here */
     ProcessId listener, worker;
     char job_url[256];
+    char registration[REGISTRATION_SIZE]; /* where it takes its jobs from, in words. Empty if unknown. */
     const char *doubt, *remedy; /* why its jobs or its health may go unseen, for `doctor`. Or NULL. */
     struct RunnerService *kind;
 } Runner;

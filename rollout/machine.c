@@ -51,6 +51,23 @@ bool shell_run(const char *name, const char *command, char *const *variables, Er
            (code == 0 || FAIL(error, ERROR_FAILED, "%s failed with exit code %d", name, code));
 }
 
+/* The distinct values, in order. */
+static void join_registrations(const Runners *runners, Local *local) {
+    size_t length = 0;
+    for (const char *last = "", *next = NULL;; last = next, next = NULL) {
+        for (const Runner *runner = runners->items; runner < runners->items + runners->count; runner++)
+            if (strcmp(runner->registration, last) > 0 && (!next || strcmp(runner->registration, next) < 0))
+                next = runner->registration;
+        if (!next)
+            break;
+        text_set(local->registration + length, sizeof(local->registration) - length, "%s%s",
+                 length ? ", " : "", next);
+        length = strlen(local->registration);
+    }
+    if (length)
+        text_defuse(local->registration); /* the cut may have split a character */
+}
+
 Local local_summary(const Runners *runners, const Runs *runs) {
     Local local = {
         .closing = file_exists(CLOSED_RUNNERS_PATH) || file_exists(MARKER_PATH),
@@ -71,6 +88,7 @@ Local local_summary(const Runners *runners, const Runs *runs) {
         if (!*local.job_url)
             SET_TEXT(local.job_url, "%s", runner->job_url);
     }
+    join_registrations(runners, &local);
     for (const Run *run = runs->items; run < runs->items + runs->count; run++) {
         if (run->state != RUN_RUNNING && !run_notice(run))
             continue;
@@ -84,7 +102,8 @@ bool local_same(const Local *a, const Local *b) {
     return a->units == b->units && a->listening == b->listening && a->stopped == b->stopped &&
            a->jobs == b->jobs && a->arriving == b->arriving && a->runs == b->runs && a->stray == b->stray &&
            a->rescued == b->rescued && a->closing == b->closing && a->outdated == b->outdated &&
-           a->waiter == b->waiter && a->evicted == b->evicted && text_equal(a->job_url, b->job_url);
+           a->waiter == b->waiter && a->evicted == b->evicted && text_equal(a->job_url, b->job_url) &&
+           text_equal(a->registration, b->registration);
 }
 
 static const char *const stage_names[] = {"absent", "unsent", "sent", "put-off", "rejected", "settled"};

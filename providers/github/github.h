@@ -2,6 +2,7 @@
 #pragma once
 
 #include "providers/github/listener_log.h"
+#include "providers/github/memory.h"
 #include "providers/runner_kinds.h"
 
 #define LISTENER_NAME "Runner.Listener"
@@ -11,7 +12,9 @@
 typedef struct {
     char unit[256];
     char *root;
+    Memory memory;
     ListenerLog log;
+    ProcessId settled; /* the Listener whose settings are in `memory` */
     ProcessId worker;
     char job_url[256];
     Millis frozen_since;

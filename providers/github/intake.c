@@ -102,8 +102,10 @@ static void park(RunnerService *service, pid_t member_of_job) {
 
 static void destroy(RunnerService *service) {
     GitHub *github = (GitHub *)service;
-    for (size_t i = 0; i < github->known_count; i++)
+    for (size_t i = 0; i < github->known_count; i++) {
         free(github->known[i].root);
+        json_decref(github->known[i].memory.stored);
+    }
     free(github->known);
     free(github);
 }

@@ -54,6 +54,18 @@ static void read_log(Known *known, Runner *runner, const Table *table) {
     runner->arriving = !runner->worker.pid && (!readable || log->acknowledged || log->received || running);
 }
 
+/* A just-in-time Listener writes its settings as it starts, and a job can change them later. */
+static void remember(Known *known, Runner *runner) {
+    memory_load(&known->memory, known->unit);
+    SET_TEXT(known->memory.root, "%s", known->root);
+    if (runner->listener.pid && !process_same(known->settled, runner->listener)) {
+        memory_read_settings(&known->memory, runner->listener.pid);
+        known->settled = runner->connected ? runner->listener : (ProcessId){0};
+        memory_save(&known->memory, known->unit);
+    }
+    SET_TEXT(runner->registration, "%s", known->memory.registration);
+}
+
 /* A process that no unit accounts for gets an entry of its own, so that it is never overlooked. */
 static void place(const Process *process, Runners *runners) {
     bool listener = text_equal(process->name, LISTENER_NAME);
@@ -115,8 +127,10 @@ bool github_look(RunnerService *service, Runners *runners, Error *error) {
         Known unknown = {0};
         Known *known = *runner->unit ? github_known(github, runner->unit) : &unknown;
         find_job_url(known, runner, &table);
-        if (*runner->unit)
+        if (*runner->unit) {
             read_log(known, runner, &table);
+            remember(known, runner);
+        }
     }
     return true;
 }

@@ -75,6 +75,8 @@ static bool use_runners(const char *op, json_t *reply, Error *error) {
         !service->look(service, &runners, error))
         return false;
     Local local = local_summary(&runners, &(Runs){0});
+    json_put_text(reply, "registration", local.registration);
+    json_put_int(reply, "connected", (int64_t)local.connected);
     return json_object_update_new(reply, json_pack("{si si si sb sb ss}", "units", (int)local.units,
                                                    "listening", (int)local.listening, "jobs", (int)local.jobs,
                                                    "stray", local.stray != 0, "drained",

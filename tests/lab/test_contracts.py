@@ -1,5 +1,6 @@
 """One contract for both fleets, one for both stores, and one for both runners. No supervisor runs here."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -172,3 +173,25 @@ def test_a_runner_that_its_service_refuses_is_not_listening(services, runner):
     _, drive = services("azure", runner=runner, runner_fault="silent")
     time.sleep(6)
     assert drive("look") | {"units": 1, "listening": 0} == drive("look")
+
+
+def test_where_the_runners_are_registered(services):
+    lab, drive = services("azure", runners=3, runner_group="Deploy")
+    instance, deploy = lab.instance(0), "https://github.test/example in group Deploy"
+    until(drive, "look", listening=3, registration=deploy)
+
+    # As GitHub writes it for a just-in-time runner.
+    path = instance.path("/opt/actions-runner/3/.runner")
+    settings = json.loads(path.read_text(encoding="utf-8-sig"))
+    del settings["poolName"]
+    path.write_text(json.dumps(settings | {"PoolName": "Build\n\x1b[2J"}))
+    assert drive("look")["registration"] == deploy
+    instance.run(["systemctl", "restart", instance.runner_unit(3)])
+    wait_until(lambda: drive("look")["registration"] != deploy, 30, "the new group")
+    both = drive("look")["registration"]
+    assert both.startswith("https://github.test/example in group Build") and both.endswith(f", {deploy}")
+    assert both.isprintable()
+
+    until(drive, "close", drained=True)
+    path.unlink()
+    assert connect(lab)("look")["registration"] == both

@@ -78,6 +78,7 @@ class Image:
     conf: Conf = field(default_factory=dict)
     prepare: Callable[[Path], None] | None = None
     runner: RunnerKind = "github"
+    runner_group: str = "Default"
     metrics: bool = True  # GitLab's listen_address
     released: bool = False  # the last release in the place of this build
 
@@ -188,13 +189,13 @@ def write_launchpad(disk: Path, conf: str, hooks: bool) -> None:
     enable(disk, "/usr/local/lib/systemd/system/launchpad.service", "multi-user.target")
 
 
-def write_runner(disk: Path, host: Host, vm: Vm, number: int, server: str) -> None:
+def write_runner(disk: Path, host: Host, vm: Vm, number: int, server: str, image: Image) -> None:
     root, unit = disk / runner_root(number)[1:], runner_unit(vm, number)
     settings = {
         "agentId": int(vm.id[-6:], 16) * 100 + number,
         "agentName": f"{vm.hostname}-{number}",
         "poolId": 1,
-        "poolName": "Default",
+        "poolName": image.runner_group,
         "serverUrl": f"{server}/github/{vm.id}/{number}/",
         "gitHubUrl": f"{names.GITHUB_URL}/{names.ORGANISATION}",
         "workFolder": "_work",

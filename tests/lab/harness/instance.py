@@ -123,7 +123,9 @@ class Instance:
                 self._disk, self._context.host, self.image, f"{self._context.url}/github/{self.id}/"
             )
         for number in range(0 if self.image.runner_fault == "unregistered" else self.image.runners):
-            disk.write_runner(self._disk, self._context.host, self.vm, number + 1, self._context.url)
+            disk.write_runner(
+                self._disk, self._context.host, self.vm, number + 1, self._context.url, self.image
+            )
 
     def _run_install_script(self) -> None:
         """As the Custom Script extension does, whose failure is the instance's."""
@@ -143,7 +145,7 @@ class Instance:
 
     def install_runner(self, number: int) -> None:
         """As an install script does, some time after the boot."""
-        disk.write_runner(self._disk, self._context.host, self.vm, number, self._context.url)
+        disk.write_runner(self._disk, self._context.host, self.vm, number, self._context.url, self.image)
         self.image = replace(self.image, runner_fault=None)
         # Not waited for: a drain may stop the unit as it starts, which cancels the job.
         self.run(f"systemctl daemon-reload && systemctl start --no-block {self.runner_unit(number)}")
