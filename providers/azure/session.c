@@ -44,6 +44,11 @@ bool session_choose_sign_in(Session *session, Error *error) {
     AzureConfig *config = &session->config;
     const char *client_file = session_get(session, "ARM_CLIENT_ID_FILE_PATH");
     config->client_id = client_file ? file_read_word(client_file) : NULL;
+    /* Without the id, the metadata service would choose an identity by itself. */
+    if (client_file && text_empty(config->client_id) && !session_get(session, "ARM_CLIENT_ID"))
+        return FAIL(error, ERROR_USAGE,
+                    "cannot read a client id from %s. Correct ARM_CLIENT_ID_FILE_PATH or client_id_file_path",
+                    client_file);
     config->metadata_url = (char *)METADATA_URL;
     if (session_get(session, "ARM_CLIENT_CERTIFICATE") || session_get(session, "ARM_CLIENT_CERTIFICATE_PATH"))
         return FAIL(error, ERROR_USAGE,

@@ -28,13 +28,20 @@ static json_t *ask_managed_identity(Azure *azure, const char *resource, Error *e
     AUTO_FREE char *usual = xasprintf("%s/metadata/identity/oauth2/token", azure->config->metadata_url);
     buf_printf(&path, "%s?api-version=2018-02-01", text_or(setting(azure, NULL, "ARM_MSI_ENDPOINT"), usual));
     form_add(&path, "resource", resource);
-    form_add(&path, "client_id", setting(azure, azure->config->client_id, "ARM_CLIENT_ID"));
+    const char *client = setting(azure, azure->config->client_id, "ARM_CLIENT_ID");
+    form_add(&path, "client_id", client);
     json_t *reply = azure_ask_metadata(azure, path.data, NULL, error);
-    if (!reply && error->kind == ERROR_FAILED)
-        error_set(error, ERROR_FAILED,
-                  "%s. Give the scale set a managed identity; if it has several, set client_id in [azure]",
-                  error->text);
-    return reply;
+    if (reply || error->kind != ERROR_FAILED)
+        return reply;
+    if (client)
+        return FAIL_NULL(error, ERROR_FAILED,
+                         "%s. Give the scale set the identity %s, or correct client_id in [azure] or "
+                         "ARM_CLIENT_ID",
+                         error->text, client);
+    return FAIL_NULL(error, ERROR_FAILED,
+                     "%s. Give the scale set a managed identity; if it has several, set client_id in [azure] "
+                     "or the module, or ARM_CLIENT_ID",
+                     error->text);
 }
 
 static json_t *exchange(Azure *azure, const HttpRequest *request, const char *server, Error *error) {

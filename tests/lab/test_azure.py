@@ -6,7 +6,8 @@ import time
 import pytest
 
 from harness import names, wait_until
-from support import assert_clean_rollout, ctl, hold_job, options, start_rollout, status
+from harness.imds import ManagedIdentity
+from support import assert_clean_rollout, ctl, from_outside, hold_job, options, start_rollout, status
 
 
 def outside(lab, *arguments, conf=None, **how):
@@ -63,6 +64,35 @@ def test_a_supervisor_that_signs_in_with_a_client_secret(make_lab):
     assert_clean_rollout(lab)
     assert lab.events.requests("POST", service="login") and not lab.events.requests(path="/identity/")
     assert names.CLIENT_SECRET not in lab.instance(0).journal() + "".join(lab.instance(0).earlier_journals)
+
+
+def test_a_sign_in_that_fails_among_several_identities_names_the_cause_and_the_key(make_lab):
+    lab = make_lab(**options(runners=0))
+    lab.imds.user_assigned.append(ManagedIdentity())
+    instance, absent = lab.instance(0), ManagedIdentity().client_id
+
+    def status_with(**variables):
+        return ctl(
+            instance, "status", "--config", "/etc/launchpad/launchpad.conf", env=variables, check=False
+        )
+
+    unnamed = status_with().stderr
+    assert "Multiple user assigned identities" in unnamed and "set client_id in [azure]" in unnamed
+    wrong = status_with(ARM_CLIENT_ID=absent).stderr
+    assert f"Give the scale set the identity {absent}, or correct client_id in [azure]" in wrong
+    assert status_with(ARM_CLIENT_ID=names.IDENTITY_CLIENT_ID).returncode == 0
+
+
+@pytest.mark.parametrize("content", [None, "\n"], ids=["missing", "empty"])
+def test_a_client_id_file_without_an_id_does_not_lead_to_the_default_identity(make_lab, content):
+    lab = make_lab(runners=0)
+    path = lab.folder / "client-id"
+    if content:
+        path.write_text(content)
+    variables = lab.env(lab.instance(0)) | {"ARM_CLIENT_ID_FILE_PATH": str(path), "ARM_CLIENT_ID": ""}
+    failed = from_outside(lab, "unprotect", env=variables | {"ARM_CLIENT_SECRET": ""})
+    assert not lab.events.requests(path="/identity/")
+    assert failed.returncode == 64 and "ARM_CLIENT_ID_FILE_PATH" in failed.stderr
 
 
 def test_a_job_signs_in_with_oidc(fleet):

@@ -7,7 +7,7 @@ import uuid
 from dataclasses import dataclass
 
 from . import names
-from .web import Json, Request, Response, json_response, oauth_error
+from .web import Json, Request, Response, arm_error, blob_error, json_response, oauth_error
 
 EXCHANGE_AUDIENCE = "api://AzureADTokenExchange"
 
@@ -29,6 +29,7 @@ class Grant:
     expires: float
     instance: str | None
     of_fleet: bool = False  # the instances' own identity, whose roles are checked. Any other owns everything.
+    roleless_client: str | None = None  # the client id of a further identity of the instances
 
 
 class Identity:
@@ -53,13 +54,20 @@ class Identity:
             grant.expires = 0
 
     def problem(self, token: str, audiences: set[str]) -> str | None:
-        """ARM's code for what is wrong with a token."""
+        """ARM's code for what is wrong with a token. An identity without roles is refused at once."""
         grant = self.grant(token)
         if grant is None:
             return "InvalidAuthenticationToken" if token else "AuthenticationFailed"
         if grant.expires < time.time():
             return "ExpiredAuthenticationToken"
-        return None if grant.audience in audiences else "InvalidAuthenticationTokenAudience"
+        if grant.audience not in audiences:
+            return "InvalidAuthenticationTokenAudience"
+        if grant.roleless_client and grant.audience in self.storage_audiences:
+            raise blob_error(403, "AuthorizationPermissionMismatch", "This request is not authorized.")
+        if grant.roleless_client:
+            message = f"The client '{grant.roleless_client}' does not have authorization for this action."
+            raise arm_error(403, "AuthorizationFailed", message)
+        return None
 
     def login(self, request: Request) -> Response:
         form = request.form

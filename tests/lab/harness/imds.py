@@ -1,6 +1,8 @@
 """The instance metadata service. Instances share a loopback, so each has its own path prefix."""
 
 import json
+import uuid
+from dataclasses import dataclass, field
 
 from . import names
 from .identity import Identity
@@ -11,6 +13,16 @@ from .vm import Vm
 from .web import Json, Request, Response, json_response, oauth_error
 
 
+@dataclass(frozen=True)
+class ManagedIdentity:
+    client_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    object_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+
+# It has the module's roles. Any other has none.
+FLEET_IDENTITY = ManagedIdentity(names.IDENTITY_CLIENT_ID, names.IDENTITY_PRINCIPAL_ID)
+
+
 class Imds:
     def __init__(
         self, fleet: ScaleSet, identity: Identity, throttle: Throttle, notices: ScheduledEvents
@@ -18,6 +30,8 @@ class Imds:
         self._notices = notices
         self._fleet, self._identity, self._throttle = fleet, identity, throttle
         self.environment = "AzurePublicCloud"
+        self.user_assigned = [FLEET_IDENTITY]
+        self.system_assigned: ManagedIdentity | None = None
 
     def serve(self, request: Request, instance_id: str, path: str) -> Response:
         instance = self._fleet.instances.get(instance_id)
@@ -51,17 +65,33 @@ class Imds:
             return Response(200)
         raise oauth_error(404, "not_found", "Not found")
 
+    def _choose(self, fields: dict[str, str]) -> ManagedIdentity:
+        """Unless the request names one: the system-assigned identity, or else the only user-assigned one."""
+        own = [self.system_assigned] if self.system_assigned else []
+        named = {key: fields[key].lower() for key in ("client_id", "object_id") if fields.get(key)}
+        fitting = [i for i in own + self.user_assigned if all(getattr(i, k) == v for k, v in named.items())]
+        if not fitting:
+            raise oauth_error(400, "invalid_request", "Identity not found")
+        if len(fitting) > 1 and not own:
+            raise oauth_error(
+                400,
+                "invalid_request",
+                "Multiple user assigned identities exist, please specify the clientId / resourceId of the "
+                "identity in the token request",
+            )
+        return fitting[0]
+
     def _token(self, fields: dict[str, str], instance_id: str, of_fleet: bool) -> Response:
         resource = fields.get("resource", "")
         if not resource or resource.endswith("/.default"):
             raise oauth_error(400, "invalid_resource", "AADSTS500011: The resource principal was not found.")
-        if fields.get("client_id", "") not in ("", names.IDENTITY_CLIENT_ID):
-            raise oauth_error(400, "invalid_request", "Identity not found")
+        chosen = self._choose(fields) if of_fleet or fields.get("client_id") else FLEET_IDENTITY
         grant = self._identity.issue(resource, instance_id)
         grant.of_fleet = of_fleet
+        grant.roleless_client = None if chosen == FLEET_IDENTITY else chosen.client_id
         reply = {
             "access_token": grant.token,
-            "client_id": names.IDENTITY_CLIENT_ID,
+            "client_id": chosen.client_id,
             "expires_in": str(int(self._identity.token_lifetime)),
             "expires_on": str(int(grant.expires)),
             "resource": resource,
