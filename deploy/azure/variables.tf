@@ -13,7 +13,7 @@ variable "principal_id" {
 }
 
 variable "client_id" {
-  description = "The client id of that identity. Needed only if the scale set has several."
+  description = "The client id of that identity. Always set it for a user-assigned one: otherwise the instances lose it as soon as the scale set gets a second identity. Leave it out for a system-assigned one."
   type        = string
   default     = null
 }

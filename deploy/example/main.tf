@@ -2,7 +2,7 @@
 terraform {
   required_version = ">= 1.5"
   required_providers {
-    azurerm = { source = "hashicorp/azurerm", version = "~> 4.74" }
+    azurerm = { source = "hashicorp/azurerm", version = ">= 4.74, < 6.0" }
   }
 }
 
@@ -33,6 +33,7 @@ module "launchpad" {
 
   scale_set_id       = azurerm_linux_virtual_machine_scale_set.runners.id
   principal_id       = azurerm_user_assigned_identity.runners.principal_id
+  client_id          = azurerm_user_assigned_identity.runners.client_id
   storage_account_id = azurerm_storage_account.state.id
   blob_endpoint      = azurerm_storage_account.state.primary_blob_endpoint
   state_containers   = [azurerm_storage_container.state.name]

@@ -41,11 +41,23 @@ resource "azurerm_private_dns_zone" "blob" {
   resource_group_name = azurerm_resource_group.this.name
 }
 
-resource "azurerm_private_dns_zone_virtual_network_link" "blob" {
-  name                  = "runners"
-  resource_group_name   = azurerm_resource_group.this.name
-  private_dns_zone_name = azurerm_private_dns_zone.blob.name
-  virtual_network_id    = azurerm_virtual_network.this.id
+# No form of azurerm_private_dns_zone_virtual_network_link suits both azurerm 4 and 5.
+resource "azurerm_resource_group_template_deployment" "blob_dns_link" {
+  name                = "blob-dns-link"
+  resource_group_name = azurerm_resource_group.this.name
+  deployment_mode     = "Incremental"
+
+  template_content = jsonencode({
+    "$schema"      = "https://schema.management.azure.com/schemas/2019-04-01/deploymentTemplate.json#"
+    contentVersion = "1.0.0.0"
+    resources = [{
+      type       = "Microsoft.Network/privateDnsZones/virtualNetworkLinks"
+      apiVersion = "2024-06-01"
+      name       = "${azurerm_private_dns_zone.blob.name}/runners"
+      location   = "global"
+      properties = { registrationEnabled = false, virtualNetwork = { id = azurerm_virtual_network.this.id } }
+    }]
+  })
 }
 
 resource "azurerm_private_endpoint" "blob" {

@@ -25,6 +25,7 @@ resource "azurerm_role_assignment" "runners" {
 locals {
   script = templatefile("${path.module}/runners.sh.tftpl", {
     install_launchpad = module.launchpad.install_script
+    client_id         = azurerm_user_assigned_identity.runners.client_id
     vault_uri         = azurerm_key_vault.this.vault_uri
     repository        = var.repository
     runners           = var.runners
@@ -84,6 +85,8 @@ resource "azurerm_linux_virtual_machine_scale_set" "runners" {
     type                 = "CustomScript"
     type_handler_version = "2.1"
     protected_settings   = jsonencode({ script = base64gzip(local.script) })
+    # The default, but an extension that another waits for must have settings.
+    settings = jsonencode({ skipDos2Unix = false })
   }
 
   extension {
@@ -105,5 +108,6 @@ resource "azurerm_linux_virtual_machine_scale_set" "runners" {
     azurerm_subnet_nat_gateway_association.this,
     azurerm_nat_gateway_public_ip_association.this,
     azurerm_private_endpoint.blob,
+    azurerm_resource_group_template_deployment.blob_dns_link,
   ]
 }

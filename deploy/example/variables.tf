@@ -55,10 +55,11 @@ variable "runners" {
 }
 
 variable "runner_release" {
-  description = "A release of actions/runner, and the SHA-256 of its linux-arm64 archive."
+  description = "A release of actions/runner, and the SHA-256 of its linux-arm64 archive. A new disk always gets the current release. While that is this one, this checksum replaces GitHub's."
   type        = object({ version = string, sha256 = string })
+  default     = null
   validation {
-    condition     = can(regex("^[0-9.]+ [0-9a-f]{64}$", "${var.runner_release.version} ${var.runner_release.sha256}"))
+    condition     = var.runner_release == null || can(regex("^[0-9.]+ [0-9a-f]{64}$", "${var.runner_release.version} ${var.runner_release.sha256}"))
     error_message = "Give the version without a v, and the checksum in lower case."
   }
 }

@@ -10,6 +10,7 @@ from harness import names, wait_until
 from harness.actions import uses
 from harness.blobs import Blobs
 from harness.host import REPOSITORY, this_host
+from harness.imds import ManagedIdentity
 from packages import clean_lab
 from support import RECORD, destructive_requests, stays_untouched
 
@@ -29,6 +30,8 @@ def blocks(language):
         r"/subscriptions/ID/\S+": names.FLEET_ID,
         r"ACCOUNT.blob.core.windows.net": names.BLOB_HOST,
         r"azurerm_user_assigned_identity.runners.principal_id": f'"{names.IDENTITY_PRINCIPAL_ID}"',
+        r"azurerm_user_assigned_identity.runners.client_id": f'"{names.IDENTITY_CLIENT_ID}"',
+        r"IDENTITY-CLIENT-ID": names.IDENTITY_CLIENT_ID,
         r"azurerm_storage_account.state.id": f'"{names.ACCOUNT_ID}"',
         r"azurerm_storage_account.state.primary_blob_endpoint": f'"https://{names.BLOB_HOST}/"',
     }
@@ -43,6 +46,7 @@ def test_a_busy_fleet_of_one_in_automatic_mode_is_adopted_and_upgrades_itself(ma
         make_lab, runners=5, managed=True, vars={"upgrade_mode": "Automatic"}, fleet={"auto": None}
     )
     lab.rbac.grant_only_reader()
+    lab.imds.system_assigned = ManagedIdentity()
     instance, scale_set = lab.instance(0), lab.fleet.unique_id
     assert instance.run(
         "command -v launchpadctl || ldconfig -p | grep -E 'git2|jansson|inih'", check=False

@@ -52,7 +52,7 @@ def test_the_module_and_its_example_are_valid_and_give_a_script_that_is_sound(ma
     (module / "terraform.tfvars.json").write_text(json.dumps(inputs))
     script = (
         'templatefile("../example/runners.sh.tftpl", {install_launchpad = module.install.script, '
-        "runners = 5, "
+        'runners = 5, client_id = "c", '
         'vault_uri = "https://v/", repository = "a/b", runner_release = {version = "1", sha256 = "0"}})'
     )
     shown = lab.run(
