@@ -62,7 +62,8 @@ def extensions(make_lab):
         example = lab.folder / "d/example"
         (example / "terraform.tfvars.json").write_text(json.dumps(VARIABLES))
         overrides = "".join(
-            f"override_resource {{\ntarget = {target}\noverride_during = plan\nvalues = {json.dumps(values)}\n}}\n"
+            f"override_resource {{\ntarget = {target}\noverride_during = plan\n"
+            f"values = {json.dumps(values)}\n}}\n"
             for target, values in KNOWN.items()
         )
         (example / "plan.tftest.hcl").write_text(f'{PLAN}{overrides}run "plan" {{ command = plan }}\n')

@@ -29,8 +29,8 @@ echo "$2" >.runner""",
     "svc.sh": """\
 unit=actions.runner.lab.$(cat .runner).service
 [ ! -e "/etc/systemd/system/$unit" ] || { echo "error: exists /etc/systemd/system/$unit" >&2; exit 1; }
-printf '[Service]\\nExecStart=%s/runsvc.sh\\nUser=%s\\nWorkingDirectory=%s\\nEnvironmentFile=/etc/environment\\n' \\
-    "$PWD" "$2" "$PWD" >"/etc/systemd/system/$unit"
+printf '%s\\n' '[Service]' "ExecStart=$PWD/runsvc.sh" "User=$2" "WorkingDirectory=$PWD" \\
+    EnvironmentFile=/etc/environment >"/etc/systemd/system/$unit"
 systemctl daemon-reload
 echo "$unit" >.service""",
     "runsvc.sh": """curl -fsS -d '' "@URL@/listen?name=$(cat .runner)"\nexec sleep infinity""",
