@@ -7,6 +7,9 @@ export LAUNCHPAD_STAGE=${LAUNCHPAD_STAGE:-$ROOT/build/stage}
 # The last release, which tools/released builds for the lab.
 RELEASED=a6fcc2c510b337df38c54a52dbb70ecd7c1f758b
 export LAUNCHPAD_RELEASED_STAGE=$LAUNCHPAD_LAB_CACHE/released/$RELEASED
+# What tools/definitions makes. Its name follows the scripts, so that a change to them makes it anew.
+LAUNCHPAD_DEFINITIONS=$LAUNCHPAD_LAB_CACHE/definitions/$(cat "$ROOT"/tools/definitions{,.js} | sha256sum | cut -c 1-16)
+export LAUNCHPAD_DEFINITIONS
 # Lowest first: each may include only those before it.
 # shellcheck disable=SC2034
 SOURCE_FOLDERS=(base providers terraform recovery run rollout supervisor cli)
@@ -69,6 +72,7 @@ in_lab_network() {
 run_in_lab() {
     need_root "install its tools and to boot containers in a network namespace of their own"
     "$ROOT/tools/setup"
+    "$ROOT/tools/definitions"
     "$ROOT/tools/build"
     in_lab_network "$PYTHON" "$ROOT/$1" "${@:2}"
 }

@@ -7,6 +7,7 @@ import pytest
 
 from harness import Lab, LabError
 from harness.aws.lab import AwsLab
+from harness.definitions.tally import TALLY
 from harness.host import require_isolation
 
 pytest.register_assert_rewrite("support")
@@ -20,6 +21,31 @@ def pytest_sessionstart() -> None:
         require_isolation()
     except LabError as error:
         raise pytest.UsageError(str(error)) from None
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["validated"] = TALLY.rows()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    for row in getattr(node, "workeroutput", {}).get("validated", []):
+        TALLY.count(*row)
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """With -vv, it also lists the routes that Launchpad called."""
+    if lines := TALLY.summary(routes=terminalreporter.verbosity > 0):
+        terminalreporter.section("API definitions")
+        terminalreporter.write_line("\n".join(lines))
+
+
+@pytest.fixture(autouse=True)
+def keeps_to_the_api_definitions() -> Iterator[None]:
+    yield
+    if violations := TALLY.take_violations():
+        pytest.fail("\n".join(violations[:20]), pytrace=False)
 
 
 @pytest.fixture

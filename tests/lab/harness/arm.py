@@ -81,6 +81,7 @@ class Arm:
     ) -> None:
         self._rbac, self._resources, self._objects = rbac, resources, objects
         self._fleet, self._identity, self._throttle, self._events = fleet, identity, throttle, events
+        self.reporting = documents.Reporting()
         self._operations: dict[str, Operation] = {}
         self._signature = secrets.token_urlsafe(2200)
         self._cases = itertools.cycle((names.GROUP, names.GROUP.upper()))
@@ -146,6 +147,9 @@ class Arm:
         group = next(self._cases) if self._fleet.switches.vary_group_case else names.GROUP
         return names.FLEET_ID.replace(names.GROUP, group)
 
+    def _view(self, request: Request) -> documents.Reporting | None:
+        return self.reporting if request.query.get("$expand", "").lower() == "instanceview" else None
+
     def _polling_headers(self, request: Request, operation: Operation, location: bool) -> dict[str, str]:
         query = urlencode({"api-version": request.query["api-version"], "c": self._signature})
         url = f"{names.ARM_URL}{_OPERATIONS}/{operation.id}?"
@@ -203,7 +207,7 @@ class Arm:
             case ("GET", "/virtualmachines"):
                 return self._list(request)
             case ("GET", "/instanceview"):
-                state = "updating" if fleet.updates_running else "succeeded"
+                state = documents.provisioning_state(fleet).lower()
                 return json_response(200, {"statuses": [{"code": f"ProvisioningState/{state}"}]})
             case ("DELETE", ""):
                 operation = fleet.start_delete(None, failure)
@@ -232,14 +236,14 @@ class Arm:
 
     def _list(self, request: Request) -> Response:
         fleet, query, fleet_id = self._fleet, request.query, self._fleet_id()
-        expand = query.get("$expand", "").lower() == "instanceview"
+        view = self._view(request)
         first = int(query.get("$skiptoken", 0))
         remaining = [instance for instance in fleet.instances.values() if int(instance.id) >= first]
         size = (
             0 if fleet.switches.empty_first_page and "$skiptoken" not in query else fleet.switches.page_size
         )
         page: Json = {
-            "value": [documents.virtual_machine(fleet, i, fleet_id, expand) for i in remaining[:size]]
+            "value": [documents.virtual_machine(fleet, i, fleet_id, view) for i in remaining[:size]]
         }
         if len(remaining) > size:
             following = urlencode(query | {"$skiptoken": remaining[size].id}, safe="$")
@@ -252,10 +256,10 @@ class Arm:
             raise arm_error(400, "OperationNotAllowed", "Not allowed in Flexible orchestration mode.")
         match (request.method, rest):
             case ("GET", ""):
-                expand = request.query.get("$expand", "").lower() == "instanceview"
-                return _with_etag(documents.virtual_machine(fleet, instance, self._fleet_id(), expand))
+                view = self._view(request)
+                return _with_etag(documents.virtual_machine(fleet, instance, self._fleet_id(), view))
             case ("GET", "/instanceview"):
-                return json_response(200, documents.instance_view(instance))
+                return json_response(200, documents.instance_view(instance, self.reporting))
             case ("PUT", ""):
                 return self._update_vm(request, instance, body)
             case ("DELETE", ""):
@@ -286,5 +290,5 @@ class Arm:
                 raise arm_error(400, "BadRequest", message)
         customise = bool(set(body) - {"properties"} or set(properties) - {"protectionPolicy"})
         operation = self._fleet.start_vm_update(instance, policy, customise, request.fail_operation)
-        document = documents.virtual_machine(self._fleet, instance, self._fleet_id(), expand=False)
+        document = documents.virtual_machine(self._fleet, instance, self._fleet_id(), view=None)
         return self._accepted(request, operation, _with_etag(document))

@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import Callable, Literal
 
+from . import github_documents
 from .aws.wire import aws_error
 from .events import Event
 from .waiting import wait_until
@@ -58,6 +59,7 @@ class Fault:
         error = {"arm": "InternalServerError", "blob": "ServerBusy"}.get(service, "temporarily_unavailable")
         makers: dict[str, Callable[[int, str, str], Refusal]] = {"arm": arm_error, "blob": blob_error}
         makers["aws"] = lambda status, code, message: aws_error(code, message, status)
+        makers["github-api"] = lambda status, _, message: Refusal(github_documents.error(status, message))
         make = makers.get(service, oauth_error)
         response = make(self.status, self.code or error, "Injected by the lab.").response
         if self.retry_after is not None:

@@ -1,4 +1,4 @@
-"""Sends each request to its simulated service, through the log and the injected faults."""
+"""Sends each request to its simulated service, through the log, the definitions and injected faults."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from typing import Any, Callable
 from . import names
 from .arm import Arm
 from .azurite import Azurite
+from .definitions.validator import Validator
 from .events import EventLog
 from .faults import Faults
 from .github import GitHub
@@ -45,6 +46,8 @@ class Gateway:
         self._caller = caller
         self._events, self._faults, self._identity = events, faults, identity
         self._imds, self._github, self._azurite, self._rbac = imds, github, azurite, rbac
+        self.arm = arm
+        self._validator = Validator(events)
         self.blob_clock_offset = 0.0
         self._hosts: dict[str, tuple[str, Callable[[Request], Response]]] = {
             names.ARM_HOST: ("arm", arm.serve),
@@ -56,7 +59,9 @@ class Gateway:
 
     def serve(self, request: Request) -> Response | None:
         if not request.host and request.path.startswith("/github/"):
-            return self._answer(self._github.serve, request)
+            answer = self._answer(self._github.serve, request)
+            self._validator.reply(self._validator.request("runner broker", request), answer)
+            return answer
         service, handler = self._hosts.get(request.host, ("unknown", lambda _: Response(403)))
         caller = self._caller(request)
         if not request.host and (imds := re.fullmatch(r"/imds/(\d+|i-\w+)(/.*)", request.path)):
@@ -80,7 +85,10 @@ class Gateway:
             event.status = response.status
             return response
 
-        return self._faults.apply(request, event, apply)
+        exchange = self._validator.request(service, request)
+        if reply := self._faults.apply(request, event, apply):
+            self._validator.reply(exchange, reply)
+        return reply
 
     def _answer(self, handler: Callable[[Request], Response], request: Request) -> Response:
         try:

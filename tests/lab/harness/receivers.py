@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import names
+from . import github_documents, names
 from .web import Json, Request, Response, json_response
 from .workflow_runs import WorkflowRuns
 
@@ -69,9 +69,7 @@ class Receivers:
         return genuine and timely and header["alg"] == "RS256" and str(claims["iss"]) == names.APP_ID
 
     def github(self, request: Request) -> Response:
-        def refuse(status: int, message: str) -> Response:
-            return json_response(status, {"message": message})
-
+        refuse = github_documents.error
         body: Any = json.loads(request.body or "{}")
         path = request.path.removeprefix("/api/v3")  # as on Enterprise Server
         route = f"{request.method} {path}"
@@ -92,15 +90,15 @@ class Receivers:
             if len(words) > 140 or max(words, default="") > "\uffff":
                 return refuse(422, "Validation Failed")
             self.statuses.append(body | {"commit": found[1]})
-            return json_response(201, body)
+            return json_response(201, github_documents.commit_status(len(self.statuses), found[1], body))
         if not self._is_app(request.bearer):
             return refuse(401, "A JSON web token could not be decoded")
         if route == f"GET /repos/{names.REPOSITORY}/installation":
-            return json_response(200, {"id": 77})
-        if route != "POST /app/installations/77/access_tokens":
+            return json_response(200, github_documents.installation(dict(_GRANTED)))
+        if route != f"POST /app/installations/{github_documents.INSTALLATION}/access_tokens":
             return refuse(404, "Not Found")
         name = names.REPOSITORY.partition("/")[2]
         if body.get("repositories", [name]) != [name] or body.get("permissions", {}).items() - _GRANTED:
             return refuse(422, "The permissions requested are not granted to this installation.")
         self._tokens.add("ghs_installation")
-        return json_response(201, {"token": "ghs_installation"})
+        return json_response(201, github_documents.installation_token("ghs_installation"))

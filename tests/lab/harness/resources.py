@@ -21,6 +21,14 @@ _KNOWN_DATA_ACTIONS = (
 )
 
 
+def _autoscale_setting(given: Json) -> Json:
+    """With what every setting has, so that a test need give only what it is about."""
+    profile = {"name": "default", "capacity": {"minimum": "1", "maximum": "9", "default": "1"}, "rules": []}
+    kind = "Microsoft.Insights/autoscaleSettings"
+    place = {"id": f"{names.GROUP_ID}/providers/{kind}/{given['name']}", "location": names.LOCATION}
+    return place | given | {"type": kind, "properties": {"profiles": [profile]} | given["properties"]}
+
+
 class Resources:
     def __init__(self, rbac: Rbac, create_container: Callable[[str], None]) -> None:
         self._rbac, self._create_container = rbac, create_container
@@ -33,7 +41,7 @@ class Resources:
             "GET",
             f"{names.GROUP_ID}/providers/Microsoft.Insights/autoscalesettings".lower(),
         ):
-            return json_response(200, {"value": self.autoscalers})
+            return json_response(200, {"value": list(map(_autoscale_setting, self.autoscalers))})
         if found := re.fullmatch(_AUTHORIZATION, path):
             scope, kind, name = found.groups()
         elif found := re.fullmatch(_STORAGE, path):

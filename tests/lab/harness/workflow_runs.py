@@ -8,7 +8,7 @@ import time
 from typing import Callable
 from urllib.parse import urlencode
 
-from . import names
+from . import github_documents, names
 from .job import Job
 from .web import Json, Request, Response, json_response
 
@@ -39,14 +39,12 @@ class WorkflowRuns:
             self.remaining = 5000
         if now < self.retry_at:
             self._told_until, wait = self.retry_at, {"Retry-After": str(math.ceil(self.retry_at - now))}
-            return json_response(403, {"message": "You have exceeded a secondary rate limit."}, wait)
+            return github_documents.error(403, "You have exceeded a secondary rate limit.", wait)
         if self.remaining:
             response = self._list(request, path)
             self.remaining -= response.status != 304
         else:
-            self._told_until, response = self.reset_at, json_response(
-                403, {"message": "API rate limit exceeded"}
-            )
+            self._told_until, response = self.reset_at, github_documents.error(403, "API rate limit exceeded")
         response.headers |= {
             "x-ratelimit-remaining": str(self.remaining),
             "x-ratelimit-reset": str(math.ceil(self.reset_at)),
@@ -57,18 +55,18 @@ class WorkflowRuns:
         found = re.fullmatch(rf"/repos/{names.REPOSITORY}/actions/runs(?:/(\d+)/jobs)?", path)
         jobs = [job for job in reversed(self._jobs()) if found and found[1] in (None, job.run_id)]
         if not found or (found[1] and not jobs):
-            return json_response(404, {"message": "Not Found"})
+            return github_documents.error(404, "Not Found")
         items: list[Json] = [
-            {"id": int(job.run_id), "status": _status(job)}
+            github_documents.workflow_run(job, _status(job))
             for job in jobs
             if request.query.get("status") in (None, _status(job))
         ]
         if found[1]:
-            others = [
-                {"status": "queued", "labels": labels}
-                for labels in (["ubuntu-latest"], ["self-hosted", "gpu"])
+            others = [("queued", ["ubuntu-latest"]), ("queued", ["self-hosted", "gpu"])]
+            own = (_status(jobs[0]), ["self-hosted", "linux", "launchpad"])
+            items = [
+                github_documents.workflow_job(jobs[0], n, *each) for n, each in enumerate([*others, own])
             ]
-            items = [*others, {"status": _status(jobs[0]), "labels": ["self-hosted", "linux", "launchpad"]}]
         size, number = min(int(request.query.get("per_page", 30)), _PAGE), int(request.query.get("page", 1))
         page = {
             "total_count": len(items),

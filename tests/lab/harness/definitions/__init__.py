@@ -1,0 +1,1 @@
+"""Holds the lab's traffic against the API definitions that tools/definitions installs."""
