@@ -7,10 +7,11 @@ import time
 from typing import Callable
 
 from azure_objects import AZURE, IDENTITY, identity
-from harness import Job, Lab, wait_until
+from harness import Install, Job, Lab, wait_until
 from project import Project
 from support import APPLY, await_rollout, await_supervisors, ctl, options
 
+REAL = Install(real=True)
 CHANGE = {"custom_data": "v2"}
 WORTH_SHOWING = re.compile(r"^launchpad: |: (Creat|Modif)|^Plan: |^Apply complete|^A later step|up to date\]")
 # The cloud keeps a hash of the password that it was given, as a database would.
@@ -69,7 +70,7 @@ def outcome(lab: Lab, job: Job) -> bool:
 
 def the_bug() -> bool:
     heading("1. The bug: terraform apply changes custom_data of the scale set that it runs on")
-    with Lab(managed=True) as lab:
+    with Lab(runners=1, managed=True, install=REAL) as lab:
         steps = ["terraform init", "terraform apply -auto-approve -no-color", "echo A later step runs."]
         job = lab.submit(steps, features="defaults", vars=CHANGE)
         follow(job)
@@ -78,9 +79,11 @@ def the_bug() -> bool:
 
 
 def the_cure() -> bool:
-    heading("2. The same change under Launchpad, on three instances with five runners each")
+    heading("2. The same change under Launchpad, on three instances with two runners each")
     slow_enough_to_watch = {"upgrade_seconds": 1.5, "reimage_seconds": 2}
-    with Lab(**options(instances=3, managed=True, switches=slow_enough_to_watch)) as lab:
+    with Lab(
+        **options(instances=3, runners=2, install=REAL, managed=True, switches=slow_enough_to_watch)
+    ) as lab:
         await_supervisors(lab)
         later = lab.gate()
         steps = [
@@ -113,7 +116,7 @@ def stored_password(lab: Lab) -> str | None:
 
 
 def password_survives(launchpad: bool) -> bool:
-    with Lab(runners=1, launchpad=launchpad) as lab:
+    with Lab(runners=1, launchpad=launchpad, install=REAL) as lab:
         await_supervisors(lab)
         project = Project(lab, PASSWORD_IN_USE, lab.instance(0))
         command = APPLY if launchpad else "terraform apply -auto-approve -no-color"
@@ -148,7 +151,9 @@ def the_kill() -> bool:
 
 def main() -> int:
     began = time.monotonic()
-    print("Real Terraform, azurerm provider and systemd, on Azurite and a simulated Azure and GitHub.")
+    print(
+        "Real Terraform, azurerm provider, GitHub runner and systemd, on Azurite and a simulated Azure and GitHub."
+    )
     survived_alone, survived = the_bug(), the_cure()
     password_kept = the_kill()
     print(f"\nDone in {time.monotonic() - began:.0f} s.")

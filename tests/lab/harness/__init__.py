@@ -7,6 +7,7 @@ from .events import Event
 from .faults import Fault
 from .host import LabError
 from .instance import Instance
+from .installs import Install
 from .job import Job
 from .lab import STATE_KEY, Lab
 from .waiting import Gate, wait_until
@@ -18,6 +19,7 @@ __all__ = [
     "Fault",
     "Gate",
     "Image",
+    "Install",
     "Instance",
     "Job",
     "Lab",

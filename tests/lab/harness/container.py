@@ -14,7 +14,8 @@ from .host import LabError, this_host
 
 _NSPAWN = (
     "systemd-nspawn --quiet --boot --register=no --keep-unit --console=passive --notify-ready=yes "
-    "--resolv-conf=off --timezone=off --link-journal=no --settings=no"
+    "--resolv-conf=off --timezone=off --link-journal=no --settings=no "
+    "--system-call-filter=pidfd_getfd"  # a real machine has it, and nspawn by default does not
 )
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

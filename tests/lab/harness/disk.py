@@ -1,6 +1,5 @@
 """What provisioning puts on an instance's empty disk."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Literal, Mapping
 
-from . import names
+from . import installs
 from .container import SYSTEM_PATH
 from .host import CLEAN_ROOT, Host, LabError
+from .installs import Install, runner_root
 from .vm import Vm
 
 Conf = Mapping[str, Mapping[str, object] | None]
@@ -33,31 +33,6 @@ _MASKED_GENERATORS = """
     cryptsetup debug fstab getty gpt-auto hibernate-resume integritysetup rc-local run system-update sysv
     veritysetup
 """.split()
-_RUNNER_UNIT = """\
-[Unit]
-Description=GitHub Actions Runner ({name})
-After=network-online.target
-
-[Service]
-ExecStart={root}/runsvc.sh
-User=runner
-WorkingDirectory={root}
-KillMode=process
-KillSignal=SIGTERM
-TimeoutStopSec=5min
-
-[Install]
-WantedBy=multi-user.target
-"""
-_RUNSVC = """\
-#!/bin/bash
-./externals/node20/bin/node ./bin/RunnerService.js &
-service=$!
-trap 'kill -INT $service' INT TERM
-wait $service
-trap - INT TERM
-wait $service
-"""
 
 
 @dataclass
@@ -65,7 +40,8 @@ class Image:
     """Read at each provisioning, so a change applies to disks made from then on.
 
     `runner_fault`: "unregistered" leaves no runner units, as an expired registration token does;
-    with "silent" the units start but never listen. `prepare` may change the disk before its first boot.
+    with "silent" the units start but never listen; "outdated" ones say that they listen, and are then refused.
+    `prepare` may change the disk before its first boot.
     `clean` is a minimal Debian with its own dpkg and a /usr that can be written, and with no Launchpad.
     Custom data that starts with #! is the install script: it runs at the first boot, before the runners.
     """
@@ -74,10 +50,11 @@ class Image:
     clean: bool = False
     hooks: bool = True
     runners: int = 5
-    runner_fault: Literal["unregistered", "silent"] | None = None
+    runner_fault: Literal["unregistered", "silent", "outdated"] | None = None
     conf: Conf = field(default_factory=dict)
     prepare: Callable[[Path], None] | None = None
     runner: RunnerKind = "github"
+    install: Install = Install()
     runner_group: str = "Default"
     metrics: bool = True  # GitLab's listen_address
     released: bool = False  # the last release in the place of this build
@@ -109,14 +86,6 @@ def render_conf(*layers: Conf) -> str:
 
 def home(user: str) -> str:
     return "/root" if user == "root" else f"/home/{user}"
-
-
-def runner_root(number: int) -> str:
-    return f"/opt/actions-runner/{number}"
-
-
-def runner_unit(vm: Vm, number: int) -> str:
-    return f"actions.runner.{names.ORGANISATION}.{vm.hostname}-{number}.service"
 
 
 def write(path: Path, text: str, mode: int = 0o644) -> None:
@@ -190,32 +159,21 @@ def write_launchpad(disk: Path, conf: str, hooks: bool) -> None:
 
 
 def write_runner(disk: Path, host: Host, vm: Vm, number: int, server: str, image: Image) -> None:
-    root, unit = disk / runner_root(number)[1:], runner_unit(vm, number)
-    settings = {
-        "agentId": int(vm.id[-6:], 16) * 100 + number,
-        "agentName": f"{vm.hostname}-{number}",
-        "poolId": 1,
-        "poolName": image.runner_group,
-        "serverUrl": f"{server}/github/{vm.id}/{number}/",
-        "gitHubUrl": f"{names.GITHUB_URL}/{names.ORGANISATION}",
-        "workFolder": "_work",
-    }
-    write(root / ".runner", "\ufeff" + json.dumps(settings, indent=2))
-    write(root / ".env", "LANG=C.UTF-8\n")
-    write(root / ".path", PATH + "\n")
-    write(root / ".service", unit + "\n")
-    write(root / "runsvc.sh", _RUNSVC, 0o755)
-    # Each program is Python under the real one's name, and its first argument names a script.
-    # That gives it the real comm, exe and command line.
-    scripts = {"bin/RunnerService.js": "service", "run": "listener", "bin/spawnclient": "worker"}
-    for script, module in scripts.items():
-        load = f"import sys\nsys.path[0] = {str(host.shared)!r}\nfrom runner.{module} import main\n"
-        write(root / script, load + "main()\n")
-    (root / "externals/node20/bin").mkdir(parents=True)
+    install, root = image.install, disk / runner_root(number)[1:]
+    unit = install.unit_name(vm, number)
+    files = {".env": "LANG=C.UTF-8\n", ".path": PATH + "\n"}
+    if install.start != "jit":
+        files |= installs.registration(vm, number, server, install, image.runner_group)
+    if install.unit is None:
+        files[".service"] = unit + "\n"
+    for name, text in files.items():
+        write(root / name, text)
+    links = installs.real_programs(root) if install.real else installs.stand_in_programs(root, host)
     for path in (root, *root.rglob("*")):
-        os.chown(path, USERS["runner"], USERS["runner"])
-    for program in ("externals/node20/bin/node", "bin/Runner.Listener", "bin/Runner.Worker"):
-        os.link(host.interpreter, root / program)
-    text = _RUNNER_UNIT.format(name=f"{names.ORGANISATION}.{settings['agentName']}", root=runner_root(number))
-    write(disk / UNITS / unit, text)
+        os.chown(path, USERS["runner"], USERS["runner"], follow_symlinks=False)
+    for name, source in links.items():  # shared with other disks, so they stay root's
+        os.link(source, root / name)
+    if install.start == "jit":
+        write(disk / installs.jit_script(number)[1:], installs.jit_script_text(vm, number, server), 0o755)
+    write(disk / UNITS / unit, install.unit_text(number, PATH))
     enable(disk, f"/{UNITS}/{unit}", "multi-user.target")

@@ -1,6 +1,7 @@
 """GitHub's side of the runner protocol: sessions, ID tokens, and a job queue that GitLab's runner shares."""
 
 import json
+import math
 import os
 import select
 import threading
@@ -8,7 +9,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Callable
 
-from . import names
+from . import installs, names
+from .broker import Broker
 from .events import EventLog
 from .identity import Identity
 from .instance import Instance
@@ -21,7 +23,11 @@ from .web import Json, Request, Response, json_response
 class _Session:
     instance: Instance
     runner: int
+    identity: object  # a new disk or a new name is a new runner to GitHub
     alive: bool = True
+    open_until: float = math.inf  # it outlasts a Listener that did not close it
+    polls: int = 0
+    busy: bool = False  # by its own account
     polling: bool = False
     draining: bool = False
     job: Job | None = None
@@ -42,6 +48,10 @@ class GitHub:
         self.log_acknowledgement = True
         self.requeue_seconds = 2.0  # really 60
         self.lease_seconds = 600.0  # a Listener renews at least every five
+        self.stale_session_seconds = 1.0  # really minutes. The stand-in gives up after 2.1 s, not 210.
+        self.outage = False  # the runners' routes answer 503
+        self.jit_configs: list[str] = []
+        self.conflicts = 0
         self.time_scale = 0.2  # of the runner's waits: cancelling a step, relaunching a Listener
         self.jobs: list[Job] = []
         self._fleet, self._identity, self._events = fleet, identity, events
@@ -50,6 +60,7 @@ class GitHub:
         self._owners: dict[Job, _Session] = {}
         self._changed = threading.Condition()
         self._closed = False
+        self._broker: Broker | None = None
         threading.Thread(target=self._tick, daemon=True).start()
 
     def submit(self, job: Job) -> Job:
@@ -64,6 +75,8 @@ class GitHub:
             self._changed.notify_all()
         for job in self.jobs:
             job.release()
+        if self._broker:
+            self._broker.close()
 
     def id_token(self, request: Request) -> Response:
         job = next((job for job in self.jobs if request.bearer == f"request-{job.id}"), None)
@@ -77,6 +90,8 @@ class GitHub:
         while not self._closed:
             with self._changed:
                 self._schedule()
+                if self.outage:
+                    self._changed.notify_all()
             time.sleep(0.05)
 
     def _schedule(self) -> None:
@@ -91,7 +106,7 @@ class GitHub:
     def _supervise(self, job: Job, session: _Session) -> None:
         overdue = time.monotonic() > session.job_deadline and not job.held
         if job.state in ("assigned", "acknowledged"):
-            if overdue or not session.alive:
+            if overdue or not session.alive or session.open_until == 0:
                 self._events.add("job_requeued", session.instance.id, job.name)
                 job.state, job.instance, job.runner, session.job = "queued", None, None, None
                 job.requeues += 1
@@ -99,6 +114,8 @@ class GitHub:
         elif overdue or not (session.alive or job.worker_pid and not job.worker_exit_time):
             self._complete(job, "lost", killed=True)
         elif job.cancel_requested and job.state == "running" and session.told_to_cancel is not job:
+            if session.instance.image.install.real and not session.busy:
+                return  # this poll is about to be dropped
             session.told_to_cancel = job
             self._tell(session, {"type": "cancel", "job": job.id})
 
@@ -107,14 +124,16 @@ class GitHub:
             session
             for session in self._sessions.values()
             if session.alive and session.polling and not session.inbox and session.job is None
-            if not session.draining
+            if not session.draining and not session.busy and not self.outage
             if job.wanted_instance in (None, session.instance.id)
             and job.wanted_runner in (None, session.runner)
         ]
         if idle:
             session = min(idle, key=lambda s: (s.last_job, s.runner, s.instance.id))
             session.job, session.last_job = job, time.monotonic()
-            session.job_deadline = time.monotonic() + self.requeue_seconds
+            # The real runner is too slow for a shortened wait.
+            least = 60 if session.instance.image.install.real else 0
+            session.job_deadline = time.monotonic() + max(self.requeue_seconds, least)
             job.state, job.instance, job.runner = "assigned", session.instance, session.runner
             self._owners[job] = session
             self._tell(session, {"type": "job", "job": job.id, "acknowledge": self.log_acknowledgement})
@@ -133,6 +152,7 @@ class GitHub:
         job.state, job.result = "completed", result
         if session := self._owners.pop(job, None):
             session.job = None
+            session.draining |= session.instance.image.install.start == "jit"
 
     def _watch(self, instance: Instance, inner_pid: int, on_exit: Callable[[float], None]) -> int | None:
         """Call back when the process exits, even if it stays a zombie. Returns its host pid."""
@@ -157,46 +177,79 @@ class GitHub:
         return pid
 
     def serve(self, request: Request) -> Response:
-        _, _, instance_id, runner, verb = request.path.split("/")
-        body, key = json.loads(request.body), (instance_id, int(runner))
+        _, _, instance_id, runner, route = request.path.split("/", 4)
+        instance = self._fleet.instances.get(instance_id)
+        if instance is None or self.outage:
+            return Response(503)
+        image = instance.image
+        if route == "jitconfig":
+            server = f"http://{request.headers['host']}"
+            files = installs.registration(instance.vm, int(runner), server, image.install, image.runner_group)
+            self.jit_configs.append(config := installs.jit_config(files))
+            return Response(200, config.encode())
+        if image.install.real:
+            with self._changed:
+                broker = self._broker = self._broker or Broker(self._call)
+            response = broker.serve(request, instance, int(runner), route)
+        else:
+            response = json_response(200, self._call(instance, int(runner), route, json.loads(request.body)))
+        return Response(503) if self.outage else response
+
+    def _call(self, instance: Instance, runner: int, verb: str, body: Json) -> Json:
+        key = (instance.id, runner)
         with self._changed:
             if verb == "session":
-                return json_response(200, self._open_session(key, body["pid"]))
+                return self._open_session(instance, runner, body)
             if verb == "drain":
-                return json_response(
-                    200, {"busy": key in self._sessions and self._drain(self._sessions[key])}
-                )
+                return {"busy": key in self._sessions and self._drain(self._sessions[key])}
             session = self._sessions[key]
+            if verb == "close":
+                session.open_until = 0
+                self._drain(session)
+                return {}
+            if verb == "poll" and instance.image.runner_fault == "outdated":
+                return {"refused": "This version of the runner is deprecated and cannot receive messages."}
             if verb == "poll":
-                return json_response(200, self._poll(session))
+                return self._poll(session, body.get("busy", False))
             job = next(job for job in self.jobs if job.id == body["job"])
         if verb in ("acknowledge", "acquire", "renew"):
-            return json_response(200, self._intake(verb, session, job))
+            return self._intake(verb, session, job)
         with self._changed:
             self._progress(verb, session, job, body)
-        return json_response(200, {})
+        return {}
 
-    def _open_session(self, key: tuple[str, int], pid: int) -> Json:
-        instance = self._fleet.instances.get(key[0])
-        if instance is None or instance.image.runner_fault == "silent":
+    def _open_session(self, instance: Instance, runner: int, body: Json) -> Json:
+        if instance.image.runner_fault == "silent":
             return {"error": "The runner is not authorized."}
-        session = self._sessions[key] = _Session(instance, key[1])
+        key, identity = (instance.id, runner), (len(instance.earlier_journals), body.get("name"))
+        old = self._sessions.get(key)
+        if old and "name" in body and old.identity == identity and time.monotonic() < old.open_until:
+            self.conflicts += 1
+            return {"error": "A session for this runner already exists.", "conflict": True}
+        session = self._sessions[key] = _Session(instance, runner, identity)
 
         def on_exit(_: float) -> None:
             session.alive = False
+            session.open_until = min(session.open_until, time.monotonic() + self.stale_session_seconds)
             if self._sessions[key] is session:
                 session.instance.listening.discard(session.runner)
             self._changed.notify_all()
 
-        self._watch(instance, pid, on_exit)
+        self._watch(instance, body["pid"], on_exit)
         return {"time_scale": self.time_scale}
+
+    def expire_sessions(self) -> None:
+        """Those that a dead Listener left open."""
+        with self._changed:
+            for session in self._sessions.values():
+                session.open_until = session.open_until if session.alive else 0
 
     def _drain(self, session: _Session) -> bool:
         session.draining = True
         session.instance.listening.discard(session.runner)
         return session.job is not None
 
-    def _poll(self, session: _Session) -> Json:
+    def _poll(self, session: _Session, busy: bool) -> Json:
         instance = session.instance
         if session.alive and not session.draining and session.runner not in instance.listening:
             instance.listening.add(session.runner)
@@ -204,13 +257,20 @@ class GitHub:
                 self._events.add("runners_listening", instance.id)
         if session.job and session.job.state in ("acquired", "running"):
             session.job_deadline = time.monotonic() + self.lease_seconds
-        session.polling = True
+        session.polling, session.busy = True, busy
+        session.polls = poll = session.polls + 1
+        self._changed.notify_all()
         self._schedule()
         # A frozen Listener's poll stays open, and is given a job, as long as a real one's would.
         wait = 5 if session.job else 50
-        self._changed.wait_for(lambda: session.inbox or not session.alive or self._closed, wait)
+        self._changed.wait_for(
+            lambda: session.inbox or not session.alive or self._closed or self.outage or session.polls > poll,
+            wait,
+        )
+        if session.polls > poll:  # the real Listener drops its poll whenever it turns busy or idle
+            return {}
         session.polling = False
-        return session.inbox.pop(0) if session.inbox else {}
+        return session.inbox.pop(0) if session.inbox and not self.outage else {}
 
     def _hold(self, job: Job, session: _Session, stage: str) -> None:
         if job.hold == stage and session.job is job and not job.released.is_set():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
-from . import disk, gitlab, names
+from . import disk, gitlab, installs, names
 from .cgroups import Cgroup
 from .commands import SPAWN_DEFAULTS, Command, argv, finish
 from .container import Container, InnerProcess, process_status
@@ -91,7 +91,7 @@ class Instance:
         return None
 
     def runner_unit(self, number: int) -> str:
-        return gitlab.UNIT if self.image.runner == "gitlab" else disk.runner_unit(self.vm, number)
+        return gitlab.UNIT if self.image.runner == "gitlab" else self.image.install.unit_name(self.vm, number)
 
     def path(self, inside: str) -> Path:
         if inside.startswith("/run/") and self._container:
@@ -161,6 +161,7 @@ class Instance:
         read_only += [
             f"{tool(engine)}:/opt/lab/bin/{engine}" for engine in ("terraform", "terraform-1.5", "tofu")
         ]
+        read_only += [str(installs.real_node().parents[1])] if self.image.install.real else []
         options = [f"--bind-ro={mount}" for mount in read_only] + [f"--bind={self._context.gates}"]
         if self.image.clean:
             options.append(f"--overlay={CLEAN_ROOT}/usr:{self._disk}/usr-changes:/usr")

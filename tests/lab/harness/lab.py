@@ -23,6 +23,7 @@ from .github import GitHub
 from .host import CACHE, LabError, stage, this_host
 from .identity import Identity
 from .imds import Imds
+from .installs import Install
 from .instance import Instance, LabContext
 from .job import Hold, Job
 from .objects import Objects
@@ -75,11 +76,12 @@ class Lab:
         runner: disk.RunnerKind = "github",
         proxy: Literal["http", "https"] | None = None,
         suffix: str | None = None,
+        install: Install = Install(),
     ) -> None:
         self.engine = engine
         self.vars: dict[str, object] = {"instances": instances, **(vars or {})}
         self.image = image or disk.Image(
-            launchpad, hooks=hooks, runners=runners, conf=conf or {}, runner=runner
+            launchpad, hooks=hooks, runners=runners, conf=conf or {}, runner=runner, install=install
         )
         self.overrides = {} if overrides is None else overrides
         self.events, self.faults = EventLog(), Faults()

@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 ROOT = os.path.dirname(os.path.dirname(sys.executable))
+if "--jitconfig" in sys.argv:
+    from binascii import a2b_base64
+
+    for _name, _encoded in json.loads(a2b_base64(sys.argv[-1])).items():
+        with open(f"{ROOT}/{_name}", "wb") as _new:
+            _new.write(a2b_base64(_encoded))
 with open(f"{ROOT}/.runner", "rb") as _file:
     SETTINGS = json.loads(_file.read())
 
@@ -31,6 +37,13 @@ class Diag:
 
     def info(self, source: str, text: str) -> None:
         self._file.write(f"[{now()} INFO {source}] {text}\n".encode())
+
+    def error(self, source: str, text: str) -> None:
+        self._file.write(f"[{now()} ERR  {source}] {text}\n".encode())
+
+    def terminal_error(self, text: str) -> None:
+        self.error("Terminal", f"WRITE ERROR: {text}")
+        print(text, flush=True)
 
     def terminal(self, text: str) -> None:
         self.info("Terminal", f"WRITE LINE: {now()}: {text}")

@@ -7,8 +7,9 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 
-from .common import ROOT, Diag, call, now
+from .common import ROOT, SETTINGS, Diag, call, now
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,12 +17,17 @@ if TYPE_CHECKING:
 
 # A Worker exits with 100 plus its result.
 _RESULTS = {100: "Succeeded", 102: "Failed", 103: "Canceled"}
+_TERMINATED, _RETRYABLE, _SESSION_CONFLICT = 1, 2, 5
+_SESSION_SECONDS, _POLL_SECONDS = 0.3, 0.05  # really 30 and about 50
+_BROKER = "BrokerMessageListener"
+_UNAVAILABLE = "The request failed with status: ServiceUnavailable"
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Dispatch(threading.Thread):
     def __init__(self, diag: Diag, message: dict[str, Any], previous: Dispatch | None) -> None:
         super().__init__(daemon=True)
-        self.job, self.worker = message["job"], 0
+        self.job, self.worker, self.spent = message["job"], 0, False
         self._diag, self._message, self._previous = diag, message, previous
         self._reader, self._writer = os.pipe()
 
@@ -46,6 +52,9 @@ class Dispatch(threading.Thread):
             call("complete", job=self.job, result="failed", aborted=True)
         os.close(self._reader)
         os.close(self._writer)
+        if SETTINGS.get("ephemeral"):
+            self.spent = True
+            os.kill(os.getpid(), signal.SIGTERM)  # ends the main thread's poll
 
     def _run_worker(self) -> int:
         import subprocess
@@ -63,23 +72,70 @@ class Listener:
     def __init__(self) -> None:
         self._diag = Diag("Runner")
         self._dispatches: list[Dispatch] = []
+        self._connected = False
 
-    def listen(self) -> None:
+    def listen(self) -> int:
+        """Returns the exit code."""
         self._diag.info("Listener", "Version: 2.336.0")
-        while "error" in (session := call("session", pid=os.getpid())):
-            print(
-                f"{now()}: Runner connect error: {session['error']} Retrying until reconnected.", flush=True
-            )
-            time.sleep(5)
+        if not self._create_session():
+            return _SESSION_CONFLICT
+        self._connected = True
         self._diag.terminal("Listening for Jobs")
+        while (message := self._next_message()) is not None:
+            if "refused" in message:
+                self._diag.terminal_error(f"An error occurred: {message['refused']}")
+                return _TERMINATED
+            self._handle(message)
+        self._diag.terminal_error(f"An error occurred: {_UNAVAILABLE}")
+        return _RETRYABLE
+
+    def _load_credentials(self) -> None:
+        self._diag.info("CredentialManager", "GetCredentialProvider")
+
+    def _say_retrying(self, why: str) -> None:
+        self._diag.terminal_error(f"{now()}: Runner connect error: {why}. Retrying until reconnected.")
+
+    def _create_session(self) -> bool:
+        failures = conflicts = 0
         while True:
+            self._diag.info(_BROKER, "Attempt to create session.")
+            self._load_credentials()
             try:
-                self._handle(call("poll"))
+                reply = call("session", pid=os.getpid(), name=SETTINGS["agentName"])
             except ConnectionError:
-                time.sleep(1)
+                reply = {"error": _UNAVAILABLE}
+            if "error" not in reply:
+                return True
+            self._diag.error(_BROKER, "Catch exception during create session.")
+            if reply.get("conflict"):
+                self._diag.terminal_error(reply["error"])
+                if (conflicts := conflicts + 1) == 8:
+                    return False
+            if (failures := failures + 1) == 1:
+                self._say_retrying(reply["error"])
+            time.sleep(_SESSION_SECONDS)
+
+    def _next_message(self) -> dict[str, Any] | None:
+        """A poll is five requests, and after ten failed polls in a row the Listener gives up."""
+        for failures in range(10):
+            for left in reversed(range(5)):
+                with suppress(ConnectionError):
+                    return call("poll")
+                time.sleep(_POLL_SECONDS)
+                if left:
+                    self._diag.error("BrokerServer", "Catch exception during request")
+                    self._diag.error("BrokerServer", f"System.Exception: {_UNAVAILABLE}")
+            self._diag.error(_BROKER, "Catch exception during get next message.")
+            if not failures:
+                self._say_retrying(_UNAVAILABLE)
+            self._load_credentials()
+            self._diag.info(_BROKER, "Connection to Broker Server recreated")
+        return None
 
     def _handle(self, message: dict[str, Any]) -> None:
-        self._dispatches = [dispatch for dispatch in self._dispatches if dispatch.is_alive()]
+        self._dispatches = [
+            dispatch for dispatch in self._dispatches if dispatch.is_alive() or dispatch.spent
+        ]
         if message.get("type") == "job":
             self._take(message["job"], message["acknowledge"])
         elif message.get("type") == "cancel":
@@ -92,8 +148,14 @@ class Listener:
         request, plan = f"{job[:-4]}aaaa", f"{job[:-4]}bbbb"
         if acknowledge:
             self._diag.info("BrokerMessageListener", f"Acknowledging runner request '{request}'.")
-            call("acknowledge", job=job)
-        message = call("acquire", job=job)
+            with suppress(ConnectionError):
+                call("acknowledge", job=job)
+        self._load_credentials()
+        try:
+            message = call("acquire", job=job)
+        except ConnectionError as error:
+            self._diag.error("Runner", f"Caught exception from acquiring job message: {error}")
+            return
         if "error" in message:
             self._diag.info("Runner", f"Skipping message Job. {message['error']}")
             return
@@ -104,25 +166,37 @@ class Listener:
 
     def shut_down(self) -> None:
         """There is no drain: a running job is aborted, and one without a Worker yet is lost."""
-        print("Exiting...", flush=True)
         for dispatch in self._dispatches:
             if dispatch.worker:
                 dispatch.tell("shutdown")
                 dispatch.join()
+        if self._connected:
+            with suppress(ConnectionError):
+                call("close")
+        if any(dispatch.spent for dispatch in self._dispatches):
+            for name in (".runner", ".credentials"):
+                os.unlink(f"{ROOT}/{name}")
 
 
 def main() -> None:
     def stop(*_: object) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
+        deafen()
         raise KeyboardInterrupt
+
+    def deafen() -> None:
+        for number in _STOPS:
+            signal.signal(number, lambda *_: None)
 
     with open(f"{ROOT}/.env") as lines:
         os.environ.update(line.rstrip("\n").partition("=")[::2] for line in lines if "=" in line)
-    listener = Listener()
+    listener, code = Listener(), 0
     try:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
-        listener.listen()
+        for number in _STOPS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as .NET does
+                signal.signal(number, stop)
+        code = listener.listen()
+        deafen()
     except KeyboardInterrupt:
-        listener.shut_down()
+        print("Exiting...", flush=True)
+    listener.shut_down()
+    raise SystemExit(code)

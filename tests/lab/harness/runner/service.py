@@ -26,12 +26,14 @@ def main() -> None:
     with open(".path") as path:
         os.environ["PATH"] = path.read().strip()
     program = os.path.abspath("bin/Runner.Listener")
+    retries = 0
     while not stopping:
         listener = os.posix_spawn(program, [program, "run", "--startuptype", "service"], os.environ)
         print(f"Started listener process, pid: {listener}", flush=True)
         code = os.waitstatus_to_exitcode(os.waitpid(listener, 0)[1])
         listener = 0
         print(f"Runner listener exited with error code {code if code >= 0 else 'null'}", flush=True)
-        if stopping or code in (0, 1, 5):
+        retries = retries + 1 if code == 2 else 0
+        if stopping or code in (0, 1, 5) or retries == 10:
             return
         time.sleep(_RELAUNCH_SECONDS)
