@@ -69,6 +69,21 @@ bool process_ended(const Process *process) {
     return process->state == 'Z' || process->state == 'X';
 }
 
+bool process_frozen(pid_t pid) {
+    AUTO_FREE char *folder = xasprintf("/proc/%d/task", pid);
+    AUTO_LIST List threads = {0};
+    Error ignored;
+    if (!folder_list(folder, &threads, &ignored))
+        return false;
+    for (size_t i = 0; i < threads.count; i++) {
+        AUTO_FREE char *entry = xasprintf("task/%s/stat", threads.items[i]);
+        AUTO_BUF Buf stat = {0};
+        if (read_entry(pid, entry, &stat) && !text_after(strrchr(stat.data, ')'), ") T"))
+            return false;
+    }
+    return threads.count > 0;
+}
+
 bool process_same(ProcessId a, ProcessId b) {
     return a.pid > 0 && a.pid == b.pid && a.started == b.started;
 }
@@ -143,6 +158,13 @@ static void read_list(pid_t pid, const char *entry, List *list) {
         return;
     for (size_t at = 0; at < bytes.length; at += strlen(bytes.data + at) + 1)
         list_add(list, bytes.data + at);
+}
+
+char *process_program(pid_t pid) {
+    AUTO_FREE char *link = xasprintf("/proc/%d/exe", pid);
+    char target[PATH_MAX];
+    ssize_t length = readlink(link, target, sizeof(target));
+    return length > 0 ? xstrndup(target, (size_t)length) : NULL;
 }
 
 void process_environment(pid_t pid, List *environment) {

@@ -19,6 +19,8 @@ typedef struct {
 bool process_read(pid_t pid, Process *process);
 MUST_USE bool process_list(Process **processes, size_t *count, Error *error);
 bool process_ended(const Process *process);
+/* Every thread of it has stopped. `state` tells only of the first. */
+bool process_frozen(pid_t pid);
 bool process_alive(ProcessId id);
 /* Not merely hidden, as another user's can be. */
 bool process_gone(ProcessId id);
@@ -35,6 +37,8 @@ bool process_signal(ProcessId id, int signal);
 /* A number from /proc/PID/status, or -1. */
 int64_t process_status(pid_t pid, const char *field, int base);
 bool process_in_unit(pid_t pid, const char *unit);
+/* The path of its executable, or NULL. */
+char *process_program(pid_t pid);
 void process_environment(pid_t pid, List *environment);
 void process_arguments(pid_t pid, List *arguments);
 /* What each open descriptor points to and, unless `links` is NULL, its own path. */

@@ -25,10 +25,10 @@ static bool connect_bus(Systemd *systemd, Error *error) {
 }
 
 static bool checked(int result, sd_bus_error *problem, const char *verb, const char *name, Error *error) {
+    bool missing = TEXT_IS_ONE_OF(problem->name, SERVICE ".NoSuchUnit", SERVICE ".NoUnitForPID");
     if (result < 0)
-        error_set(error,
-                  text_equal(problem->name, SERVICE ".NoSuchUnit") ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE,
-                  "systemd cannot %s %s: %s", verb, name, text_or(problem->message, strerror(-result)));
+        error_set(error, missing ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "systemd cannot %s %s: %s", verb,
+                  name, text_or(problem->message, strerror(-result)));
     sd_bus_error_free(problem);
     return result >= 0;
 }
@@ -56,6 +56,105 @@ bool systemd_list(Systemd *systemd, const char *pattern, Unit **units, size_t *c
         unit->stopping = text_equal(active, "deactivating");
     }
     return checked(result, &problem, "list", pattern, error);
+}
+
+bool systemd_unit_of(Systemd *systemd, pid_t pid, Unit *unit, Error *error) {
+    if (!connect_bus(systemd, error))
+        return false;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    AUTO(sd_bus_message_unrefp) sd_bus_message *reply = NULL;
+    AUTO_FREE char *name = NULL;
+    const char *path = NULL;
+    int result = sd_bus_call_method(systemd->bus, MANAGER, "GetUnitByPID", &problem, &reply, "u", pid);
+    if (result >= 0)
+        result = sd_bus_message_read(reply, "o", &path);
+    if (result >= 0)
+        result =
+            sd_bus_get_property_string(systemd->bus, SERVICE, path, SERVICE ".Unit", "Id", &problem, &name);
+    *unit = (Unit){0};
+    SET_TEXT(unit->name, "%s", text_or(name, ""));
+    SET_TEXT(unit->path, "%s", text_or(path, ""));
+    return checked(result, &problem, "name the unit of", "a process", error);
+}
+
+static int read_command(sd_bus_message *reply, List *command) {
+    int result = sd_bus_message_enter_container(reply, 'v', "a(sasbttttuii)");
+    if (result >= 0)
+        result = sd_bus_message_enter_container(reply, 'a', "(sasbttttuii)");
+    while (result >= 0 && (result = sd_bus_message_enter_container(reply, 'r', "sasbttttuii")) > 0) {
+        const char *word = NULL;
+        if (sd_bus_message_skip(reply, "s") < 0 || sd_bus_message_enter_container(reply, 'a', "s") < 0)
+            return -EBADMSG;
+        while (sd_bus_message_read(reply, "s", &word) > 0)
+            list_add(command, word);
+        if (sd_bus_message_exit_container(reply) < 0 || sd_bus_message_skip(reply, "bttttuii") < 0)
+            return -EBADMSG;
+        result = sd_bus_message_exit_container(reply);
+    }
+    for (int open = 2; result >= 0 && open; open--)
+        result = sd_bus_message_exit_container(reply);
+    return result;
+}
+
+static int read_property(sd_bus_message *reply, ServiceFacts *service) {
+    const struct {
+        const char *name;
+        char **value;
+    } texts[] = {
+        {"FragmentPath", &service->file},       {"UnitFileState", &service->file_state},
+        {"WorkingDirectory", &service->folder}, {"Type", &service->type},
+        {"Restart", &service->restart},         {"ActiveState", &service->state},
+        {"Result", &service->result},
+    };
+    const char *name = NULL, *text = NULL;
+    int result = sd_bus_message_read(reply, "s", &name), flag = 0;
+    if (result < 0)
+        return result;
+    for (size_t i = 0; i < COUNT(texts); i++) {
+        if (!text_equal(name, texts[i].name) || *texts[i].value)
+            continue;
+        result = sd_bus_message_read(reply, "v", "s", &text);
+        *texts[i].value = xstrdup(text);
+        return result;
+    }
+    if (text_equal(name, "ExecStart"))
+        return read_command(reply, &service->command);
+    if (text_equal(name, "MainPID"))
+        return sd_bus_message_read(reply, "v", "u", &service->main_pid);
+    if (text_equal(name, "ActiveExitTimestampMonotonic"))
+        return sd_bus_message_read(reply, "v", "t", &service->left_active_at);
+    if (text_equal(name, "ExecMainExitTimestampMonotonic"))
+        return sd_bus_message_read(reply, "v", "t", &service->main_ended_at);
+    if (!text_equal(name, "Transient"))
+        return sd_bus_message_skip(reply, "v");
+    result = sd_bus_message_read(reply, "v", "b", &flag);
+    service->transient = flag;
+    return result;
+}
+
+/* In one call, so that the properties are of one moment. */
+bool systemd_describe(Systemd *systemd, const Unit *unit, ServiceFacts *service, Error *error) {
+    if (!connect_bus(systemd, error))
+        return false;
+    sd_bus_error problem = SD_BUS_ERROR_NULL;
+    AUTO(sd_bus_message_unrefp) sd_bus_message *reply = NULL;
+    int result = sd_bus_call_method(systemd->bus, SERVICE, unit->path, "org.freedesktop.DBus.Properties",
+                                    "GetAll", &problem, &reply, "s", "");
+    if (result >= 0)
+        result = sd_bus_message_enter_container(reply, 'a', "{sv}");
+    while (result >= 0 && (result = sd_bus_message_enter_container(reply, 'e', "sv")) > 0)
+        if ((result = read_property(reply, service)) >= 0)
+            result = sd_bus_message_exit_container(reply);
+    return checked(result, &problem, "describe", unit->name, error);
+}
+
+void service_facts_clear(ServiceFacts *service) {
+    char *texts[] = {service->file,    service->file_state, service->folder, service->type,
+                     service->restart, service->state,      service->result};
+    for (size_t i = 0; i < COUNT(texts); i++)
+        free(texts[i]);
+    list_clear(&service->command);
+    *service = (ServiceFacts){0};
 }
 
 char *systemd_service_property(Systemd *systemd, const Unit *unit, const char *name, Error *error) {

@@ -5,12 +5,14 @@
 #include "base/systemd.h"
 
 #define REGISTRATION_SIZE 200
+#define STRAY_TEXT_SIZE 256
 
 typedef struct {
-    char unit[256]; /* empty for a runner that systemd did not start */
+    char unit[256]; /* empty for a stray: a runner with no unit of its own */
     bool stopped;   /* no process, and systemd will start none */
     bool listening;
-    bool connected; /* has listened since it started */
+    bool connected;    /* has listened on this disk, and has been neither stopped nor refused since */
+    bool between_jobs; /* has just finished its one job, and its successor is not yet due */
     bool frozen;
     bool jobs_are_root;
     bool arriving; /* a job is on its way in or out, with no worker */
@@ -20,6 +22,7 @@ typedef struct {
     char job_url[256];
     char registration[REGISTRATION_SIZE]; /* where it takes its jobs from, in words. Empty if unknown. */
     const char *doubt, *remedy; /* why its jobs or its health may go unseen, for `doctor`. Or NULL. */
+    char stray_reason[STRAY_TEXT_SIZE], stray_remedy[STRAY_TEXT_SIZE]; /* of a stray in some other unit */
     struct RunnerService *kind;
 } Runner;
 
@@ -57,6 +60,8 @@ typedef struct RunnerService {
     /* Whose job hooks a live runner from the last look calls. */
     Hooks (*hooks)(struct RunnerService *service, const Runner *runner);
     void (*destroy)(struct RunnerService *service);
+    /* Starts the units that the last look found to have ended by themselves. May be NULL. */
+    bool (*restart_ended)(struct RunnerService *service, Error *error);
 } RunnerService;
 
 /* For the runners of every kind, since one that is overlooked would lose its job. */

@@ -43,6 +43,13 @@ static void thaw(RunnerService *service) {
             kind->thaw(kind);
 }
 
+static bool restart_ended(RunnerService *service, Error *error) {
+    EACH_KIND (kind, service)
+        if (kind->restart_ended && !kind->restart_ended(kind, error))
+            return false;
+    return true;
+}
+
 static Hooks hooks(RunnerService *service, const Runner *runner) {
     return runner->kind->hooks(runner->kind, runner);
 }
@@ -55,7 +62,7 @@ static void destroy(RunnerService *service) {
 
 RunnerService *runner_service_new(Systemd *systemd) {
     All *all = xcalloc(1, sizeof(*all));
-    *all = (All){{look, stop_idle, park, thaw, hooks, destroy},
+    *all = (All){{look, stop_idle, park, thaw, hooks, destroy, restart_ended},
                  {github_service_new(systemd), gitlab_service_new(systemd)}};
     return &all->service;
 }

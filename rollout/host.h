@@ -25,17 +25,19 @@ typedef struct {
 
 typedef struct {
     size_t units, listening, stopped;
-    size_t connected; /* have listened since they started, even if their service is down now */
+    size_t connected; /* have listened on this disk, even if their service is down now */
     size_t jobs;      /* running, or on their way in */
     size_t arriving;  /* of those, the ones with no worker */
     size_t runs;      /* running, or not yet reported to the fleet record */
     size_t rescued;   /* states whose only copy is on this disk */
-    pid_t stray;      /* a runner that systemd did not start, and that we therefore cannot stop */
+    pid_t stray;      /* a runner with no unit of its own, which we therefore cannot stop */
     bool closing;     /* intake is not simply open */
     bool outdated, waiter;
     bool evicted; /* the cloud has given notice */
     char job_url[256], run_id[48];
     char registration[400]; /* where the runners take their jobs from, in words. Empty if unknown. */
+    /* What follows "the runner", and what to do, if the stray is in some other unit. Else empty. */
+    char stray_reason[STRAY_TEXT_SIZE], stray_remedy[STRAY_TEXT_SIZE];
 } Local;
 
 typedef struct Host {

@@ -78,13 +78,16 @@ Local local_summary(const Runners *runners, const Runs *runs) {
     };
     for (const Runner *runner = runners->items; runner < runners->items + runners->count; runner++) {
         local.units += *runner->unit != '\0';
-        local.listening += runner->listening;
+        local.listening += runner->listening || (runner->between_jobs && !local.closing);
         local.connected += runner->connected;
         local.stopped += runner->stopped;
         local.jobs += MAX(runner->jobs, (size_t)runner_busy(runner));
         local.arriving += runner->arriving;
-        if (!*runner->unit && runner->listener.pid)
+        if (!*runner->unit && runner->listener.pid) {
             local.stray = runner->listener.pid;
+            SET_TEXT(local.stray_reason, "%s", runner->stray_reason);
+            SET_TEXT(local.stray_remedy, "%s", runner->stray_remedy);
+        }
         if (!*local.job_url)
             SET_TEXT(local.job_url, "%s", runner->job_url);
     }

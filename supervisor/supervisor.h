@@ -67,7 +67,7 @@ struct Supervisor {
     Millis looked_at, closed_at, next_rescue, next_isolation, next_watchdog;
     char *last_pid;
     bool look_wanted;
-    Error trouble, recovery_trouble, isolation_trouble;
+    Error trouble, recovery_trouble, isolation_trouble, restart_trouble;
 
     pthread_mutex_t lock;
     Local local;

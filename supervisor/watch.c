@@ -60,6 +60,10 @@ static bool look(Supervisor *supervisor, Error *error) {
     Error unstarted;
     log_trouble(&supervisor->recovery_trouble, "recovery-failed",
                 states_watch(supervisor, &local, &unstarted) ? NULL : &unstarted);
+    RunnerService *service = supervisor->service;
+    if (service->restart_ended && !local.closing && !local.evicted)
+        log_trouble(&supervisor->restart_trouble, "restart-failed",
+                    service->restart_ended(service, &unstarted) ? NULL : &unstarted);
     Presence presence = supervisor->constant;
     presence.runners = (int64_t)local.units;
     presence.listening = (int64_t)local.listening;

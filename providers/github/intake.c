@@ -8,24 +8,32 @@
 #define LONGEST_PARK (2 * MINUTE)
 
 static void await_frozen(ProcessId listener) {
-    Process process;
-    for (int i = 0; i < 200 && process_read(listener.pid, &process) && process.state != 'T'; i++)
+    for (int i = 0; i < 200 && process_alive(listener) && !process_frozen(listener.pid); i++)
         sleep_for(1);
 }
 
+/* Once thawed, the Listener could acquire a job and then abort it, while GitHub gives a job that was never
+ * acquired to another runner. So none may reach it. That comes first, since systemd thaws what it stops. */
 static bool stop_runner(GitHub *github, const Runner *runner, Error *error) {
+    ProcessId listener = runner->listener;
+    if (listener.pid && !connections_cut(listener) && process_has_unread_tcp(listener.pid))
+        process_signal(listener, SIGKILL);
     if (!systemd_stop(github->systemd, runner->unit, error))
         return false;
-    github_known(github, runner->unit)->dismissed = runner->listener;
-    /* Unread data may be a job. Once thawed, the Listener could acquire it and then abort it, while GitHub
-     * gives a job that was never acquired to another runner. Otherwise let it close its session. */
-    if (runner->listener.pid && process_has_unread_tcp(runner->listener.pid)) {
-        process_signal(runner->listener, SIGKILL);
-    } else {
-        process_signal(runner->listener, SIGINT);
-        process_signal(runner->listener, SIGCONT);
-    }
+    github_known(github, runner->unit)->dismissed = listener;
+    /* On either signal it closes its session. What a shell starts in the background ignores SIGINT. */
+    bool deaf = process_status(listener.pid, "SigIgn", 16) & (1 << (SIGINT - 1));
+    process_signal(listener, deaf ? SIGTERM : SIGINT);
+    process_signal(listener, SIGCONT);
     return true;
+}
+
+/* Stopping the unit would end that runner too, whatever it is doing. */
+static bool holds_a_stray(const Runners *runners, const Runner *runner) {
+    for (const Runner *other = runners->items; other < runners->items + runners->count; other++)
+        if (!*other->unit && process_in_unit(MAX(other->listener.pid, other->worker.pid), runner->unit))
+            return true;
+    return false;
 }
 
 static bool is_left_to_stop(GitHub *github, const Runner *runner) {
@@ -45,7 +53,7 @@ static void thaw_if_needed(GitHub *github, const Runner *runner) {
 static bool was_frozen_here(const Runners *before, const Runner *runner) {
     for (size_t i = 0; i < before->count; i++)
         if (process_same(before->items[i].listener, runner->listener))
-            return !runner_busy(&before->items[i]);
+            return !runner_busy(&before->items[i]) && !before->items[i].frozen;
     return false;
 }
 
@@ -60,7 +68,8 @@ static void thaw(RunnerService *service) {
             process_signal(processes[i].id, SIGCONT);
 }
 
-static bool stop_idle(RunnerService *service, Error *error) {
+/* Sets `too_soon` if it passes over a runner that may have yet to log a job. */
+static bool stop_quiet(RunnerService *service, bool *too_soon, Error *error) {
     GitHub *github = (GitHub *)service;
     AUTO(runners_clear) Runners before = {0};
     AUTO(runners_clear) Runners after = {0};
@@ -75,9 +84,14 @@ static bool stop_idle(RunnerService *service, Error *error) {
     for (const Runner *runner = after.items; ok && runner < after.items + after.count; runner++) {
         if (!is_left_to_stop(github, runner))
             continue;
-        if (!runner_busy(runner) && (runner->frozen || !runner->listener.pid))
+        bool frozen_here = was_frozen_here(&before, runner);
+        bool idle = !runner_busy(runner) && (runner->frozen || !runner->listener.pid);
+        bool unsure = idle && frozen_here && github_known(github, runner->unit)->log.connected &&
+                      connections_just_read(runner->listener);
+        *too_soon |= unsure;
+        if (idle && !unsure && !holds_a_stray(&after, runner))
             ok = stop_runner(github, runner, error);
-        else if (was_frozen_here(&before, runner))
+        else if (frozen_here)
             process_signal(runner->listener, SIGCONT);
         else
             thaw_if_needed(github, runner);
@@ -85,6 +99,15 @@ static bool stop_idle(RunnerService *service, Error *error) {
     if (!ok)
         thaw(service);
     return ok;
+}
+
+static bool stop_idle(RunnerService *service, Error *error) {
+    bool too_soon = false;
+    if (!stop_quiet(service, &too_soon, error))
+        return false;
+    if (too_soon)
+        sleep_for(LOGGING_TIME);
+    return !too_soon || stop_quiet(service, &too_soon, error);
 }
 
 static void park(RunnerService *service, pid_t member_of_job) {
@@ -102,10 +125,8 @@ static void park(RunnerService *service, pid_t member_of_job) {
 
 static void destroy(RunnerService *service) {
     GitHub *github = (GitHub *)service;
-    for (size_t i = 0; i < github->known_count; i++) {
-        free(github->known[i].root);
+    for (size_t i = 0; i < github->known_count; i++)
         json_decref(github->known[i].memory.stored);
-    }
     free(github->known);
     free(github);
 }
@@ -113,6 +134,7 @@ static void destroy(RunnerService *service) {
 RunnerService *github_service_new(Systemd *systemd) {
     GitHub *github = xcalloc(1, sizeof(*github));
     *github =
-        (GitHub){.service = {github_look, stop_idle, park, thaw, github_hooks, destroy}, .systemd = systemd};
+        (GitHub){.service = {github_look, stop_idle, park, thaw, github_hooks, destroy, github_restart_ended},
+                 .systemd = systemd};
     return &github->service;
 }

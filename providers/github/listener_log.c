@@ -9,23 +9,31 @@
 #define READ_LIMIT ((off_t)(16 * MIB))
 /* A Listener that cannot connect fails again within this: a minute's back-off and a 100 s timeout. */
 #define FAILURE_GAP (3 * MINUTE)
+/* With all its retries. After that, the credentials were loaded for something else. */
+#define LONGEST_ACQUISITION (5 * MINUTE)
 
 static bool matches(const char *text, const char *pattern) {
     return text && fnmatch(pattern, text, 0) == 0;
 }
 
-static void feed_terminal(ListenerLog *log, const char *line) {
+static void feed_terminal(ListenerLog *log, const char *line, Millis at) {
     const char *stamp = strstr(line, "Z: ");
     const char *text = stamp && stamp - line == 19 ? stamp + 3 : line;
     if (text_after(text, "Running job: ")) {
-        log->received = false;
-        log->running = log->connected = true;
+        log->received = log->retrying = false;
+        log->running = log->connected = log->took_job = true;
         log->failed_at = 0;
     } else if (matches(text, "Job * completed with result: *")) {
         log->running = false;
     } else if (text_after(text, "Listening for Jobs") || text_after(text, "Runner reconnected")) {
+        log->connected_at = log->connected ? log->connected_at : at;
         log->connected = true;
-        log->failed_at = 0;
+        log->retrying = false;
+        log->failed_at = log->acquiring_at = 0;
+    } else if (text_after(text, "Runner connect error: ")) {
+        log->retrying = true;
+    } else if (text_after(text, "An error occurred: ")) { /* its last words */
+        log->connected = log->retrying = false;
     }
 }
 
@@ -34,27 +42,68 @@ static Millis line_time(const char *line) {
     return strptime(line, "[%Y-%m-%d %H:%M:%SZ", &parts) ? timegm(&parts) * SECOND : 0;
 }
 
+/* One failed attempt is common. And a Listener that turns busy or idle cancels its poll, which it logs in the
+ * same words as a failure. */
+static void feed_failures(ListenerLog *log, const char *source, const char *text, Millis at) {
+    bool by_server = text_equal(source, "BrokerServer");
+    bool cancelled = text_after(text, "System.Threading.Tasks.TaskCanceledException") ||
+                     text_after(text, "System.OperationCanceledException");
+    if ((by_server && log->request_ended && !cancelled) ||
+        text_after(text, "Catch exception during get next message") ||
+        matches(text, "Attempt [2-9] of GET request to *message*"))
+        log->failed_at = at;
+    if (by_server)
+        log->request_ended = text_after(text, "Catch exception during request") != NULL;
+}
+
+/* Unless GitHub asks for an acknowledgement, all that a Listener logs before it acquires a job is that it
+ * loads its credentials. The newer kind does so otherwise only to reconnect. The older does so for each poll.
+ */
+static void feed_acquiring(ListenerLog *log, const char *source, const char *text, Millis at) {
+    log->by_broker |= text_equal(source, "BrokerMessageListener");
+    if (text_equal(source, "CredentialManager") && log->connected && (log->by_broker || log->has_message))
+        log->acquiring_at = at;
+    else if (text_after(text, "Connection to Broker Server recreated") ||
+             text_after(text, "Attempt to create session") || text_after(text, "VssConnection created") ||
+             text_after(text, "Skip checking oauth token claims"))
+        log->acquiring_at = 0;
+    if (TEXT_IS_ONE_OF(source, "MessageListener", "Runner", "JobDispatcher"))
+        log->has_message = matches(text, "Message '*' received from session *");
+}
+
 /* Lines read "[TIME LEVEL SOURCE] MESSAGE". Matches are anchored, since job names appear in them. */
 void listener_log_feed(ListenerLog *log, const char *line) {
     const char *text = *line == '[' ? text_after(strchr(line, ']'), "] ") : NULL;
+    if (!text)
+        return;
+    AUTO_FREE char *head = xstrndup(line, (size_t)(text - line) - 2);
+    const char *source = text_after(strrchr(head, ' '), " ");
     const char *terminal = text_or(text_after(text, "WRITE LINE: "), text_after(text, "WRITE ERROR: "));
+    Millis at = line_time(line);
+    feed_failures(log, source, text, at);
+    feed_acquiring(log, source, text, at);
     if (terminal) {
-        feed_terminal(log, terminal);
-    } else if (text_after(text, "Catch exception during get next message")) {
-        log->failed_at = line_time(line);
+        feed_terminal(log, terminal, at);
     } else if (text_after(text, "Acknowledging runner request")) {
         log->acknowledged = true;
     } else if (matches(text, "Job request * for plan * received.*")) {
         log->acknowledged = false;
+        log->acquiring_at = 0;
         log->received = true;
     } else if (text_after(text, "Skipping message Job") ||
                text_after(text, "Caught exception from acquiring job message")) {
         log->acknowledged = false;
+        log->acquiring_at = 0;
     } else if (text_after(text, "Unable to renew job request for job") ||
                text_after(text, "Stop renew job request for job") ||
                text_after(text, "Job request message sending for job")) {
         log->running = false;
     }
+}
+
+bool listener_log_has_job_coming(const ListenerLog *log, Millis now) {
+    return log->acknowledged || log->received ||
+           (log->acquiring_at && now - log->acquiring_at < LONGEST_ACQUISITION);
 }
 
 /* The broker's Listener logs each failed poll, but never that it is connected again. */

@@ -7,6 +7,10 @@
 
 #define MEMORY_FORMAT 1
 
+bool memory_units(List *units, Error *error) {
+    return folder_list(RUNNERS_FOLDER, units, error);
+}
+
 void memory_load(Memory *memory, const char *unit) {
     AUTO_FREE char *path = xasprintf(RUNNERS_FOLDER "/%s", unit);
     Error ignored;
@@ -16,6 +20,13 @@ void memory_load(Memory *memory, const char *unit) {
     SET_TEXT(memory->root, "%s", text_or(json_text(stored, "root"), ""));
     READ_TEXT(memory->registration, stored, "registration");
     memory->ephemeral = json_flag(stored, "ephemeral");
+    SET_TEXT(memory->unit_file, "%s", text_or(json_text(stored, "unit_file"), ""));
+    memory->unit_file_changed = json_time(stored, "unit_file_changed");
+    memory->listener = json_process(stored, "listener");
+    memory->relaunched = json_flag(stored, "relaunched");
+    memory->connected = json_flag(stored, "connected");
+    memory->took_job = json_flag(stored, "took_job");
+    memory->finished_at = json_time(stored, "finished_at");
     json_decref(memory->stored);
     memory->stored = TAKE(stored);
 }
@@ -25,6 +36,13 @@ void memory_save(Memory *memory, const char *unit) {
     json_put_text(document, "root", memory->root);
     json_put_text(document, "registration", memory->registration);
     json_put_flag(document, "ephemeral", memory->ephemeral);
+    json_put_text(document, "unit_file", memory->unit_file);
+    json_put_time(document, "unit_file_changed", memory->unit_file_changed);
+    json_put_process(document, "listener", memory->listener);
+    json_put_flag(document, "relaunched", memory->relaunched);
+    json_put_flag(document, "connected", memory->connected);
+    json_put_flag(document, "took_job", memory->took_job);
+    json_put_time(document, "finished_at", memory->finished_at);
     AUTO_FREE char *path = xasprintf(RUNNERS_FOLDER "/%s", unit);
     Error ignored;
     if (json_equal(document, memory->stored) || !folder_make(RUNNERS_FOLDER, 0755, &ignored) ||
@@ -59,7 +77,7 @@ void memory_read_settings(Memory *memory, pid_t listener) {
         return;
     memory->ephemeral = json_flag(settings, "ephemeral") || text_is_true(json_text(settings, "ephemeral"));
     /* GitHub takes its addresses in any case, and with a slash at the end. */
-    AUTO_FREE char *url = text_lower(xstrdup(text_or(json_text(settings, "githuburl"), "GitHub")));
+    AUTO_FREE char *url = text_lower(xstrdup(text_or(json_text(settings, "githuburl"), "github")));
     const char *group = json_text(settings, "poolname");
     AUTO_FREE char *number = xasprintf("number %lld", (long long)json_int(settings, "poolid"));
     SET_TEXT(memory->registration, "%.*s in group %s", (int)strlen(url) - text_ends(url, "/"), url,

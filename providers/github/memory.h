@@ -8,9 +8,19 @@ typedef struct {
     char root[1024]; /* the runner's folder */
     char registration[REGISTRATION_SIZE];
     bool ephemeral;
-    json_t *stored; /* as last read */
+    /* For a unit that svc.sh did not name: its file, as it was when the unit proved to be the runner's. */
+    char unit_file[1024];
+    Millis unit_file_changed;
+    ProcessId listener; /* the latest, unless its unit has been stopped since */
+    bool relaunched;    /* that one follows a Listener that ended unasked */
+    bool connected;     /* some Listener has listened */
+    bool took_job;      /* the last one to listen took its one job */
+    Millis finished_at; /* when that one was first seen gone */
+    json_t *stored;     /* as last read */
 } Memory;
 
+/* The units that something is stored about. */
+MUST_USE bool memory_units(List *units, Error *error);
 /* Takes over what another program has stored since the last call. */
 void memory_load(Memory *memory, const char *unit);
 /* If the disk refuses, this program still remembers. */

@@ -12,7 +12,12 @@
 static void check_runners(Doctor *doctor, const Runners *runners, const Local *local) {
     size_t expected = MAX(local->units, (size_t)doctor->services->config->fleet.runners);
     RunnerSetup setup = runner_setup(doctor->services->config->fleet.runner);
-    if (local->stray) {
+    if (*local->stray_reason) {
+        doctor_find(doctor, "runners", LEVEL_PROBLEM,
+                    "a runner (pid %d) %s, so this instance can never drain", local->stray,
+                    local->stray_reason);
+        doctor_advise(doctor, "%s", local->stray_remedy);
+    } else if (local->stray) {
         doctor_find(doctor, "runners", LEVEL_PROBLEM,
                     "process %d is a runner that systemd did not start, so this instance can never drain",
                     local->stray);
@@ -22,7 +27,8 @@ static void check_runners(Doctor *doctor, const Runners *runners, const Local *l
         doctor_find(doctor, "runners", LEVEL_OK, "stopped, while this instance is drained");
     } else if (!expected) {
         doctor_find(doctor, "runners", LEVEL_PROBLEM,
-                    "there is no %s unit, so this instance cannot prove healthy", setup.units);
+                    "there is no %s unit, and no runner in any other, so this instance cannot prove healthy",
+                    setup.units);
         doctor_advise(doctor,
                       "check the install script's log, and whether its registration token has expired");
     } else if (local->listening >= expected) {

@@ -152,7 +152,7 @@ def the_kill() -> bool:
 def main() -> int:
     began = time.monotonic()
     print(
-        "Real Terraform, azurerm provider, GitHub runner and systemd, on Azurite and a simulated Azure and GitHub."
+        "Real Terraform, azurerm, GitHub runner and systemd, on Azurite and a simulated Azure and GitHub."
     )
     survived_alone, survived = the_bug(), the_cure()
     password_kept = the_kill()

@@ -40,7 +40,7 @@ class Image:
     """Read at each provisioning, so a change applies to disks made from then on.
 
     `runner_fault`: "unregistered" leaves no runner units, as an expired registration token does;
-    with "silent" the units start but never listen; "outdated" ones say that they listen, and are then refused.
+    with "silent" the units start but never listen; "outdated" ones say that they do, and are refused.
     `prepare` may change the disk before its first boot.
     `clean` is a minimal Debian with its own dpkg and a /usr that can be written, and with no Launchpad.
     Custom data that starts with #! is the install script: it runs at the first boot, before the runners.
