@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "providers/platform.h"
+#include "run/surroundings.h"
 #include "run/survey.h"
 #include "terraform/engine.h"
 #include "terraform/plan.h"
@@ -33,6 +34,11 @@ static json_t *show_plan(const char *engine_name, int plan, const char *name, Er
         engine, name);
 }
 
+static bool is_zip(int fd) {
+    char start[5] = "";
+    return pread(fd, start, 4, 0) == 4 && text_equal(start, "PK\3\4");
+}
+
 static json_t *load_plan(const Options *options, Error *error) {
     const char *name = options->operands.items[0];
     AUTO_CLOSE int fd = text_equal(name, "-") ? dup(STDIN_FILENO) : open(name, O_RDONLY | O_CLOEXEC);
@@ -41,8 +47,7 @@ static json_t *load_plan(const Options *options, Error *error) {
         error->kind = ERROR_USAGE;
         return NULL;
     }
-    char start[5] = "";
-    bool zipped = pread(fd, start, 4, 0) == 4 && text_equal(start, "PK\3\4");
+    bool zipped = is_zip(fd);
     AUTO_JSON json_t *plan = zipped ? NULL : plan_read(fd, name, NUMBERS_ROUNDED, error);
     /* OpenTofu's encrypted plans are JSON too. */
     if (zipped || json_at(plan, "encrypted_data"))
@@ -57,6 +62,21 @@ static json_t *load_plan(const Options *options, Error *error) {
 static json_t *find_dependencies(Error *error) {
     AUTO(platform_close) Platform *platform = platform_open(error);
     return platform ? platform->dependencies(platform, error) : NULL;
+}
+
+static void check_footing(const Options *options, const json_t *plan, const char *fleet,
+                          const json_t *dependencies, Verdict *verdict) {
+    const char *name = options->operands.items[0];
+    AUTO_CLOSE int fd =
+        text_equal(name, "-") ? dup(STDIN_FILENO) : open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    AUTO_LIST List environment = {0};
+    list_extend(&environment, environ);
+    AUTO_JSON json_t *surroundings = surroundings_find(is_zip(fd) ? fd : -1, ".", &environment, fleet);
+    guard_check_footing(plan, fleet, dependencies, surroundings, &options->allow, verdict);
+    if (verdict->state_unseen)
+        say("note: the plan removes storage, and its JSON does not say where the state is kept. To check "
+            "that "
+            "too, pass the saved plan, or run this where you ran 'terraform init'");
 }
 
 static int guard(const Options *options) {
@@ -78,6 +98,7 @@ static int guard(const Options *options) {
                                         &error)) ||
         !guard_check_dependencies(plan, dependencies, &addresses, &options->allow, &verdict, &error))
         return say_error(&error);
+    check_footing(options, plan, contained ? NULL : text_or(fleet, ANY_FLEET), dependencies, &verdict);
     if (!fleet && !contained)
         say("no supervisor and no --fleet, so every scale set in the plan, and every Auto Scaling group, is "
             "treated as the fleet. To name one, add: --fleet RESOURCE-ID");
@@ -105,6 +126,10 @@ const Command command_guard = {
     "Rules:\n"
     "  replace-fleet        the scale set, its resource group or the Auto Scaling group is replaced\n"
     "  delete-fleet         any of those is deleted\n"
+    "  fleet-action         an action reimages, restarts, stops or deletes instances\n"
+    "  own-network          the runners' subnet, their network or their way out is removed\n"
+    "  own-identity         their identity, or a role that reaches the fleet or the state, is removed\n"
+    "  own-storage          the storage of the state or the store, or the private way there, is removed\n"
     "  scale-in             the fleet shrinks below its busy instances\n"
     "  spare-size           the fleet shrinks while it has a spare\n"
     "  capacity-size        Terraform sets the size, though [capacity] does\n"
@@ -117,7 +142,7 @@ const Command command_guard = {
     "  fleeting-settings    AWS: the group would look like one that GitLab's fleeting plugin owns\n"
     "  own-cluster          Kubernetes: this pod's cluster is removed\n"
     "  own-node-pool        Kubernetes: its node pool is removed, rebuilt or shrunk\n"
-    "  own-namespace        Kubernetes: its namespace or its service account is removed\n"
+    "  own-namespace        Kubernetes: its namespace, its service account or a role of that is removed\n"
     "  own-release          Kubernetes: its runners or their controller are removed\n"
     "  drain-deadlock       Kubernetes: the apply would wait for its own node's drain\n"
     "  own-app              Cloud Foundry: the app that runs this job is restarted or removed\n"

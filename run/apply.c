@@ -9,6 +9,7 @@
 #include "base/message.h"
 #include "run/folder.h"
 #include "run/recorder_link.h"
+#include "run/surroundings.h"
 #include "run/survey.h"
 #include "terraform/apply_args.h"
 #include "terraform/plan.h"
@@ -151,6 +152,9 @@ static int guard(Apply *apply, Verdict *verdict) {
     if ((fleet && !guard_with_survey(plan, fleet, &allowed, true, verdict, &error)) ||
         !guard_check_dependencies(plan, apply->run->dependencies, &named, &allowed, verdict, &error))
         return say_error(&error);
+    AUTO_JSON json_t *surroundings =
+        surroundings_find(apply->plan, text_or(apply->args->chdir, "."), &apply->environment, fleet);
+    guard_check_footing(plan, fleet, apply->run->dependencies, surroundings, &allowed, verdict);
     if (verdict->count || verdict->changes_model || verdict->refreshes || verdict->unmatched.count)
         verdict_print(verdict, stderr);
     return verdict_refuses(verdict) ? SAY_AND_EXIT(EXIT_REFUSED, NOTHING_APPLIED) : 0;

@@ -11,5 +11,6 @@ sources += files(
   'recorder_link.c',
   'recorder_plan.c',
   'recorder_watch.c',
+  'surroundings.c',
   'survey.c',
 )

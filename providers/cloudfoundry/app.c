@@ -176,6 +176,8 @@ static json_t *dependencies(Platform *platform, Error *error) {
     AUTO_JSON json_t *manager =
         elsewhere ? foundry_get(foundry, &ignored, "/v3/apps/%s", foundry->app) : NULL;
     json_array_append(json_at(found, "places"), json_at(manager, "relationships.space.data.guid"));
+    json_put_text(found, "user",
+                  text_or(getenv("CF_USERNAME"), text_or(getenv("CF_USER"), getenv("CF_CLIENT_ID"))));
     find_proxy(foundry, found);
     return found;
 }

@@ -25,16 +25,13 @@ static const json_t *first(const json_t *values, const char *block) {
 }
 
 /* The ARN's own id is left out, since a person may write * there. */
-static bool is_fleet(const Check *check, const json_t *change) {
-    const char *arn = json_text(change, "change.before.arn");
+bool aws_is_fleet(const Check *check, const char *arn) {
     GroupId ours, its;
     Error ignored;
-    if (!is_managed(change, "aws_autoscaling_group") || !arn)
-        return false;
-    return text_equal(check->fleet, ANY_FLEET) ||
-           (group_id_parse(check->fleet, &ours, &ignored) && group_id_parse(arn, &its, &ignored) &&
-            text_equal(ours.name, its.name) && text_equal(ours.region, its.region) &&
-            text_equal(ours.account, its.account));
+    return arn && (text_equal(check->fleet, ANY_FLEET) ||
+                   (group_id_parse(check->fleet, &ours, &ignored) && group_id_parse(arn, &its, &ignored) &&
+                    text_equal(ours.name, its.name) && text_equal(ours.region, its.region) &&
+                    text_equal(ours.account, its.account)));
 }
 
 /* A lower max_size lowers the size too. */
@@ -47,7 +44,8 @@ static bool read_sizes(const Check *check, const json_t *change, Sizes *sizes) {
                      "desired_capacity", "group"};
     if (most)
         sizes->after = MIN(sizes->after, size_from(most));
-    return is_fleet(check, change);
+    return is_managed(change, "aws_autoscaling_group") &&
+           aws_is_fleet(check, json_text(change, "change.before.arn"));
 }
 
 /* Whether the plan moves the version that the group's alias stands for. */

@@ -20,24 +20,34 @@ static bool is_proxy_address(const Check *check, const char *address) {
     return text_equal_nocase(host, json_text(check->dependencies, "proxy_host"));
 }
 
-static bool is_proxy(const Check *check, const json_t *app) {
-    JSON_EACH (route, json_at(app, "routes"))
-        if (is_proxy_address(check, json_text(route, "route")))
-            return true;
-    JSON_EACH (change, json_at(check->plan, "resource_changes")) {
+json_t *foundry_proxies(const Check *check) {
+    json_t *proxies = json_array();
+    const json_t *changes = json_at(check->plan, "resource_changes");
+    JSON_EACH (change, changes) {
         if (!is_proxy_address(check, json_text(change, "change.before.url")))
             continue;
         JSON_EACH (destination, json_at(change, "change.before.destinations"))
-            if (text_equal(json_text(destination, "app_id"), json_text(app, "id")))
-                return true;
+            json_array_append(proxies, json_at(destination, "app_id"));
     }
-    return is_ours(check, "proxies", json_text(app, "id"));
+    return proxies;
+}
+
+static bool is_proxy(const Check *check, const json_t *app, const json_t *proxies) {
+    JSON_EACH (route, json_at(app, "routes"))
+        if (is_proxy_address(check, json_text(route, "route")))
+            return true;
+    return json_lists(proxies, json_text(app, "id")) || is_ours(check, "proxies", json_text(app, "id"));
+}
+
+/* The community's provider has its own name for them. */
+static const json_t *policies_of(const json_t *values) {
+    return json_at(values, json_at(values, "policy") ? "policy" : "policies");
 }
 
 static bool drops_our_policy(const Check *check, const json_t *change) {
-    JSON_EACH (policy, json_at(change, "change.before.policies")) {
+    JSON_EACH (policy, policies_of(json_at(change, "change.before"))) {
         bool kept = false;
-        JSON_EACH (later, removal_verb(change) ? NULL : json_at(change, "change.after.policies"))
+        JSON_EACH (later, removal_verb(change) ? NULL : policies_of(json_at(change, "change.after")))
             kept |= json_equal(policy, later);
         if (!kept && is_ours(check, "apps", json_text(policy, "source_app")) &&
             json_text(check->dependencies, "proxy_host") &&
@@ -57,7 +67,7 @@ static bool unbinds_our_space(const Check *check, const json_t *change) {
     return false;
 }
 
-void check_foundry(const Check *check, const json_t *change) {
+void check_foundry(const Check *check, const json_t *change, const json_t *proxies) {
     const char *type = text_after(json_text(change, "type"), "cloudfoundry_"), *verb = removal_verb(change);
     const json_t *before = json_at(change, "change.before");
     const char *id = json_text(before, "id"), *app = NULL, *proxy = NULL;
@@ -66,7 +76,7 @@ void check_foundry(const Check *check, const json_t *change) {
     /* The provider pushes an app again for any change. */
     if (text_equal(type, "app") && is_ours(check, "apps", id))
         app = "the app that runs this job";
-    else if (text_equal(type, "app") && is_proxy(check, before))
+    else if (text_equal(type, "app") && is_proxy(check, before, proxies))
         proxy = "the egress proxy";
     else if (verb && TEXT_IS_ONE_OF(type, "space", "org") && is_ours(check, "places", id))
         app = "the space or organization of the app that runs this job";

@@ -54,6 +54,7 @@ bool guard_check_dependencies(const json_t *plan, const json_t *dependencies, co
         return false;
     Check check = {plan, NULL, BUSY_UNKNOWN, allowed, verdict, dependencies};
     AUTO_LIST List matched = {0};
+    AUTO_JSON json_t *proxies = json_text(dependencies, "proxy_host") ? foundry_proxies(&check) : NULL;
     verdict->contained = dependencies != NULL;
     JSON_EACH (change, json_at(plan, "resource_changes")) {
         const char *name = find_name(named, change, &matched);
@@ -62,7 +63,7 @@ bool guard_check_dependencies(const json_t *plan, const json_t *dependencies, co
         if (name)
             check_named(&check, change, name);
         if (text_equal(json_text(dependencies, "platform"), "cloudfoundry"))
-            check_foundry(&check, change);
+            check_foundry(&check, change, proxies);
         if (text_equal(json_text(dependencies, "platform"), "kubernetes")) {
             check_nodes(&check, change);
             check_kubernetes(&check, change);

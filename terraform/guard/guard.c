@@ -9,6 +9,7 @@ const char *const guard_rules[] = {
     "remove-hook",        "fleeting-settings", "capacity-size",   "capacity-rival",
     "own-cluster",        "own-node-pool",     "own-namespace",   "own-release",
     "drain-deadlock",     "own-app",           "own-proxy",       "stands-on",
+    RULE_FLEET_ACTION,    RULE_NETWORK,        RULE_IDENTITY,     RULE_STORAGE,
     RULE_UNPROTECTED_POD, RULE_OLDER_COMMIT,   RULE_NO_JOURNAL,   NULL,
 };
 static const CloudRules *const clouds[] = {&azure_rules, &aws_rules};
@@ -62,19 +63,20 @@ int64_t size_from(const json_t *number) {
 void check_size(const Check *check, const json_t *change, const Sizes *sizes) {
     int64_t before = sizes->before, after = sizes->after;
     bool unknown = sizes->unknown;
-    if (after >= before && !unknown)
+    if (before >= 0 && after >= before && !unknown)
         return;
+    AUTO_FREE char *deed =
+        before < 0 ? xasprintf("sets the size to %lld", (long long)after)
+                   : xasprintf("scales in from %lld to %lld", (long long)before, (long long)after);
     check->verdict->scales_in = true;
     char *problem = NULL;
     if (unknown)
         problem = xstrdup("the number of instances is not known until the apply, and may be too few");
     else if (check->busy == BUSY_UNKNOWN)
-        problem = xasprintf("the plan scales in from %lld to %lld, and no supervisor could confirm that the "
-                            "busy instances are protected",
-                            (long long)before, (long long)after);
+        problem = xasprintf(
+            "the plan %s, and no supervisor could confirm that the busy instances are protected", deed);
     else if (after < MAX(check->busy, 1))
-        problem = xasprintf("the plan scales in from %lld to %lld, below the %lld in use", (long long)before,
-                            (long long)after, (long long)MAX(check->busy, 1));
+        problem = xasprintf("the plan %s, below the %lld in use", deed, (long long)MAX(check->busy, 1));
     if (problem && after == 0 && !unknown)
         add_finding(
             check, change, "scale-in", problem,
@@ -123,7 +125,7 @@ void guard_check_capacity(const json_t *plan, const char *fleet, const List *all
         const CloudRules *cloud = clouds[i % COUNT(clouds)];
         Sizes sizes;
         if (cloud->sizes(&check, change, &sizes) && change_has_action(change, "update") &&
-            change_touches(change, sizes.attribute))
+            (change_touches(change, sizes.attribute) || (sizes.in_body && sizes.after != sizes.before)))
             add_finding(&check, change, "capacity-size",
                         xstrdup("the plan sets the fleet's size, which follows the jobs under [capacity]"),
                         xasprintf("Add to the %s:\n  lifecycle {\n    ignore_changes = [%s]\n  }",

@@ -30,6 +30,7 @@ typedef struct {
     bool scales_in;
     bool contained;       /* it was judged for a pod or an app */
     bool refreshes;       /* the cloud is told to replace the instances itself */
+    bool state_unseen;    /* the plan removes storage, and where its state is kept is not known */
     int64_t instances;    /* after the apply */
     int64_t will_reimage; /* new instances start on the new model */
     Finding *findings;
@@ -47,6 +48,16 @@ void guard_check_capacity(const json_t *plan, const char *fleet, const List *all
 /* Adds what the plan does to a container's `dependencies`, which may be NULL, and to `named` resources. */
 MUST_USE bool guard_check_dependencies(const json_t *plan, const json_t *dependencies, const List *named,
                                        const List *allowed, Verdict *verdict, Error *error);
+/* Adds what the plan takes from the runners' network, identity and storage. It must have passed plan_check.
+ * `fleet` and `dependencies` may be NULL. `surroundings` has what a plan's JSON leaves out:
+ *   places       the state and the store. Each has `what` for people, perhaps is_store, and one of
+ *                  account, container, way ("role", "listed key", or none for a secret that is given)
+ *                  bucket, key, table, kms_key, access_key_id
+ *                  namespace
+ *   identities   job_client, fleet_client, job_roles[], fleet_role, pod_identity
+ *   also         instance (this one's id), state_known */
+void guard_check_footing(const json_t *plan, const char *fleet, const json_t *dependencies,
+                         const json_t *surroundings, const List *allowed, Verdict *verdict);
 MUST_USE bool guard_check_rule_names(const List *names, Error *error);
 bool verdict_refuses(const Verdict *verdict);
 void verdict_print(const Verdict *verdict, FILE *out);

@@ -139,25 +139,9 @@ static void check_object(const Check *check, const json_t *change, const char *v
                     xasprintf("the plan %s the %s of this pod", verb, object.kind), xstrdup(ELSEWHERE));
 }
 
-static bool binds_us(const Check *check, const json_t *binding) {
-    const json_t *subjects =
-        json_at(binding, "subject") ? json_at(binding, "subject") : json_at(binding, "manifest.subjects");
-    JSON_EACH (subject, subjects)
-        if (text_equal(json_text(subject, "kind"), "ServiceAccount") &&
-            is_own_space(check, json_text(subject, "namespace")) &&
-            text_equal(json_text(subject, "name"), json_text(check->dependencies, "account")))
-            return true;
-    return false;
-}
-
 void check_kubernetes(const Check *check, const json_t *change) {
     if (text_equal(json_text(change, "type"), "helm_release"))
         check_release(check, change, removal_verb(change));
-    else if (binds_us(check, json_at(change, "change.before")) &&
-             (removal_verb(change) ||
-              (change_has_action(change, "update") && !binds_us(check, json_at(change, "change.after")))))
-        add_finding(check, change, "own-namespace",
-                    xstrdup("the plan takes a role from this pod's service account"), xstrdup(ELSEWHERE));
     else
         check_object(check, change, removal_verb(change));
 }

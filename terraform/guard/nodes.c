@@ -1,5 +1,5 @@
 /* The guard's rules for the cluster and the node pool under a runner's pod. */
-#include "terraform/guard/rules.h"
+#include "terraform/guard/footing.h"
 
 #include "base/encoding.h"
 #include "terraform/plan.h"
@@ -18,6 +18,12 @@ typedef struct {
     const char *const *drains;   /* those for which it waits until each node is drained */
     const char *const *sizes;    /* those that lose nodes when they fall */
 } Service;
+
+/* The first two rows. */
+enum {
+    AKS,
+    EKS
+};
 
 static const Service services[] = {
     {"kubernetes.azure.com/agentpool", "azurerm_kubernetes_cluster", "kube_config.0.cluster_ca_certificate",
@@ -218,4 +224,90 @@ void check_nodes(const Check *check, const json_t *change) {
         else
             check_pool_update(check, service, change, "");
     }
+}
+
+static bool may_be_own_eks(Footing *footing, const char *name) {
+    EACH (cluster, objects_with(footing->all, "aws_eks_cluster", "name", name))
+        return may_be_own_cluster(footing->check, &services[EKS], values_before(cluster));
+    return !json_at(footing->check->dependencies, "node") ||
+           text_after(json_text(footing->check->dependencies, "node.provider_id"), "aws:") ||
+           own_pool(footing->check, &services[EKS]);
+}
+
+static void hold_access_entries(Footing *footing, const char *role, Tie from) {
+    EACH (entry, objects_with(footing->all, "aws_eks_access_entry", "principal_arn", role))
+        if (may_be_own_eks(footing, json_text(entry, "change.before.cluster_name")))
+            hold(footing, entry,
+                 tie_to(footing, tie_to(footing, tie_under(RULE_IDENTITY, from), "role", role),
+                        "access entry", NULL));
+}
+
+static void follow_eks_pool(Footing *footing, const json_t *pool, Tie tie) {
+    const char *role = json_text(pool, "node_role_arn");
+    EACH (subnet, json_at(pool, "subnet_ids"))
+        follow_aws_subnet(footing, json_string_value(subnet), tie);
+    follow_aws_role(footing, role, NULL, tie);
+    hold_access_entries(footing, role, tie);
+    EACH (change, objects_with(footing->all, "aws_iam_role_policy_attachment", "role",
+                               path_name(text_or(role, "")))) {
+        const char *policy = path_name(text_or(json_text(change, "change.before.policy_arn"), ""));
+        if (text_equal(policy, "AmazonEKSWorkerNodePolicy"))
+            hold(footing, change, tie_to(footing, tie_to(footing, tie, "role", role), "policy", policy));
+    }
+}
+
+static void follow_eks(Footing *footing) {
+    const json_t *own = footing->check->dependencies;
+    Tie root = {RULE_IDENTITY, "this pod"},
+        account = tie_to(footing, root, "service account", json_text(own, "account"));
+    bool associated = json_flag(footing->surroundings, "pod_identity");
+    EACH (change, objects_with(footing->all, "aws_eks_pod_identity_association", "service_account",
+                               json_text(own, "account"))) {
+        const json_t *before = values_before(change);
+        if (!text_equal(json_text(before, "namespace"), json_text(own, "namespaces.0")) ||
+            !may_be_own_eks(footing, json_text(before, "cluster_name")))
+            continue;
+        associated = true;
+        hold(footing, change, tie_to(footing, account, "pod identity", NULL));
+        follow_aws_role(footing, json_text(before, "role_arn"), NULL, account);
+        hold_access_entries(footing, json_text(before, "role_arn"), account);
+    }
+    EACH (role, json_at(footing->surroundings, "job_roles"))
+        hold_access_entries(footing, json_string_value(role), root);
+    EACH (change, objects_of(footing->all, "aws_eks_addon")) {
+        const char *name = json_text(change, "change.before.addon_name");
+        bool network = TEXT_IS_ONE_OF(name, "vpc-cni", "coredns", "kube-proxy");
+        /* With preserve, EKS only stops managing it. */
+        if ((network || (associated && text_equal(name, "eks-pod-identity-agent"))) &&
+            !json_flag(change, "change.before.preserve") &&
+            may_be_own_eks(footing, json_text(change, "change.before.cluster_name")))
+            hold(footing, change,
+                 tie_to(footing, tie_under(network ? RULE_NETWORK : RULE_IDENTITY, root),
+                        "its cluster's add-on", name));
+    }
+}
+
+void follow_nodes(Footing *footing) {
+    const Check *check = footing->check;
+    const Tie root = {RULE_IDENTITY, "this pod"};
+    for (const Service *service = services; service <= &services[EKS]; service++) {
+        EACH (change, objects_of(footing->all, service->pools[0])) {
+            const json_t *pool = values_before(change);
+            if (removal_verb(change) || !is_own_name(check, service, pool) ||
+                is_in_another_cluster(check, service, pool))
+                continue;
+            Tie tie = tie_to(footing, root, "node pool", json_text(pool, service->name));
+            follow_azure_subnet(footing, json_text(pool, "vnet_subnet_id"), tie);
+            follow_azure_subnet(footing, json_text(pool, "pod_subnet_id"), tie);
+            follow_eks_pool(footing, pool, tie);
+        }
+    }
+    EACH (change, objects_of(footing->all, services[AKS].cluster)) {
+        const json_t *pool = json_at(values_before(change), "default_node_pool.0");
+        if (!removal_verb(change) && is_own_name(check, &services[AKS], pool) &&
+            may_be_own_cluster(check, &services[AKS], values_before(change)))
+            follow_azure_subnet(footing, json_text(pool, "vnet_subnet_id"),
+                                tie_to(footing, root, "node pool", json_text(pool, "name")));
+    }
+    follow_eks(footing);
 }

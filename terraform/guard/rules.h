@@ -3,6 +3,11 @@
 
 #include "terraform/guard/guard.h"
 
+#define RULE_FLEET_ACTION "fleet-action"
+#define RULE_NETWORK "own-network"
+#define RULE_IDENTITY "own-identity"
+#define RULE_STORAGE "own-storage"
+
 typedef struct {
     const json_t *plan;
     const char *fleet;
@@ -11,15 +16,16 @@ typedef struct {
     Verdict *verdict;
     /* In a container. Whatever it lacks is not known, and then any resource of that kind may be ours.
      *   kubernetes     namespaces (the pod's first), labels, account, roots, node {labels, provider_id}
-     *   cloudfoundry   the GUIDs of apps, places, services and proxies; proxy_host */
+     *   cloudfoundry   the GUIDs of apps, places, services and proxies; proxy_host; user */
     const json_t *dependencies;
 } Check;
 
 /* The fleet's size in a change of its resource. */
 typedef struct {
-    int64_t before, after;
+    int64_t before, after; /* `before` is negative if the plan does not show it */
     bool unknown;
     const char *attribute, *resource;
+    bool in_body; /* which azapi 1 holds as text, so that `attribute` does not lead there */
 } Sizes;
 
 typedef struct {
@@ -39,9 +45,25 @@ void refuse_removal(const Check *check, const json_t *change, const char *what, 
 void check_size(const Check *check, const json_t *change, const Sizes *sizes);
 int64_t size_from(const json_t *number);
 
+bool aws_is_fleet(const Check *check, const char *arn);
+bool azure_is_fleet(const Check *check, const char *id);
+bool azure_is_within(const char *id, const char *outer);
+/* What follows the fleet's id in `id`, or NULL if that is not in the fleet. */
+const char *azure_path_in_fleet(const Check *check, const char *id);
+/* The requests that the plan has azapi or an action block send. */
+json_t *azure_calls(const json_t *plan);
+/* The source of each that deletes, by its target in lower case. */
+json_t *azure_deleting_calls(const json_t *plan);
+/* Whether it writes to the scale set or one of its extensions. */
+bool azure_call_amends(const Check *check, const json_t *call);
+void check_azure_calls(const Check *check, const json_t *calls);
+
 /* Each judges one change of a managed resource. */
 void check_nodes(const Check *check, const json_t *change);
 void check_kubernetes(const Check *check, const json_t *change);
-void check_foundry(const Check *check, const json_t *change);
+/* `proxies` are those of foundry_proxies. */
+void check_foundry(const Check *check, const json_t *change, const json_t *proxies);
+/* The GUIDs of the apps that the plan's routes show behind the proxy's address. */
+json_t *foundry_proxies(const Check *check);
 /* "deletes", "replaces", or NULL if the resource stays. */
 const char *removal_verb(const json_t *change);

@@ -291,3 +291,203 @@ def test_an_app_and_its_proxy():
         )
     finally:
         cloud.close()
+
+
+def removals(world, cases):
+    """Each case is a rule or None, the name of one of the world's objects, and perhaps how it changes."""
+    return [
+        (
+            rule,
+            *(
+                change(each.split(".")[0], values, (*how, DELETE)[0] if each == name else None, each)
+                for each, values in world.items()
+            ),
+        )
+        for rule, name, *how in cases
+        if world[name]
+    ]
+
+
+def with_backend(kind, **config):
+    return f"mkdir -p .terraform && echo '{json.dumps({'backend': {'type': kind, 'config': config}})}' >.terraform/terraform.tfstate"
+
+
+@pytest.mark.kubernetes
+def test_roles_and_the_controller(cluster):
+    pod = cluster.pod(metadata={"labels": {"actions.github.com/scale-set-name": "ci"}})
+    pod.box.run(with_backend("kubernetes", namespace="states", secret_suffix="a"))
+    account = {"kind": "ServiceAccount", "name": "launchpad-runner", "namespace": cluster.space}
+
+    def named(name, space=None, **more):
+        return {"metadata": [{"name": name, "namespace": space}], **more}
+
+    def role(name, space, *resources):
+        return named(name, space, rule=[{"resources": resources, "verbs": ["*"]}])
+
+    def binding(name, space, kind="Role"):
+        return named(name, space, role_ref=[{"kind": kind, "name": name}], subject=[account])
+
+    def written(subject):
+        text = (
+            f"kind: RoleBinding\nroleRef: {{kind: Role, name: store}}\nsubjects:\n- {json.dumps(subject)}\n"
+        )
+        return {"kind": "RoleBinding", "name": "store", "namespace": cluster.store, "yaml_body": text}
+
+    def definition(name):
+        return {"manifest": {"kind": "CustomResourceDefinition", "metadata": {"name": name}}}
+
+    world = {
+        "kubernetes_role_v1.own": role("own", cluster.space, "pods", "poddisruptionbudgets"),
+        "kubernetes_role_binding_v1.own": binding("own", cluster.space),
+        "kubernetes_role_v1.namesake": role("own", "apps", "pods"),
+        "kubernetes_role_binding_v1.apps": binding("own", "apps"),
+        "kubernetes_role_v1.maps": role("maps", cluster.space, "configmaps"),
+        "kubernetes_role_binding_v1.maps": binding("maps", cluster.space),
+        "kubernetes_cluster_role.nodes": role("nodes", None, "nodes"),
+        "kubernetes_cluster_role.unbound": role("unbound", None, "nodes"),
+        "kubernetes_cluster_role_binding.nodes": binding("nodes", None, "ClusterRole"),
+        "kubectl_manifest.store": written(account),
+        "kubectl_manifest.other": written(account | {"name": "other"}),
+        "helm_release.arc": {"chart": "gha-runner-scale-set-controller", "namespace": "arc"},
+        "kubernetes_namespace.arc": named("arc"),
+        "kubernetes_namespace.unused": named("arc-systems"),
+        "kubernetes_namespace.states": named("states"),
+        "kubernetes_manifest.runners": definition("ephemeralrunners.actions.github.com"),
+        "kubernetes_manifest.older": definition("runners.actions.summerwind.dev"),
+        "kubernetes_manifest.other": definition("issuers.cert-manager.io"),
+    }
+    cases = [
+        ("own-namespace", "kubernetes_role_v1.own"),
+        ("own-namespace", "kubernetes_role_v1.own", {"rule.0.resources": ["pods"]}),
+        (None, "kubernetes_role_v1.own", {"rule.0.resources": ["*"]}),
+        ("own-namespace", "kubernetes_role_binding_v1.own"),
+        ("own-namespace", "kubernetes_cluster_role.nodes"),
+        ("own-namespace", "kubectl_manifest.store"),
+        (
+            "own-namespace",
+            "kubectl_manifest.store",
+            {"yaml_body": written(account | {"name": "b"})["yaml_body"]},
+        ),
+        (None, "kubectl_manifest.store", {"yaml_body": written(account)["yaml_body"] + "# a\n"}),
+        ("own-release", "kubernetes_namespace.arc"),
+        ("own-release", "kubernetes_manifest.runners"),
+        ("own-storage", "kubernetes_namespace.states"),
+        *[
+            (None, name)
+            for name in world
+            if name.split(".")[1] in "namesake apps maps unbound other unused older".split()
+        ],
+    ]
+    assert not misjudged(pod.box, removals(world, cases))
+
+
+@pytest.mark.kubernetes
+def test_the_credentials_and_the_network_of_a_pod(cluster):
+    pod = cluster.pod(nodeName=cluster.add_node(dict.fromkeys(POOL_LABELS, "ci")))
+    subnet = "/subscriptions/1/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/n/subnets/"
+    link = {
+        "cluster_name": "c",
+        "namespace": cluster.space,
+        "service_account": "launchpad-runner",
+        "role_arn": "arn:aws:iam::1:role/pod",
+    }
+    world = {
+        "aws_eks_cluster.far": {"name": "far", "certificate_authority": [{"data": STRANGER}]},
+        "aws_eks_node_group.ci": {
+            "node_group_name": "ci",
+            "cluster_name": "c",
+            "node_role_arn": "arn:aws:iam::1:role/node",
+            "subnet_ids": ["subnet-1"],
+        },
+        "aws_eks_pod_identity_association.own": link,
+        "aws_eks_pod_identity_association.other": link | {"namespace": "apps"},
+        "aws_eks_pod_identity_association.far": link | {"cluster_name": "far"},
+        "aws_iam_role.pod": {"name": "pod", "arn": link["role_arn"]},
+        "aws_eks_access_entry.pod": {"cluster_name": "c", "principal_arn": link["role_arn"]},
+        "aws_eks_access_entry.node": {"cluster_name": "c", "principal_arn": "arn:aws:iam::1:role/node"},
+        "aws_eks_access_entry.other": {"cluster_name": "c", "principal_arn": "arn:aws:iam::1:role/other"},
+        "aws_eks_access_entry.far": {"cluster_name": "far", "principal_arn": link["role_arn"]},
+        "aws_eks_addon.agent": {"cluster_name": "c", "addon_name": "eks-pod-identity-agent"},
+        "aws_eks_addon.cni": {"cluster_name": "c", "addon_name": "vpc-cni"},
+        "aws_eks_addon.kept": {"cluster_name": "c", "addon_name": "coredns", "preserve": True},
+        "aws_eks_addon.other": {"cluster_name": "c", "addon_name": "adot"},
+        "aws_eks_addon.far": {"cluster_name": "far", "addon_name": "vpc-cni"},
+        "aws_subnet.own": {"id": "subnet-1"},
+        "aws_subnet.other": {"id": "subnet-2"},
+        "azurerm_kubernetes_cluster_node_pool.ci": {"name": "ci", "vnet_subnet_id": subnet + "a"},
+        "azurerm_subnet.own": {"id": subnet + "a"},
+        "azurerm_subnet.other": {"id": subnet + "b"},
+    }
+    cases = [
+        *[
+            ("own-identity", f"aws_{name}")
+            for name in "eks_pod_identity_association.own iam_role.pod eks_access_entry.pod eks_access_entry.node eks_addon.agent".split()
+        ],
+        *[("own-network", name) for name in ("aws_eks_addon.cni", "aws_subnet.own", "azurerm_subnet.own")],
+        (None, "aws_eks_addon.cni", {"addon_version": "v2"}),
+        *[(None, name) for name in world if name.split(".")[1] in ("other", "far", "kept")],
+    ]
+    assert not misjudged(pod.box, removals(world, cases))
+
+
+@pytest.mark.cloudfoundry
+def test_the_keys_and_the_roles_of_an_app():
+    cloud = Foundation()
+    try:
+        app = cloud.push()
+        cloud.routes = [{"host": "127", "url": "127.0.0.1", "destinations": [{"app": {"guid": "proxy"}}]}]
+        box = app.instances[0].box
+        box.run(with_backend("s3", bucket="states", key="a", access_key="AKIA1"))
+        user = box.run("echo $CF_USERNAME").strip()
+        developer = {"type": "space_developer", "username": user}
+        policies = [{"source_app": app.guid, "destination_app": name} for name in ("proxy", "db")]
+
+        def key(name, **credentials):
+            return {
+                "id": name,
+                "service_instance": name,
+                "credential_binding": json.dumps({"credentials": credentials}),
+            }
+
+        world = {
+            "cloudfoundry_app.manager": {"id": app.guid, "environment": {"WORKER_SPACE": "workers"}},
+            "cloudfoundry_space.workers": {"id": "w", "name": "workers"},
+            "cloudfoundry_space.apps": {"id": "a", "name": "apps"},
+            "cloudfoundry_space_role.own": developer | {"space": cloud.space},
+            "cloudfoundry_space_role.workers": developer | {"space": "w"},
+            "cloudfoundry_space_role.apps": developer | {"space": "a"},
+            "cloudfoundry_space_role.auditor": developer | {"space": "w", "type": "space_auditor"},
+            "cloudfoundry_space_role.other": developer | {"space": "w", "username": "other"},
+            "cloudfoundry_space_users.workers": {"space": "w", "developers": [user, "other"]},
+            "cloudfoundry_service_credential_binding.own": key("own", username=user),
+            "cloudfoundry_service_credential_binding.other": key("other", username="other"),
+            "cloudfoundry_service_key.state": {
+                "id": "k",
+                "service_instance": "s3",
+                "credentials": {"access_key_id": "AKIA1", "bucket": "states"},
+            },
+            "cloudfoundry_service_key.other": {
+                "id": "l",
+                "service_instance": "s3",
+                "credentials": {"access_key_id": "AKIA2", "bucket": "states"},
+            },
+            "cloudfoundry_service_instance.own": {"id": "own"},
+            "cloudfoundry_service_instance.state": {"id": "s3"},
+            "cloudfoundry_service_instance.other": {"id": "other"},
+            "cloudfoundry_network_policy.community": {"policy": policies},
+        }
+        cases = [
+            *[
+                ("own-identity", f"cloudfoundry_{name}")
+                for name in "space_role.own space_role.workers service_credential_binding.own service_instance.own service_key.state".split()
+            ],
+            ("own-storage", "cloudfoundry_service_instance.state"),
+            ("own-identity", "cloudfoundry_space_users.workers", {"developers": ["other"]}),
+            (None, "cloudfoundry_space_users.workers", {"developers": [user]}),
+            ("own-proxy", "cloudfoundry_network_policy.community"),
+            (None, "cloudfoundry_network_policy.community", {"policy": policies[:1]}),
+            *[(None, name) for name in world if name.split(".")[1] in ("apps", "auditor", "other")],
+        ]
+        assert not misjudged(box, removals(world, cases), LAUNCHPAD_APP="self")
+    finally:
+        cloud.close()
