@@ -57,6 +57,7 @@ void fuzz_dependencies(const Buf *input) {
     if (!guard_check_dependencies(plan, dependencies, &(List){(char *[]){"module.a", NULL}, 1}, &(List){0},
                                   &verdict, &error))
         return;
+    guard_check_footing(plan, NULL, dependencies, json_at(plan, "surroundings"), &(List){0}, &verdict);
     for (size_t i = 0; i < verdict.count; i++)
         REQUIRE(is_defused(verdict.findings[i].problem) && is_defused(verdict.findings[i].address));
 }

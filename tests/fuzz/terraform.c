@@ -80,6 +80,7 @@ void fuzz_plan(const Buf *input) {
             return;
         REQUIRE(!deletes_fleet(plan) || verdict_refuses(&verdict));
         guard_check_spare(plan, fleet, &(List){0}, &verdict);
+        guard_check_footing(plan, fleet, NULL, json_at(plan, "surroundings"), &(List){0}, &verdict);
         AUTO_JSON json_t *report = verdict_to_json(&verdict);
         REQUIRE(report);
         for (size_t i = 0; i < verdict.count; i++)

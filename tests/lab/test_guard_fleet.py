@@ -9,7 +9,7 @@ from harness import disk, names
 pytestmark = pytest.mark.long
 
 
-def in_state(kind, name, **attributes):
+def in_state(kind, name, /, **attributes):
     provider = 'provider["registry.terraform.io/hashicorp/azurerm"]'
     instance = {"schema_version": int(kind == "azurerm_storage_container"), "attributes": attributes}
     return {"mode": "managed", "type": kind, "name": name, "provider": provider, "instances": [instance]}
