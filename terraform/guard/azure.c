@@ -289,8 +289,8 @@ static void check_plan(const Check *check) {
             add_finding(
                 check, change, RULE_FLEET_ACTION,
                 xasprintf("the plan %s an instance of the runners' own scale set", removal_verb(change)),
-                xstrdup("Drop the resource with 'terraform state rm ADDRESS'. To get new disks, run:\n  "
-                        "launchpadctl rollout"));
+                xasprintf("Drop the resource, and leave the instance:\n  terraform state rm '%s'",
+                          printable_address(change)));
     }
     check_azure_calls(check, calls);
     if (amendment.source && !verdict->manages_fleet) {

@@ -35,7 +35,7 @@ static void add_call(json_t *calls, const json_t *source, const json_t *values, 
     action += strspn(action, "/");
     json_put_text(call, "action", action);
     AUTO_FREE char *target = id ? xasprintf("%s/%s", id, action) : NULL;
-    while (text_ends(target, "/"))
+    while (target && text_ends(target, "/"))
         target[strlen(target) - 1] = '\0';
     json_put_text(call, "target", target);
     json_array_append_new(calls, call);
@@ -168,15 +168,28 @@ static bool aims_at_new_resource(const Check *check, const json_t *source, json_
 
 static void refuse_call(const Check *check, const json_t *call, const char *whom) {
     const char *action = json_text(call, "action"), *method = json_text(call, "method");
-    add_finding(
-        check, json_at(call, "source"), RULE_FLEET_ACTION,
-        xasprintf("the plan sends %s to %s, which may end instances under their jobs, this one too",
-                  text_equal_nocase(method, "POST") ? text_or(action, method) : method, whom),
-        xasprintf(
-            "%s Launchpad reimages each instance once its jobs have ended:\n  launchpadctl rollout",
-            text_equal(json_text(call, "source.change.before.when"), "destroy")
-                ? "It runs when its resource is destroyed, so drop that with 'terraform state rm ADDRESS'."
-                : "Remove the action."));
+    const json_t *source = json_at(call, "source");
+    AUTO_FREE char *first = text_equal(json_text(source, "change.before.when"), "destroy")
+                                ? xasprintf("It runs when its resource is destroyed. Drop the resource "
+                                            "without that:\n  terraform state rm '%s'\n",
+                                            printable_address(source))
+                                : xstrdup("Remove the action. ");
+    add_finding(check, source, RULE_FLEET_ACTION,
+                xasprintf("the plan sends %s to %s, which may end instances under their jobs",
+                          text_equal_nocase(method, "POST") ? text_or(action, method) : method, whom),
+                xasprintf("%sTo replace each instance once its jobs have ended, run:\n  launchpadctl rollout",
+                          first));
+}
+
+static bool holds_fleet(const Check *check, const char *group) {
+    if (!text_equal(check->fleet, ANY_FLEET) || strcasestr(group, "/providers/"))
+        return azure_is_within(check->fleet, group);
+    EACH (change, json_at(check->plan, "resource_changes")) {
+        const char *id = json_text(change, "change.before.id");
+        if (azure_is_within(id, group) && azure_is_fleet(check, id))
+            return true;
+    }
+    return false;
 }
 
 void check_azure_calls(const Check *check, const json_t *calls) {
@@ -199,7 +212,7 @@ void check_azure_calls(const Check *check, const json_t *calls) {
                         rest && !strcasestr(rest, "/virtualMachines/")
                             ? "the runners' own scale set"
                             : "an instance of the runners' own scale set");
-        else if (text_equal_nocase(method, "DELETE") && azure_is_within(check->fleet, target))
+        else if (text_equal_nocase(method, "DELETE") && holds_fleet(check, target))
             refuse_call(check, call, "the resource group that holds the runners' own scale set");
     }
 }

@@ -26,7 +26,6 @@ bool was_visited(Footing *footing, const char *kind, const char *id) {
 }
 
 static char *remedy_for(const json_t *change, const char *rule) {
-    const char *address = json_text(change, "address");
     AUTO_BUF Buf remedy = {0};
     if (text_equal(rule, RULE_STORAGE))
         buf_printf(&remedy, "First move the state or the store to where it does not depend on this. For a "
@@ -35,7 +34,7 @@ static char *remedy_for(const json_t *change, const char *rule) {
         buf_printf(&remedy, "If something is to take its place, apply that first, on its own. Or apply");
     buf_printf(&remedy,
                " this change from a machine that does not depend on it:\n  terraform apply -target='%s'",
-               text_is_word(address, "._-[]\" /:") ? address : "ADDRESS");
+               printable_address(change));
     if (text_equal(removal_verb(change), "deletes"))
         buf_printf(&remedy, "\nIf the resource was only renamed, add a moved block.");
     return buf_take(&remedy);

@@ -56,6 +56,11 @@ void refuse_removal(const Check *check, const json_t *change, const char *what, 
         remedy);
 }
 
+const char *printable_address(const json_t *change) {
+    const char *address = json_text(change, "address");
+    return text_is_word(address, "._-[]\" /:") ? address : "ADDRESS";
+}
+
 int64_t size_from(const json_t *number) {
     return (int64_t)MIN(MAX(json_number_value(number), 0), 1e6);
 }

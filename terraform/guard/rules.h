@@ -43,6 +43,8 @@ void add_finding(const Check *check, const json_t *change, const char *rule, cha
 /* Takes `remedy`, which may be NULL for the usual one. */
 void refuse_removal(const Check *check, const json_t *change, const char *what, char *remedy);
 void check_size(const Check *check, const json_t *change, const Sizes *sizes);
+/* The address, if it is safe between single quotes in a command that the reader will paste. */
+const char *printable_address(const json_t *change);
 int64_t size_from(const json_t *number);
 
 bool aws_is_fleet(const Check *check, const char *arn);

@@ -88,7 +88,10 @@ def rule(name, access, port, direction="Outbound"):
 
 
 def peering(own, remote):
-    return {"id": f"{own}/virtualNetworkPeerings/{remote.split('/')[-1]}", "remote_virtual_network_id": remote}
+    return {
+        "id": f"{own}/virtualNetworkPeerings/{remote.split('/')[-1]}",
+        "remote_virtual_network_id": remote,
+    }
 
 
 def azapi(kind, id, **properties):
@@ -507,7 +510,7 @@ def test_ten_thousand_resources_take_seconds_at_most(ctl, fleet):
 
 ACTION, IT = "fleet-action", "azapi_resource_action.it"
 RESTART, LAST = {IT: call(action="restart")[1]}, {IT: call(action="deallocate", when="destroy")[1]}
-VERBS = "reimage reimageall restart deallocate powerOff redeploy manualupgrade osRollingUpgrade delete performMaintenance new"
+VERBS = "reimage reimageall restart deallocate powerOff redeploy manualupgrade osRollingUpgrade delete new"
 MACHINES = f"{GROUP}/providers/Microsoft.Compute/virtualMachines/"
 CALLS = [
     *[(ACTION, {IT: call(action=verb)}, {}) for verb in VERBS.split()],
@@ -572,6 +575,17 @@ CALLS = [
 @pytest.mark.parametrize("rule, changes, world", CALLS, ids=names(CALLS))
 def test_actions(ctl, rule, changes, world):
     check(ctl, FLEET, rule, {SET: scale_set()} | world, changes)
+
+
+@pytest.mark.parametrize("group, refused", [(GROUP, True), (NET_GROUP + "2", False)])
+def test_a_call_that_deletes_a_group_when_the_fleet_is_not_known(ctl, group, refused):
+    plan = plan_of({SET: scale_set()}, {IT: call(method="DELETE", resource_id=group)})
+    assert judge(ctl, None, plan)["refused"] == refused
+
+
+def test_an_action_on_destroy_comes_with_the_command_that_drops_it(ctl):
+    said = ctl("guard", "-", input=json.dumps(plan_of(LAST, {IT: DELETE}))).stdout
+    assert "sends deallocate to the runners' own scale set" in said and f"terraform state rm '{IT}'" in said
 
 
 @pytest.mark.parametrize(

@@ -309,7 +309,8 @@ def removals(world, cases):
 
 
 def with_backend(kind, **config):
-    return f"mkdir -p .terraform && echo '{json.dumps({'backend': {'type': kind, 'config': config}})}' >.terraform/terraform.tfstate"
+    saved = json.dumps({"backend": {"type": kind, "config": config}})
+    return f"mkdir -p .terraform && echo '{saved}' >.terraform/terraform.tfstate"
 
 
 @pytest.mark.kubernetes
@@ -421,7 +422,13 @@ def test_the_credentials_and_the_network_of_a_pod(cluster):
     cases = [
         *[
             ("own-identity", f"aws_{name}")
-            for name in "eks_pod_identity_association.own iam_role.pod eks_access_entry.pod eks_access_entry.node eks_addon.agent".split()
+            for name in (
+                "eks_pod_identity_association.own",
+                "iam_role.pod",
+                "eks_access_entry.pod",
+                "eks_access_entry.node",
+                "eks_addon.agent",
+            )
         ],
         *[("own-network", name) for name in ("aws_eks_addon.cni", "aws_subnet.own", "azurerm_subnet.own")],
         (None, "aws_eks_addon.cni", {"addon_version": "v2"}),
@@ -479,7 +486,13 @@ def test_the_keys_and_the_roles_of_an_app():
         cases = [
             *[
                 ("own-identity", f"cloudfoundry_{name}")
-                for name in "space_role.own space_role.workers service_credential_binding.own service_instance.own service_key.state".split()
+                for name in (
+                    "space_role.own",
+                    "space_role.workers",
+                    "service_credential_binding.own",
+                    "service_instance.own",
+                    "service_key.state",
+                )
             ],
             ("own-storage", "cloudfoundry_service_instance.state"),
             ("own-identity", "cloudfoundry_space_users.workers", {"developers": ["other"]}),
