@@ -7,7 +7,7 @@
 /* For the next Listener to start and connect. */
 #define SUCCESSOR_TIME (2 * MINUTE)
 /* A Listener that GitHub refuses says first that it listens, and has ended within this. */
-#define REFUSAL_TIME (3 * SECOND)
+#define REFUSAL_TIME (5 * SECOND)
 #define LONGEST_RESTART_GAP (5 * MINUTE)
 
 /* A runner deletes its settings after its one job. */
@@ -42,15 +42,14 @@ static bool judge_end(GitHub *github, Known *known, Error *error) {
     return true;
 }
 
-static void note_listener(Known *known, const Runner *runner) {
+/* Follows a runner that takes one job: it listens, has the job, is gone, and then its successor listens. */
+static void follow_succession(Known *known, bool connected, Millis now) {
     Memory *memory = &known->memory;
-    if (runner->listener.pid && !process_same(memory->listener, runner->listener)) {
-        memory->relaunched |= memory->listener.pid && !memory->took_job && !memory->finished_at;
-        memory->listener = runner->listener;
-    } else if (known->end == END_STOPPED) {
-        memory->listener = (ProcessId){0};
-        memory->relaunched = memory->took_job = false;
+    if (connected || known->end == END_STOPPED) {
+        memory->took_job = connected && memory->ephemeral && known->log.took_job;
         memory->finished_at = 0;
+    } else if (!memory->finished_at && memory->took_job) {
+        memory->finished_at = now;
     }
 }
 
@@ -60,28 +59,20 @@ bool health_judge(GitHub *github, Known *known, Runner *runner, Error *error) {
     else if ((!known->end || monotonic_now() - known->end_judged_at > SECOND) &&
              !judge_end(github, known, error))
         return false;
-    note_listener(known, runner);
 
     Memory *memory = &known->memory;
     const ListenerLog *log = &known->log;
     Millis now = wall_now();
-    bool accepted = log->connected && (log->took_job || now - log->connected_at > REFUSAL_TIME);
-    bool connected = accepted || (log->connected && !memory->relaunched);
-    if (connected) {
-        memory->connected = true;
-        memory->relaunched = false;
-        memory->took_job = memory->ephemeral && log->took_job;
-        memory->finished_at = 0;
-    } else if (known->end != END_STOPPED && !memory->finished_at &&
-               (memory->took_job || (memory->listener.pid && is_spent(memory)))) {
-        memory->finished_at = now;
-    }
+    /* Either way, since the clock may have been set back. */
+    bool connected = log->connected && (log->took_job || llabs(now - log->connected_at) > REFUSAL_TIME);
+    memory->connected |= connected;
+    follow_succession(known, connected, now);
     /* A Listener that lasts without connecting is waiting for GitHub. One that is refused ends. */
     bool waits =
         log->retrying || (runner->listener.pid && now - process_start_time(runner->listener) > MINUTE);
     if (connected || waits || !known->heard_at)
         known->heard_at = monotonic_now();
-    if (accepted || waits)
+    if (connected || waits)
         known->restart_gap = known->next_restart = 0;
 
     runner->listening &= connected;
@@ -97,8 +88,6 @@ bool health_judge(GitHub *github, Known *known, Runner *runner, Error *error) {
 static bool restart(GitHub *github, Known *known, Error *error) {
     known->restart_gap = MIN(MAX(2 * known->restart_gap, SECOND), LONGEST_RESTART_GAP);
     known->next_restart = monotonic_now() + known->restart_gap;
-    known->memory.relaunched = true;
-    memory_save(&known->memory, known->unit.name);
     log_event(LOG_WARNING, "runner-restarted", NULL,
               "%s has ended by itself, so Launchpad starts it again. To see why it ended: journalctl -u %s",
               known->unit.name, known->unit.name);

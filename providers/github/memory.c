@@ -22,8 +22,6 @@ void memory_load(Memory *memory, const char *unit) {
     memory->ephemeral = json_flag(stored, "ephemeral");
     SET_TEXT(memory->unit_file, "%s", text_or(json_text(stored, "unit_file"), ""));
     memory->unit_file_changed = json_time(stored, "unit_file_changed");
-    memory->listener = json_process(stored, "listener");
-    memory->relaunched = json_flag(stored, "relaunched");
     memory->connected = json_flag(stored, "connected");
     memory->took_job = json_flag(stored, "took_job");
     memory->finished_at = json_time(stored, "finished_at");
@@ -38,8 +36,6 @@ void memory_save(Memory *memory, const char *unit) {
     json_put_flag(document, "ephemeral", memory->ephemeral);
     json_put_text(document, "unit_file", memory->unit_file);
     json_put_time(document, "unit_file_changed", memory->unit_file_changed);
-    json_put_process(document, "listener", memory->listener);
-    json_put_flag(document, "relaunched", memory->relaunched);
     json_put_flag(document, "connected", memory->connected);
     json_put_flag(document, "took_job", memory->took_job);
     json_put_time(document, "finished_at", memory->finished_at);

@@ -11,8 +11,6 @@ typedef struct {
     /* For a unit that svc.sh did not name: its file, as it was when the unit proved to be the runner's. */
     char unit_file[1024];
     Millis unit_file_changed;
-    ProcessId listener; /* the latest, unless its unit has been stopped since */
-    bool relaunched;    /* that one follows a Listener that ended unasked */
     bool connected;     /* some Listener has listened */
     bool took_job;      /* the last one to listen took its one job */
     Millis finished_at; /* when that one was first seen gone */

@@ -12,7 +12,7 @@
 char *listener_root(pid_t listener) {
     AUTO_FREE char *program = process_program(listener);
     const char *root = program ? dirname(dirname(program)) : NULL;
-    return text_after(root, "/") && root[1] ? xstrdup(root) : NULL;
+    return root && *root == '/' && root[1] ? xstrdup(root) : NULL;
 }
 
 static bool is_roots(const struct stat *file) {

@@ -91,9 +91,10 @@ def test_a_cancelled_job_on_the_real_runner_waits_for_its_apply(fleet):
     assert "1 of 1 are listening" in report["runners"] and "every runner calls them" in report["hooks"]
 
 
-def test_the_health_gate_halts_on_a_real_runner_that_cannot_connect(fleet):
+@pytest.mark.parametrize("fault", ["outdated", long("silent")])
+def test_the_health_gate_halts_on_a_real_runner_that_github_refuses(fleet, fault):
     lab = fleet(instances=2, runners=1, install=REAL, fleet={"health_timeout": "10s"})
-    lab.image.runner_fault = "silent"
+    lab.image.runner_fault = fault
     start_rollout(lab)
     assert "0 of 1 runners" in wait_until(lambda: record(lab).get("halt"), 120, "the halt")["reason"]
     assert len(lab.events.reimages()) == 1

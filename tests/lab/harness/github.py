@@ -49,6 +49,7 @@ class GitHub:
         self.requeue_seconds = 2.0  # really 60
         self.lease_seconds = 600.0  # a Listener renews at least every five
         self.stale_session_seconds = 1.0  # really minutes. The stand-in gives up after 2.1 s, not 210.
+        self.listening_head_start = 10.0  # how long a new stand-in claims to have listened, to save the wait
         self.outage = False  # the runners' routes answer 503
         self.jit_configs: list[str] = []
         self.conflicts = 0
@@ -208,6 +209,7 @@ class GitHub:
                 self._drain(session)
                 return {}
             if verb == "poll" and instance.image.runner_fault == "outdated":
+                self._changed.wait_for(lambda: self._closed, 1)  # a slow reply
                 return {"refused": "This version of the runner is deprecated and cannot receive messages."}
             if verb == "poll":
                 return self._poll(session, body.get("busy", False))
@@ -236,7 +238,7 @@ class GitHub:
             self._changed.notify_all()
 
         self._watch(instance, body["pid"], on_exit)
-        return {"time_scale": self.time_scale}
+        return {"head_start": 0 if instance.image.runner_fault else self.listening_head_start}
 
     def expire_sessions(self) -> None:
         """Those that a dead Listener left open."""

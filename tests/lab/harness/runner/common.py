@@ -23,8 +23,8 @@ with open(f"{ROOT}/.runner", "rb") as _file:
     SETTINGS = json.loads(_file.read())
 
 
-def now() -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
+def now(less: float = 0) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(time.time() - less))
 
 
 class Diag:
@@ -35,8 +35,8 @@ class Diag:
         name = time.strftime(f"{prefix}_%Y%m%d-%H%M%S-utc.log", time.gmtime())
         self._file = open(f"{ROOT}/_diag/{name}", "ab", buffering=0)
 
-    def info(self, source: str, text: str) -> None:
-        self._file.write(f"[{now()} INFO {source}] {text}\n".encode())
+    def info(self, source: str, text: str, age: float = 0) -> None:
+        self._file.write(f"[{now(age)} INFO {source}] {text}\n".encode())
 
     def error(self, source: str, text: str) -> None:
         self._file.write(f"[{now()} ERR  {source}] {text}\n".encode())
@@ -45,8 +45,8 @@ class Diag:
         self.error("Terminal", f"WRITE ERROR: {text}")
         print(text, flush=True)
 
-    def terminal(self, text: str) -> None:
-        self.info("Terminal", f"WRITE LINE: {now()}: {text}")
+    def terminal(self, text: str, age: float = 0) -> None:
+        self.info("Terminal", f"WRITE LINE: {now()}: {text}", age)
         print(f"{now()}: {text}", flush=True)
 
 

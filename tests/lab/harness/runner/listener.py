@@ -72,7 +72,7 @@ class Listener:
     def __init__(self) -> None:
         self._diag = Diag("Runner")
         self._dispatches: list[Dispatch] = []
-        self._connected = False
+        self._connected, self._head_start = False, 0.0
 
     def listen(self) -> int:
         """Returns the exit code."""
@@ -80,7 +80,7 @@ class Listener:
         if not self._create_session():
             return _SESSION_CONFLICT
         self._connected = True
-        self._diag.terminal("Listening for Jobs")
+        self._diag.terminal("Listening for Jobs", self._head_start)
         while (message := self._next_message()) is not None:
             if "refused" in message:
                 self._diag.terminal_error(f"An error occurred: {message['refused']}")
@@ -105,6 +105,7 @@ class Listener:
             except ConnectionError:
                 reply = {"error": _UNAVAILABLE}
             if "error" not in reply:
+                self._head_start = reply["head_start"]
                 return True
             self._diag.error(_BROKER, "Catch exception during create session.")
             if reply.get("conflict"):
