@@ -1,0 +1,1 @@
+"""A run against a real Azure subscription. It shares no code with the lab. Start at __main__."""
