@@ -17,11 +17,23 @@ static int needs_person(const json_t *report) {
     return EXIT_REFUSED;
 }
 
-static char *outdated_ids(const json_t *report, const char *flag, bool value, size_t *count) {
+static bool is_left_alone(const json_t *instance) {
+    return !json_flag(instance, "supervised") || json_flag(instance, "pinned");
+}
+
+static bool takes_turn(const json_t *instance) {
+    return !is_left_alone(instance);
+}
+
+static bool hosts_waiter(const json_t *instance) {
+    return takes_turn(instance) && json_flag(instance, "waiter");
+}
+
+static char *outdated_ids(const json_t *report, bool (*counts)(const json_t *instance), size_t *count) {
     Buf ids = {0};
     *count = 0;
     JSON_EACH (instance, json_at(report, "instances"))
-        if (json_flag(instance, "outdated") && json_flag(instance, flag) == value)
+        if (json_flag(instance, "outdated") && counts(instance))
             buf_printf(&ids, "%s%s", (*count)++ ? ", " : "", text_or(json_text(instance, "id"), "?"));
     return buf_take(&ids);
 }
@@ -40,18 +52,19 @@ static int judge(const json_t *report, bool waiter) {
         text_equal(json_text(report, "spare.phase"), "leaving"))
         return SAY_AND_EXIT(EXIT_DONE,
                             "this job is on the spare, so the rollout goes on once the job has ended");
-    size_t hosts = 0, unsupervised = 0;
-    AUTO_FREE char *ids = outdated_ids(report, "waiter", true, &hosts);
-    AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
+    size_t hosts = 0, left_alone = 0;
+    AUTO_FREE char *ids = outdated_ids(report, hosts_waiter, &hosts);
+    AUTO_FREE char *others = outdated_ids(report, is_left_alone, &left_alone);
     if (!waiter || !state_is(report, "rolling") || json_at(report, "turn") ||
         json_flag(report, "awaits_spare") || !hosts ||
-        (int64_t)(hosts + unsupervised) < json_int(report, "outdated"))
+        (int64_t)(hosts + left_alone) < json_int(report, "outdated"))
         return EXIT_IN_PROGRESS;
     say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
-    if (!unsupervised)
+    if (!left_alone)
         return SAY_AND_EXIT(EXIT_DONE, "every other instance is up to date");
-    say("instance%s %s cannot be reimaged, for lack of a supervisor. See: launchpadctl status",
-        plural(unsupervised), others);
+    say("instance%s %s cannot be reimaged, for lack of a supervisor or because of someone else's protection. "
+        "See: launchpadctl status",
+        plural(left_alone), others);
     return EXIT_REFUSED;
 }
 
@@ -88,9 +101,9 @@ static int await_end(Link *link, const json_t *first, bool waiter, Millis timeou
 }
 
 static int summarise(const Options *options, const json_t *report) {
-    size_t count = 0, unsupervised = 0, total = json_array_size(json_at(report, "instances"));
-    AUTO_FREE char *ids = outdated_ids(report, "supervised", true, &count);
-    AUTO_FREE char *others = outdated_ids(report, "supervised", false, &unsupervised);
+    size_t count = 0, left_alone = 0, total = json_array_size(json_at(report, "instances"));
+    AUTO_FREE char *ids = outdated_ids(report, takes_turn, &count);
+    AUTO_FREE char *others = outdated_ids(report, is_left_alone, &left_alone);
     bool stopped = json_flag(report, "needs_person");
     if (options->json)
         print_json(report);
@@ -98,10 +111,12 @@ static int summarise(const Options *options, const json_t *report) {
         printf("%s reimage %zu of %zu instances, one at a time, as their jobs end: %s.%s\n",
                options->dry_run ? "Would" : "Will", count, total, text_defuse(ids),
                options->dry_run || stopped ? "" : " Follow it with: launchpadctl status --watch");
-    else if (!unsupervised && !stopped)
+    else if (!left_alone && !stopped)
         puts(state_is(report, "rolling") ? "The rollout is ending." : "Every instance is up to date.");
-    if (unsupervised)
-        say("outdated, but left alone for lack of a supervisor: %s. See: launchpadctl doctor", others);
+    if (left_alone)
+        say("outdated, but left alone for lack of a supervisor or because of someone else's protection: %s. "
+            "See: launchpadctl status",
+            others);
     return stopped ? needs_person(report) : EXIT_DONE;
 }
 

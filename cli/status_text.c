@@ -13,7 +13,7 @@ static const char *activity(const json_t *instance) {
     if (text_equal(json_text(instance, "provisioning"), "failed"))
         return "failed";
     if (json_flag(instance, "protected"))
-        return "busy";
+        return json_flag(instance, "pinned") ? "pinned" : "busy";
     return json_flag(instance, "supervised") ? "idle" : "unknown";
 }
 

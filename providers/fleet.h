@@ -23,8 +23,10 @@ typedef struct {
     bool unhealthy;
     bool leaving; /* the cloud is ending it, and nothing can stop that */
     bool protected;
+    bool protected_at_launch; /* as all of this fleet are, so it is nobody's wish for this one */
     Provisioning provisioning;
-    char problem[640]; /* the cloud's words for a failure */
+    bool script_failed; /* that alone is why provisioning failed */
+    char problem[640];  /* the cloud's words for a failure */
     Millis created;
 } Instance;
 
@@ -33,6 +35,7 @@ typedef struct {
     size_t least, most;  /* the cloud's own bounds on that, or 0 */
     bool manual;         /* the cloud leaves outdated instances alone, and would carry out our requests */
     bool replaces_disks; /* by itself, when a newer image comes out */
+    bool overprovisions; /* it boots more instances than were asked for, and deletes the rest */
     char model[160];     /* changes when the model does */
     Instance *instances;
     size_t count;
@@ -55,11 +58,13 @@ typedef enum {
     OPERATION_RUNNING,
     OPERATION_SUCCEEDED,
     OPERATION_FAILED,
+    OPERATION_SUPERSEDED, /* cancelled by a later one. It may still take effect. */
 } OperationState;
 
 typedef struct {
     OperationState state;
     char problem[700];
+    bool script_failed; /* only an instance's script did, now or earlier, so the change itself was made */
 } Operation;
 
 typedef struct {
@@ -101,6 +106,7 @@ typedef struct {
     char kind[24];
     Millis left; /* until it may happen */
     bool own;    /* it concerns no other instance, and has not begun */
+    bool begun;  /* and perhaps over, since it stays listed after the machine is back */
 } Eviction;
 
 /* Of a script's output, no more than this comes back. */
@@ -123,7 +129,8 @@ typedef struct Fleet {
     /* Runs a shell script as root on that instance, at most once. Its exit code is lost. May be NULL. */
     bool (*run_script)(struct Fleet *fleet, const char *id, const char *script, Millis timeout, Buf *out,
                        Error *error);
-    /* Only while the fleet is at `version`, else ERROR_CONFLICT. It is safe to send twice. */
+    /* Only while the fleet is at `version`, else ERROR_CONFLICT. It is safe to send twice. It turns
+     * overprovisioning off, since an extra instance could take a job and then be deleted. */
     bool (*resize)(struct Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error);
     /* Leaves `version` NULL unless the model follows an image's latest, and that is newer than the
      * instance's. May be NULL. */
@@ -142,6 +149,11 @@ typedef struct Fleet {
     /* A reimage ends the instance, and the cloud adds a successor with a new id. There is no upgrade. */
     bool replaces;
 } Fleet;
+
+/* A script that fails on the old disk says nothing of a new one, and an unchanged one does not run again. */
+static inline bool instance_has_model(const Instance *instance) {
+    return instance->latest && (instance->provisioning == PROVISIONING_DONE || instance->script_failed);
+}
 
 /* The id of a fleet or of an instance, on any cloud, as a person typed it. */
 MUST_USE bool fleet_id_parse(const char *id, Identity *identity, Error *error);

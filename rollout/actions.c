@@ -39,13 +39,16 @@ static bool take_turn(const Act *act, Error *error) {
     SET_TEXT(turn->instance, "%s", seen->self_id);
     SET_TEXT(turn->install_id, "%s", seen->install_id);
     SET_TEXT(turn->model, "%s", seen->census.view.model);
+    SET_TEXT(turn->registration, "%s", seen->local.registration);
     queue_plan(&act->record->queue, &seen->census, seen->self_id, seen->now);
     return move_on(act, "draining", error);
 }
 
 static bool accept_force(const Act *act, Error *error) {
     Turn *turn = &act->record->turn;
-    turn->forced = turn->insist = true;
+    turn->forced = turn->insist = turn->mends = true;
+    if (!*turn->registration)
+        SET_TEXT(turn->registration, "%s", act->seen->local.registration);
     turn->runners = (int64_t)act->seen->local.units;
     SET_TEXT(turn->install_id, "%s", act->seen->install_id);
     record_request(act->record, act->seen->now, "an operator", "a forced reimage");
@@ -232,11 +235,14 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return settle(&act, "retrying", error);
     case ACTION_HALT:
         set_halt(&act, turn.phase != PHASE_VERIFYING && !record->halt.note.at);
+        if (act.row->when == registration_is_news)
+            SET_TEXT(record->halt.registration, "%s", seen->local.registration);
         return save(&act, "halted", turn.instance, error);
     case ACTION_START_OVER:
         /* The halt stays, for the others, until this instance has proved the newer model. */
         record->turn.attempts = 0;
         record->turn.retry = true;
+        record->turn.mends = seen->self.script_failed;
         return settle(&act, "retrying", error);
     case ACTION_COMPLETE:
         if (!turn.forced || text_equal(record->halt.instance, turn.instance))

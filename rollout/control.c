@@ -41,6 +41,8 @@ static bool resume_rollouts(Record *record, Millis now, const void *context, Err
     }
     if (record->hold.at || record->applying.at)
         record_request(record, now, order->by, "resumed after an apply that did not succeed");
+    if (*record->halt.registration)
+        SET_TEXT(record->accepted_registration, "%s", record->halt.registration);
     record->pause = record->hold = record->applying = (Note){0};
     record->halt = (Halt){0};
     json_object_del(record->document, "reimages");
@@ -77,6 +79,9 @@ static json_t *rollout(Control *control, const json_t *request, Order *order, Er
     if (!report || !wanted || json_flag(request, "dry_run"))
         return TAKE(report);
     const FleetView *view = &control->census.view;
+    const Instance *self = fleet_view_find(view, control->services->identity.instance);
+    if (self && json_flag(request, "always")) /* it has only just marked itself */
+        control->census.presences[self - view->instances].outdated = true;
     if (!view->manual && view->remedy)
         return FAIL_NULL(error, ERROR_REFUSED, "%s. To correct that, %s", view->obstacle, view->remedy);
     queue_plan(&order->queue, &control->census, control->services->identity.instance,

@@ -1,6 +1,7 @@
 #include "rollout/coordinator.h"
 
 #include "base/period.h"
+#include "rollout/protection.h"
 #include "rollout/queue.h"
 
 #define RECORD_POLL (2 * SECOND)
@@ -52,6 +53,7 @@ static bool note_self(Coordinator *coordinator, const Instance *self, Error *err
         !coordinator->host->latch_outdated(coordinator->host, error))
         return false;
     seen->local.outdated |= !self->latest;
+    seen->protects |= protection_is_claimed(); /* a job may have begun since the look at the machine */
     seen->self = *self;
     seen->tried |= FACT_SELF;
     seen->known |= FACT_SELF;
@@ -143,6 +145,7 @@ static bool gather(Coordinator *coordinator, Fact fact, Error *error) {
     Instance self;
     switch (fact) {
     case FACT_HOST:
+        seen->protects = protection_is_claimed();
         return host->look(host, &seen->local, &seen->marker, error);
     case FACT_RECORD:
         return gather_record(coordinator, error);
@@ -180,6 +183,10 @@ static Decision observe(Coordinator *coordinator) {
         seen->now = services_now(coordinator->services);
         if (seen->known & FACT_HOST)
             keep_since(&seen->drained_since, local_drained(&seen->local), seen->now);
+        if (seen->known & FACT_HOST && (seen->marker.stage != MARK_SENT || seen->known & FACT_OPERATION))
+            keep_since(&seen->superseded_since,
+                       seen->marker.stage == MARK_SENT && seen->operation.state == OPERATION_SUPERSEDED,
+                       seen->now);
         Decision decision = decide(seen);
         if (!decision.look)
             return decision;

@@ -17,6 +17,11 @@ typedef struct {
 /* A presence outlives its disk, so the protection may be one that nothing will lift. */
 static bool is_without_job(const Force *force, Error *error) {
     const Instance *instance = force->instance;
+    if (census_pinned(force->census, instance))
+        return FAIL(error, ERROR_REFUSED,
+                    "someone else has protected instance %s. If its disk may go, first run: launchpadctl "
+                    "unprotect --fleet %s --instance %s",
+                    instance->id, force->services->identity.fleet, instance->id);
     return !(instance->protected && instance->running && census_presence(force->census, instance)->present) ||
            FAIL(error, ERROR_REFUSED,
                 "instance %s is protected, so it has a job. Wait for the job to end, or run this command on "
@@ -53,7 +58,9 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
         SET_TEXT(record->halt.instance, "%s", id);
         SET_TEXT(record->halt.model, "%s", turn->model);
     }
+    Turn earlier = *turn;
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
+    SET_TEXT(turn->registration, "%s", holder ? earlier.registration : "");
     SET_TEXT(turn->instance, "%s", id);
     SET_TEXT(turn->model, "%s", force->census->view.model);
     record_set_phase(record, PHASE_FORCED, now, &force->services->config->fleet);
@@ -117,6 +124,13 @@ static bool return_turn(Record *record, Millis now, const void *context, Error *
     return true;
 }
 
+static bool has_model(FleetServices *services, const char *id) {
+    Instance instance;
+    Error ignored;
+    return services->fleet->instance(services->fleet, id, &instance, &ignored) &&
+           instance_has_model(&instance);
+}
+
 static bool call_and_wait(FleetServices *services, Call call, const char *id, Error *error) {
     say("asking the cloud to %s instance %s", call_name(call), id);
     AUTO_FREE char *handle = NULL;
@@ -129,8 +143,14 @@ static bool call_and_wait(FleetServices *services, Call call, const char *id, Er
         bool polled = services->fleet->operation(services->fleet, handle, &operation, error);
         if (polled && operation.state == OPERATION_SUCCEEDED)
             return true;
+        if (polled && operation.state == OPERATION_SUPERSEDED)
+            return FAIL(error, ERROR_UNKNOWN,
+                        "a later request cancelled the %s of instance %s, which may still take effect. See: "
+                        "launchpadctl status",
+                        call_name(call), id);
         if (polled && operation.state == OPERATION_FAILED)
-            return FAIL(error, ERROR_FAILED, "the %s of instance %s failed: %s", call_name(call), id,
+            return (call == CALL_UPGRADE && operation.script_failed && has_model(services, id)) ||
+                   FAIL(error, ERROR_FAILED, "the %s of instance %s failed: %s", call_name(call), id,
                         operation.problem);
         services->clock->sleep(services->clock, MIN(POLL, config->poll_interval));
     }

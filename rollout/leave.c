@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "rollout/control.h"
 #include "rollout/coordinator.h"
+#include "rollout/protection.h"
 
 #define TRIES 8
 
@@ -37,8 +38,13 @@ bool leave_rollout(FleetServices *services, Host *host, Error *error) {
 
 static bool unprotect(FleetServices *services, Error *error) {
     Instance self;
-    return services->fleet->instance(services->fleet, services->identity.instance, &self, error) &&
-           (!self.protected || services->fleet->protect(services->fleet, self.id, false, error));
+    if (!services->fleet->instance(services->fleet, services->identity.instance, &self, error))
+        return false;
+    if (self.protected && !protection_is_foreign(&self, protection_is_claimed()) &&
+        !services->fleet->protect(services->fleet, self.id, false, error))
+        return false;
+    protection_drop_claim();
+    return true;
 }
 
 bool leave_when_idle(FleetServices *services, Host *host, Error *error) {

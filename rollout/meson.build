@@ -23,6 +23,7 @@ sources += files(
   'locks/locks.c',
   'machine.c',
   'presence.c',
+  'protection.c',
   'queue.c',
   'record.c',
   'record_format.c',

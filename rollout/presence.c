@@ -35,6 +35,9 @@ json_t *presence_to_json(const Presence *presence) {
         json_put_int(object, "jobs", presence->jobs);
     json_put_time(object, "answers", presence->answers);
     json_put_flag(object, "outdated", presence->outdated);
+    if (presence->script_failed)
+        json_put_flag(object, "script_failed", true);
+    json_put_flag(object, "pinned", presence->pinned);
     json_put_flag(object, "waiter", presence->waiter);
     json_object_set_new(object, "waiting", reason_to_json(&presence->waiting, presence->waiting_since));
     return object;
@@ -79,6 +82,9 @@ bool presence_load(FleetServices *services, const Instance *instance, Presence *
     presence->listening = json_int(object, "listening");
     presence->jobs = MIN(MAX(json_int(object, "jobs"), 0), 1000);
     presence->answers = json_time(object, "answers");
+    presence->script_failed = json_flag(object, "script_failed");
+    presence->pinned = json_flag(object, "pinned");
+    presence->tells_pinned = json_at(object, "pinned") != NULL;
     presence->waiter = json_flag(object, "waiter");
     presence->waiting = reason_from_json(json_at(object, "waiting"), &presence->waiting_since);
     return true;
@@ -108,6 +114,15 @@ const Presence *census_presence(const Census *census, const Instance *instance) 
 
 bool census_outdated(const Census *census, const Instance *instance) {
     return !instance->latest || census_presence(census, instance)->outdated;
+}
+
+bool census_pinned(const Census *census, const Instance *instance) {
+    return instance->protected && census_presence(census, instance)->pinned;
+}
+
+bool census_awaits_turn(const Census *census, const Instance *instance) {
+    return census_outdated(census, instance) && census_presence(census, instance)->present &&
+           !census_pinned(census, instance);
 }
 
 size_t census_busy(const Census *census) {

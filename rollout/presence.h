@@ -24,7 +24,10 @@ typedef struct {
     int64_t jobs;   /* only for a [capacity] that counts them, since each change is a write */
     Millis answers; /* the time of the latest request that the supervisor has seen */
     bool outdated;
-    bool waiter; /* a job here is in `rollout --wait` */
+    bool script_failed; /* as the cloud has told this very disk */
+    bool pinned;        /* someone else's protection is on it */
+    bool tells_pinned;  /* release 0.1 does not, and takes every protection for its own */
+    bool waiter;        /* a job here is in `rollout --wait` */
     Reason waiting;
     Millis waiting_since;
 } Presence;
@@ -47,6 +50,9 @@ MUST_USE bool census_take(FleetServices *services, Census *census, Error *error)
 MUST_USE bool census_refresh(FleetServices *services, Census *census, Error *error);
 const Presence *census_presence(const Census *census, const Instance *instance);
 bool census_outdated(const Census *census, const Instance *instance);
+bool census_pinned(const Census *census, const Instance *instance);
+/* It is outdated, and will take a turn by itself. */
+bool census_awaits_turn(const Census *census, const Instance *instance);
 /* Instances that have a job, or might: one without a supervisor is unknown, not idle. */
 size_t census_busy(const Census *census);
 void census_clear(Census *census);

@@ -23,7 +23,7 @@ void queue_plan(Queue *queue, const Census *census, const char *done, Millis now
     for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
          each++) {
         const Presence *presence = census_presence(census, each);
-        if (!census_outdated(census, each) || !presence->present || text_equal(each->id, done))
+        if (!census_awaits_turn(census, each) || text_equal(each->id, done))
             continue;
         left++;
         int fitness = 4 * !presence->waiter + 2 * !each->protected + text_equal(each->id, queue->next);

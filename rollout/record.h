@@ -26,6 +26,7 @@ typedef struct {
     char instance[64];
     char install_id[64]; /* the disk that the reimage must replace */
     char model[160];
+    char registration[400]; /* as Local has it, before the reimage */
     Millis since, deadline;
     int64_t attempts; /* that failed */
     int64_t runners;  /* before the reimage */
@@ -33,6 +34,7 @@ typedef struct {
     bool insist; /* a job that arrives late does not end the turn */
     bool forced; /* by an operator, so the state of the other instances does not count */
     bool retry;  /* of an instance that is out of service already */
+    bool mends;  /* forced, or of a Failed instance, so a hold does not count */
     bool retire; /* a spare's or a surplus instance's, which ends with its removal */
 } Turn;
 
@@ -40,8 +42,9 @@ typedef struct {
     Note note;
     char instance[64];
     char model[160];
-    bool overdue; /* only late, not failed: it lifts when the turn moves on */
-    bool spare;   /* it cost only a spare, so the next request lifts it */
+    char registration[400]; /* the unexpected one, if that is the cause */
+    bool overdue;           /* only late, not failed: it lifts when the turn moves on */
+    bool spare;             /* it cost only a spare, so the next request lifts it */
 } Halt;
 
 typedef enum {
@@ -61,6 +64,7 @@ typedef struct {
     char version[64];  /* of the fleet, which alone the request for it fits */
     int64_t capacity;  /* without it */
     int64_t runners;
+    char registration[400];
     Millis since, deadline;
     List others; /* the instances that were there before */
 } Spare;
@@ -85,7 +89,8 @@ typedef struct {
     bool wants_spare, waives_spare, urgent; /* of the request. An urgent one waits for no window. */
     Millis last_request;                    /* request.at stays at the first */
     Millis free_since;
-    char fleet_state[1280]; /* the state that manages the fleet, as state_name gives it */
+    char accepted_registration[400]; /* by an operator, who resumed the halt that it caused */
+    char fleet_state[1280];          /* the state that manages the fleet, as state_name gives it */
 } Record;
 
 const char *phase_name(Phase phase);

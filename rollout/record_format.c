@@ -25,6 +25,7 @@ static bool read_turn(const json_t *object, Turn *turn) {
     READ_TEXT(turn->instance, object, "instance");
     READ_TEXT(turn->install_id, object, "install_id");
     READ_TEXT(turn->model, object, "model");
+    READ_TEXT(turn->registration, object, "registration");
     turn->since = json_time(object, "since");
     turn->deadline = json_time(object, "deadline");
     turn->attempts = MIN(MAX(json_int(object, "attempts"), 0), 100000);
@@ -33,6 +34,7 @@ static bool read_turn(const json_t *object, Turn *turn) {
     turn->insist = json_flag(object, "insist");
     turn->forced = json_flag(object, "forced");
     turn->retry = json_flag(object, "retry");
+    turn->mends = json_flag(object, "mends");
     turn->retire = json_flag(object, "retire");
     bool has_disk = turn->phase != PHASE_REIMAGING || *turn->install_id;
     return !object ||
@@ -45,6 +47,7 @@ static bool read_spare(const json_t *object, Spare *spare) {
             spare->phase = phase;
     READ_TEXT(spare->instance, object, "instance");
     READ_TEXT(spare->version, object, "version");
+    READ_TEXT(spare->registration, object, "registration");
     spare->capacity = MIN(json_int(object, "capacity"), 100000);
     spare->runners = MIN(MAX(json_int(object, "runners"), 0), 100000);
     spare->since = json_time(object, "since");
@@ -72,6 +75,8 @@ bool record_parse(const Buf *text, Record *record, Error *error) {
         return false;
     READ_TEXT(record->halt.instance, document, "halt.instance");
     READ_TEXT(record->halt.model, document, "halt.model");
+    READ_TEXT(record->halt.registration, document, "halt.registration");
+    READ_TEXT(record->accepted_registration, document, "accepted_registration");
     SET_TEXT(record->fleet_state, "%s", text_or(json_text(document, "fleet_state"), ""));
     record->halt.overdue = json_flag(document, "halt.overdue");
     record->halt.spare = json_flag(document, "halt.spare");
@@ -100,12 +105,20 @@ static void write_rare_flag(json_t *object, const char *key, bool flag) {
         json_object_del(object, key);
 }
 
+static void write_rare_text(json_t *object, const char *key, const char *text) {
+    if (*text)
+        json_put_text(object, key, text);
+    else
+        json_object_del(object, key);
+}
+
 static void write_spare(json_t *object, const Spare *spare) {
     json_put_text(object, "phase", spare_phase_name(spare->phase));
     json_put_text(object, "instance", text_or(spare->instance, NULL));
     json_put_text(object, "version", spare->version);
     json_put_int(object, "capacity", spare->capacity);
     json_put_int(object, "runners", spare->runners);
+    write_rare_text(object, "registration", spare->registration);
     json_put_time(object, "since", spare->since);
     json_put_time(object, "deadline", spare->deadline);
     json_object_set_new(object, "others", json_from_list(&spare->others));
@@ -124,6 +137,8 @@ static void write_turn(json_t *object, const Turn *turn, const List *earlier_ins
     json_put_flag(object, "insist", turn->insist);
     json_put_flag(object, "forced", turn->forced);
     write_rare_flag(object, "retry", turn->retry);
+    write_rare_text(object, "registration", turn->registration);
+    write_rare_flag(object, "mends", turn->mends);
     write_rare_flag(object, "retire", turn->retire);
     if (earlier_instances->count)
         json_object_set_new(object, "elders", json_from_list(earlier_instances));
@@ -153,7 +168,9 @@ void record_encode(Record *record) {
         json_put_text(halt, "model", record->halt.model);
         json_put_flag(halt, "overdue", record->halt.overdue);
         write_rare_flag(halt, "spare", record->halt.spare);
+        write_rare_text(halt, "registration", record->halt.registration);
     }
+    write_rare_text(document, "accepted_registration", record->accepted_registration);
     if (record->spare.phase)
         write_spare(json_child(document, "spare"), &record->spare);
     else

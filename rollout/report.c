@@ -10,8 +10,8 @@ typedef struct {
 
 typedef struct {
     size_t outdated;
-    const Instance *unsupervised; /* an outdated one */
-    const Instance *next;         /* outdated and supervised; the one with most to say */
+    const Instance *unsupervised, *pinned; /* outdated ones */
+    const Instance *next;                  /* outdated and supervised; the one with most to say */
 } Tally;
 
 /* An instance is not done until it has given the turn back. */
@@ -37,6 +37,8 @@ static Tally tally(const Record *record, const Census *census) {
                      (*presence->waiting.text != '\0') * 2 + each->running;
         if (!presence->present) {
             count.unsupervised = each;
+        } else if (census_pinned(census, each)) {
+            count.pinned = each;
         } else if (weight > best) {
             best = weight;
             count.next = each;
@@ -65,7 +67,7 @@ static bool newer_model_pending(const Record *record, const Census *census) {
     if (!record->turn.phase)
         return !text_equal(record->halt.model, census->view.model) && census_outdated(census, failed);
     return record->turn.since > record->halt.note.at ||
-           (record->turn.phase == PHASE_VERIFYING && !failed->latest &&
+           (record->turn.phase == PHASE_VERIFYING && census_outdated(census, failed) &&
             census_presence(census, failed)->present && record->request.at);
 }
 
@@ -103,9 +105,16 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
                        apply->by) &&
                remedy(what, false,
                       "if that run's instance has died, apply again, or run: sudo launchpadctl resume");
-    return because(what, "an apply that changes the fleet failed (%s), so the model may be half changed",
-                   apply->by) &&
-           remedy(what, true,
+    because(what, "an apply that changes the fleet failed (%s), so the model may be half changed", apply->by);
+    for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
+         each++)
+        if (each->script_failed && !text_equal(record->turn.instance, each->id))
+            return remedy(
+                what, true,
+                "Azure stores a change, and then reports the old error of instance %s. If that is the only "
+                "error, run 'sudo launchpadctl resume', and apply again once that instance is healthy",
+                each->id);
+    return remedy(what, true,
                   "apply again, or to roll out the model as it is, run: sudo launchpadctl resume");
 }
 
@@ -146,6 +155,10 @@ static void describe_rollout(const Record *record, const Census *census, const T
                subject->id);
     if (!holder && !voice && turn->phase && census->view.count < census->view.capacity)
         remedy(&line->what, false, SHORT_FLEET_REMEDY);
+    if (!holder && spare && record->spare.phase == SPARE_LEAVING && !census_presence(census, spare)->present)
+        remedy(&line->what, line->what.needs_person,
+               "Launchpad does not answer on the spare. If this lasts, delete instance %s once it has no job",
+               spare->id);
 }
 
 static Headline headline(const Record *record, const Census *census, const Tally *count) {
@@ -164,6 +177,13 @@ static Headline headline(const Record *record, const Census *census, const Tally
         else
             remedy(&line.what, false, "%s, then run: launchpadctl rollout",
                    text_or(view->remedy, "let the cloud's own replacement end"));
+    } else if (count->pinned) {
+        line.state = "blocked";
+        because(&line.what,
+                "instance %s is outdated, and someone else has protected it, so it keeps its disk",
+                count->pinned->id);
+        remedy(&line.what, true,
+               "to let it go, run 'sudo launchpadctl unprotect' on it, and then: launchpadctl rollout");
     } else if (count->unsupervised) {
         line.state = "blocked";
         because(&line.what,
@@ -193,6 +213,7 @@ static json_t *describe_instance(const Record *record, const Census *census, con
     json_put_flag(object, "leaving", instance->leaving);
     json_put_text(object, "provisioning", provisioning[instance->provisioning]);
     json_put_flag(object, "protected", instance->protected);
+    json_put_flag(object, "pinned", census_pinned(census, instance));
     json_put_flag(object, "supervised", presence->present);
     json_put_text(object, "version", text_or(presence->version, NULL));
     json_put_int(object, "runners", presence->runners);

@@ -14,6 +14,7 @@ static void plan(Observation *seen) {
     Spare *spare = &seen->record.spare;
     *spare = (Spare){.capacity = (int64_t)view->capacity, .runners = (int64_t)seen->local.units};
     SET_TEXT(spare->version, "%s", view->version);
+    SET_TEXT(spare->registration, "%s", seen->local.registration);
     for (size_t i = 0; i < view->count; i++)
         list_add(&spare->others, view->instances[i].id);
     move(spare, SPARE_ADDING, seen->now, &seen->config->fleet);
@@ -30,6 +31,8 @@ static bool halt(Coordinator *coordinator, const char *why, Error *error) {
     Record *record = &seen->record;
     AUTO_FREE char *by = xasprintf("instance %s", seen->self_id);
     record->halt = (Halt){.note = note_make(seen->now, by, why), .spare = true};
+    if (own_registration_changed(seen, &(Reason){0}))
+        SET_TEXT(record->halt.registration, "%s", seen->local.registration);
     if (record->spare.phase)
         move(&record->spare, SPARE_LEAVING, seen->now, &seen->config->fleet);
     return save(coordinator, "halted", why, error);

@@ -9,6 +9,7 @@
 #include "rollout/capacity/sizing.h"
 #include "rollout/control.h"
 #include "rollout/locks/lock_recovery.h"
+#include "rollout/protection.h"
 #include "rollout/queue.h"
 #include "supervisor/doctor/doctor.h"
 
@@ -24,7 +25,7 @@ typedef struct {
     bool introduced, reads;
     json_t *published;
     Millis next_poll, next_check, retry_at, next_sweep;
-    bool knows_boots;
+    bool knows_boots, pinned, script_failed;
     char ended_boots[sizeof(((Presence *)0)->ended_boots)];
     Millis checked_request, checked_turn, answers;
     Freshness freshness;
@@ -56,6 +57,16 @@ static bool deliver_notices(Agent *agent, Error *error) {
     return ok;
 }
 
+/* The claim on a protection goes with its disk, and the protection may stay. */
+static void inherit_protection(Agent *agent, const Presence *before) {
+    bool same_disk = text_equal(before->install_id, agent->worker.supervisor->constant.install_id);
+    Error error;
+    agent->pinned = before->pinned;
+    if (before->present && !before->pinned && !(same_disk && before->tells_pinned) &&
+        !protection_claim(&error))
+        log_event(LOG_WARNING, "protection-failed", NULL, "%s", error.text);
+}
+
 /* Whatever boot spoke for this instance before has ended, which lets a peer free the locks that it left. */
 static bool recall_boots(Agent *agent, Error *error) {
     Instance self = {0};
@@ -63,6 +74,7 @@ static bool recall_boots(Agent *agent, Error *error) {
     SET_TEXT(self.id, "%s", agent->worker.services->identity.instance);
     if (!presence_load(agent->worker.services, &self, &before, error))
         return false;
+    inherit_protection(agent, &before);
     bool new_boot = before.present && !text_equal(before.boot_id, agent->worker.supervisor->constant.boot_id);
     SET_TEXT(agent->ended_boots, "%s%s%s", new_boot ? before.boot_id : "", new_boot ? " " : "",
              before.ended_boots);
@@ -78,6 +90,8 @@ static bool publish(Agent *agent, Error *error) {
     if (!agent->knows_boots && !recall_boots(agent, error))
         return false;
     presence.answers = agent->answers;
+    presence.script_failed = agent->script_failed;
+    presence.pinned = agent->pinned &= !protection_is_claimed();
     SET_TEXT(presence.ended_boots, "%s", agent->ended_boots);
     AUTO_JSON json_t *current = presence_to_json(&presence);
     if (json_equal(current, agent->published))
@@ -99,8 +113,11 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     const char *cause = record_owes_reimage(record, services->identity.instance)
                             ? "its forced reimage did not succeed"
                             : text_or(agent->freshness.cause, NULL);
+    bool claimed = protection_is_claimed(); /* before and after, since the protector works meanwhile */
     if (!services->fleet->instance(services->fleet, services->identity.instance, &self, error))
         return false;
+    agent->script_failed = self.script_failed;
+    agent->pinned = protection_is_foreign(&self, claimed || protection_is_claimed());
     bool stale = !self.latest || cause;
     if ((stale && !latch_outdated(error)) || !presence_load(services, &self, &stored, error))
         return false;
@@ -110,7 +127,7 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     }
     if (!stored.present && record->turn.phase != PHASE_FORCED)
         json_decref(TAKE(agent->published));
-    if ((stale || outdated) && !record->request.at && !record->applying.at) {
+    if ((stale || outdated) && !agent->pinned && !record->request.at && !record->applying.at) {
         if (!control_report_drift(services, record, self.latest ? cause : NULL, error))
             return false;
         agent->next_poll = 0;

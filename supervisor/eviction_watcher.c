@@ -94,11 +94,18 @@ static bool heed(EvictionWatcher *watcher, const Eviction *eviction, const Local
            text_equal(watcher->approved, eviction->id) || approve(watcher, eviction, error);
 }
 
+/* A boot removes the notice. So an event that has begun with no notice here is the one that caused the boot.
+ */
+static bool lies_ahead(const Eviction *eviction) {
+    AUTO_JSON json_t *notice = eviction->begun ? read_notice() : NULL;
+    return *eviction->id && (!eviction->begun || text_equal(json_text(notice, "id"), eviction->id));
+}
+
 static bool poll_cloud(EvictionWatcher *watcher, const Local *local, Error *error) {
     Eviction eviction;
     FleetServices *services = worker_connect(&watcher->worker, error) ? watcher->worker.services : NULL;
     if (services && services->fleet->eviction(services->fleet, services->identity.instance, &eviction, error))
-        return *eviction.id ? heed(watcher, &eviction, local, error) : withdraw_notice(error);
+        return lies_ahead(&eviction) ? heed(watcher, &eviction, local, error) : withdraw_notice(error);
     AUTO_JSON json_t *notice = read_notice();
     if (notice && wall_now() > json_time(notice, "due") + STALE_AFTER)
         withdraw_notice(&(Error){0});

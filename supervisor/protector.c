@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/message.h"
+#include "rollout/protection.h"
 
 #define LONGEST_RETRY MINUTE
 #define IDLE_STRETCH 6
@@ -11,9 +12,11 @@
 
 typedef struct {
     Worker worker;
-    bool protected;
+    Instance self;
     Millis believed_until; /* 0 when we do not know what the cloud has */
     bool was_busy, refused;
+    bool claim_unsaved;
+    Millis may_land_until; /* a request for protection whose outcome is unknown */
     Millis linger_until, retry_at, retry_gap;
 } Protector;
 
@@ -26,34 +29,58 @@ static Millis belief_lasts(Protector *protector, bool matters) {
     return supervisor->config.fleet.check_interval * (large && !matters ? IDLE_STRETCH : 1);
 }
 
-static bool reconcile(Protector *protector, bool wanted, Error *error) {
-    if (!worker_connect(&protector->worker, error))
-        return false;
+static bool refresh_belief(Protector *protector, bool wanted, Error *error) {
     FleetServices *services = protector->worker.services;
-    const char *id = services->identity.instance;
-    if (monotonic_now() >= protector->believed_until) {
-        Instance self;
-        if (!services->fleet->instance(services->fleet, id, &self, error))
-            return false;
-        /* A write was just turned away, and another would only spend the budget. */
-        if (self.protected != wanted && self.provisioning == PROVISIONING_BUSY && protector->refused)
-            return FAIL(error, ERROR_UNAVAILABLE,
-                        "the cloud is changing this instance, so its protection must wait");
-        protector->protected = self.protected;
-        protector->believed_until = monotonic_now() + belief_lasts(protector, wanted || self.protected);
-    }
-    if (protector->protected == wanted)
-        return true;
-    protector->refused = !services->fleet->protect(services->fleet, id, wanted, error);
+    Instance self;
+    if (!services->fleet->instance(services->fleet, services->identity.instance, &self, error))
+        return false;
+    /* A write was just turned away, and another would only spend the budget. */
+    if (self.protected != wanted && self.provisioning == PROVISIONING_BUSY && protector->refused)
+        return FAIL(error, ERROR_UNAVAILABLE,
+                    "the cloud is changing this instance, so its protection must wait");
+    protector->self = self;
+    protector->believed_until = monotonic_now() + belief_lasts(protector, wanted || self.protected);
+    return true;
+}
+
+static bool set_protection(Protector *protector, bool wanted, Error *error) {
+    FleetServices *services = protector->worker.services;
+    Error ignored;
+    if (wanted) /* the job comes first */
+        protector->claim_unsaved = !protection_claim(&ignored);
+    protector->refused =
+        !services->fleet->protect(services->fleet, services->identity.instance, wanted, error);
     if (protector->refused) {
         protector->believed_until = 0;
+        if (wanted)
+            protector->may_land_until = monotonic_now() + services->config->fleet.quiet_period;
         return false;
     }
-    protector->protected = wanted;
+    protector->self.protected = wanted;
     protector->believed_until =
         MIN(protector->believed_until, monotonic_now() + belief_lasts(protector, wanted));
     log_event(LOG_INFO, wanted ? "protected" : "unprotected", NULL, "protection is %s",
               wanted ? "on" : "off");
+    return true;
+}
+
+static bool reconcile(Protector *protector, bool wanted, Error *error) {
+    const Instance *self = &protector->self;
+    bool stale = monotonic_now() >= protector->believed_until;
+    if (!worker_connect(&protector->worker, error) || (stale && !refresh_belief(protector, wanted, error)))
+        return false;
+    /* Someone else may have protected it since. */
+    if (!stale && wanted && !self->protected &&
+        !protection_look(protector->worker.services, &protector->self, error))
+        return false;
+    if (protection_is_foreign(self, protector->claim_unsaved || protection_is_claimed()))
+        return true;
+    if (self->protected != wanted && !set_protection(protector, wanted, error))
+        return false;
+    if (!wanted && monotonic_now() >= protector->may_land_until) {
+        protection_drop_claim();
+        protector->claim_unsaved = false;
+    }
     return true;
 }
 
@@ -86,6 +113,8 @@ static Millis work(Worker *worker, const Local *local) {
     protector->retry_at = monotonic_now() + protector->retry_gap;
     if (!ok)
         return protector->retry_gap;
+    if (!busy && protector->self.protected && !protection_is_claimed())
+        return config->poll_interval; /* the agent may yet find that an earlier disk left it */
     return (!busy && now < protector->linger_until ? protector->linger_until : protector->believed_until) -
            now;
 }

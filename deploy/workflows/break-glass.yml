@@ -48,6 +48,7 @@ jobs:
         working-directory: launchpad
       # A refresh would see the open firewall, and the apply would close it on itself.
       - uses: OWNER/launchpad@v0.1.0
+        id: apply
         with:
           command: apply
           working-directory: launchpad
@@ -58,13 +59,18 @@ jobs:
         env:
           BEFORE: ${{ steps.open.outputs.before }}
         run: az storage account update --ids "$ACCOUNT" --public-network-access "${BEFORE% *}" --default-action "${BEFORE#* }" --output none
+      # While an instance is Failed, Azure stores the fix and then fails the apply with that instance's old error.
+      # The job then ends red with the fleet restored, and an ordinary apply must follow.
       - uses: OWNER/launchpad@v0.1.0
+        id: reimage
+        if: ${{ !cancelled() && steps.apply.outcome != 'skipped' }}
         with:
           command: rollout
           fleet: ${{ vars.FLEET_ID }}
           instance: ${{ inputs.instance }}
           force: true
       - uses: OWNER/launchpad@v0.1.0
+        if: ${{ !cancelled() && steps.reimage.outcome == 'success' }}
         with:
           command: verify
           fleet: ${{ vars.FLEET_ID }}

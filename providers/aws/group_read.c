@@ -92,8 +92,8 @@ static json_t *read_machines(Group *group, const char *filter, const char *value
                      PAGE_LIMIT);
 }
 
-static bool read_member(const Templates *target, const json_t *member, const json_t *machines,
-                        Instance *instance, Error *error) {
+static bool read_member(const json_t *described, const Templates *target, const json_t *member,
+                        const json_t *machines, Instance *instance, Error *error) {
     const char *id = json_text(member, "InstanceId"), *state = json_text(member, "LifecycleState");
     if (!text_is_word(id, "-") || strlen(id) >= sizeof(instance->id))
         return FAIL(error, ERROR_FAILED, "AWS described an instance without its id");
@@ -106,6 +106,7 @@ static bool read_member(const Templates *target, const json_t *member, const jso
         .unhealthy = text_equal_nocase(json_text(member, "HealthStatus"), "Unhealthy"),
         .leaving = text_after(state, "Terminat") != NULL,
         .protected = is_true(member, "ProtectedFromScaleIn"),
+        .protected_at_launch = is_true(described, "NewInstancesProtectedFromScaleIn"),
         .provisioning = text_equal(state, "InService") ? PROVISIONING_DONE : PROVISIONING_BUSY,
         /* EC2 can lag behind a launch. */
         .created = json_time(machine, "launchTime") ? json_time(machine, "launchTime") : wall_now(),
@@ -155,7 +156,7 @@ bool group_view(Fleet *fleet, FleetView *view, Error *error) {
     group_version(described, view->version, sizeof(view->version));
     JSON_EACH (member, json_at(described, "Instances")) {
         Instance *instance = APPEND(view->instances, view->count);
-        if (!read_member(&target, member, machines, instance, error))
+        if (!read_member(described, &target, member, machines, instance, error))
             return false;
         view->settled &= instance->provisioning == PROVISIONING_DONE;
     }
@@ -173,7 +174,7 @@ bool group_instance(Fleet *fleet, const char *id, Instance *instance, Error *err
     const json_t *member = group_find(described, id), *machine = json_object_get(machines, id);
     if (member)
         return target_resolve(group, described, &target, error) &&
-               read_member(&target, member, machines, instance, error);
+               read_member(described, &target, member, machines, instance, error);
     if (machine && !text_equal(json_text(machine, "instanceState.name"), "terminated"))
         return FAIL(error, ERROR_UNAVAILABLE, "instance %s exists, but is not in the group", id);
     return FAIL(error, ERROR_NOT_FOUND, "there is no instance %s", id);

@@ -62,7 +62,8 @@ bool arm_poll(ScaleSet *set, const char *handle, Operation *operation, HttpReply
     const char *status = json_text(body, "status");
     operation->state = text_equal_nocase(status, "Succeeded") ? OPERATION_SUCCEEDED : OPERATION_RUNNING;
     if (text_equal_nocase(status, "Failed") || text_equal_nocase(status, "Canceled")) {
-        operation->state = OPERATION_FAILED;
+        operation->state = text_equal_nocase(status, "Failed") ? OPERATION_FAILED : OPERATION_SUPERSEDED;
+        operation->script_failed = arm_blames_extension(json_text(body, "error.code"));
         AUTO_FREE char *message =
             arm_tell_failure(text_or(json_text(body, "error.message"), "no reason given"));
         SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status), message);
@@ -85,10 +86,10 @@ bool arm_await(ScaleSet *set, Millis timeout, HttpReply *reply, Error *error) {
         if (failures &&
             (failures == POLL_TRIES || (error->kind != ERROR_UNAVAILABLE && error->kind != ERROR_UNKNOWN)))
             return false;
-        if (operation.state == OPERATION_FAILED)
-            return FAIL(error, ERROR_UNAVAILABLE, "%s", operation.problem);
-        if (operation.state == OPERATION_SUCCEEDED)
+        if (operation.state == OPERATION_SUCCEEDED || operation.script_failed)
             return true;
+        if (operation.state == OPERATION_FAILED || operation.state == OPERATION_SUPERSEDED)
+            return FAIL(error, ERROR_UNAVAILABLE, "%s", operation.problem);
     }
     return !handle ||
            FAIL(error, ERROR_UNKNOWN, "Azure has not finished after %s", duration_text(timeout).text);

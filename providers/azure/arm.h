@@ -23,6 +23,11 @@ char *arm_instance_url(const ScaleSet *set, const char *id, const char *tail);
  * like a secret hidden. */
 char *arm_tell_failure(const char *message);
 
+/* For an error's code, such as VMExtensionProvisioningError. */
+static inline bool arm_blames_extension(const char *code) {
+    return text_after(code, "VMExtension") != NULL;
+}
+
 /* NULL if the reply began no operation. */
 char *arm_handle(const HttpReply *reply);
 MUST_USE bool arm_poll(ScaleSet *set, const char *handle, Operation *operation, HttpReply *reply,

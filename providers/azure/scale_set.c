@@ -24,8 +24,11 @@ static bool read_statuses(const json_t *statuses, Instance *instance) {
             instance->running = true;
         instance->stopped |= text_equal_nocase(code, "PowerState/deallocated") ||
                              text_equal_nocase(code, "PowerState/stopped");
-        if (strcasestr(code, "ProvisioningState/failed"))
-            explained = note_failure(status, instance);
+        if (!strcasestr(code, "ProvisioningState/failed"))
+            continue;
+        explained = note_failure(status, instance);
+        instance->script_failed =
+            instance->provisioning == PROVISIONING_FAILED && arm_blames_extension(strrchr(code, '/') + 1);
     }
     return explained;
 }
@@ -99,6 +102,7 @@ static bool set_view(Fleet *fleet, FleetView *view, Error *error) {
     view->remedy = set->remedy;
     view->replaces_disks =
         json_flag(model, "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade");
+    view->overprovisions = json_flag(model, "properties.overprovision");
     READ_TEXT(view->version, model, "etag");
     view->settled =
         TEXT_IS_ONE_OF(json_text(model, "properties.provisioningState"), "Succeeded", "Failed", "Canceled");
@@ -133,17 +137,27 @@ static bool set_protect(Fleet *fleet, const char *id, bool on, Error *error) {
     return FAIL_WITHIN(error, "cannot %s instance %s", on ? "protect" : "unprotect", id);
 }
 
-/* Azure's documents differ on whether a reimage takes the newest image unasked. */
-static char *reimage_body(ScaleSet *set, const char *id) {
+/* Without the flag, Azure may leave an ephemeral disk as it is. Its documents differ on whether a reimage
+ * takes the newest image unasked. */
+static char *reimage_body(ScaleSet *set, const char *id, Error *error) {
+    AUTO_FREE char *url = arm_instance_url(set, id, "?");
+    AUTO_JSON json_t *vm = arm_get(set, url, error);
+    if (!vm) /* the reimage itself has not been sent */
+        return FAIL_NULL(error, error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind,
+                         "cannot read instance %s before its reimage: %s", id, error->text);
+    AUTO_JSON json_t *body = json_object();
+    if (json_at(vm, "properties.storageProfile.osDisk.diffDiskSettings"))
+        json_put_flag(body, "forceUpdateOSDiskForEphemeral", true);
     AUTO_FREE char *version = NULL;
     Error ignored;
     if (set->fleet.reimage_to_newest && scale_set_newer_image(&set->fleet, id, &version, &ignored) && version)
-        return xasprintf("{\"forceUpdateOSDiskForEphemeral\":true,\"exactVersion\":\"%s\"}", version);
-    return xstrdup("{\"forceUpdateOSDiskForEphemeral\":true}");
+        json_put_text(body, "exactVersion", version);
+    return json_line(body);
 }
 
 static bool set_resize(Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error) {
-    AUTO_FREE char *body = xasprintf("{\"sku\":{\"capacity\":%zu}}", capacity);
+    AUTO_FREE char *body =
+        xasprintf("{\"sku\":{\"capacity\":%zu},\"properties\":{\"overprovision\":false}}", capacity);
     AUTO(http_reply_clear) HttpReply reply = {0};
     if (!arm_patch((ScaleSet *)fleet, body, version, &reply, error))
         return FAIL_WITHIN(error, "cannot set the fleet's size to %zu", capacity);
@@ -160,7 +174,10 @@ static bool set_call(Fleet *fleet, Call call, const char *id, char **handle, Err
     AUTO_FREE char *url = reimage ? arm_instance_url(set, id, "/reimage?")
                                   : xasprintf("%s/%s?" API_VERSION, set->url,
                                               call == CALL_UPGRADE ? "manualupgrade" : "delete");
-    AUTO_FREE char *body = reimage ? reimage_body(set, id) : xasprintf("{\"instanceIds\":[\"%s\"]}", id);
+    AUTO_FREE char *body =
+        reimage ? reimage_body(set, id, error) : xasprintf("{\"instanceIds\":[\"%s\"]}", id);
+    if (!body)
+        return false;
     AUTO(http_reply_clear) HttpReply reply = {0};
     if (!arm_send(set, "POST", url, body, &reply, error))
         return FAIL_WITHIN(error, "cannot %s instance %s", call_name(call), id);

@@ -3,6 +3,9 @@
 
 #include "base/encoding.h"
 
+/* Failing hardware gives days of notice, and an approved event may still wait for other tenants. */
+#define NOTICE_HORIZON HOUR
+
 static char *events_url(const ScaleSet *set) {
     return xasprintf("%s/metadata/scheduledevents?api-version=2020-07-01", set->azure->config->metadata_url);
 }
@@ -14,6 +17,11 @@ static bool names(const json_t *resources, const char *name) {
             return true;
     }
     return false;
+}
+
+/* One that has begun may be over, and must not hide the next. */
+static bool comes_first(const Eviction *found, const Eviction *other) {
+    return !*other->id || (found->begun == other->begun ? found->left <= other->left : other->begun);
 }
 
 bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error *error) {
@@ -28,13 +36,14 @@ bool scale_set_eviction(Fleet *fleet, const char *id, Eviction *eviction, Error 
     JSON_EACH (event, json_at(reply, "Events")) {
         const json_t *resources = json_at(event, "Resources");
         Millis due = http_time_parse(json_text(event, "NotBefore"));
+        bool begun = text_equal_nocase(json_text(event, "EventStatus"), "Started");
         Eviction found = {.left = MAX(due - set->azure->clock->now(set->azure->clock), 0),
-                          .own = json_array_size(resources) == 1 &&
-                                 text_equal_nocase(json_text(event, "EventStatus"), "Scheduled")};
+                          .own = json_array_size(resources) == 1 && !begun,
+                          .begun = begun};
         READ_TEXT(found.id, event, "EventId");
         READ_TEXT(found.kind, event, "EventType");
         if (text_in(text_lower(found.kind), kinds) && names(resources, own_name) &&
-            (!*eviction->id || found.left < eviction->left))
+            found.left <= NOTICE_HORIZON && comes_first(&found, eviction))
             *eviction = found;
     }
     return reply != NULL;

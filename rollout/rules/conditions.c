@@ -97,13 +97,17 @@ bool up_to_date_and_not_due(const Observation *seen, Reason *why) {
     return !seen->census_due && not_latched(seen, why);
 }
 
-bool told_to_stop(const Observation *seen, Reason *why) {
-    const Record *record = &seen->record;
-    if (record->pause.at)
+bool paused_or_applying(const Observation *seen, Reason *why) {
+    if (seen->record.pause.at)
         return because(why, "rollouts are paused");
-    if (record->applying.at)
-        return because(why, "an apply is changing the fleet");
-    return record->hold.at && because(why, "rollouts are held after a failed apply");
+    return seen->record.applying.at && because(why, "an apply is changing the fleet");
+}
+
+/* No apply succeeds while an instance is Failed, so a hold must not keep that one from being mended. */
+bool told_to_stop(const Observation *seen, Reason *why) {
+    const Turn *turn = &seen->record.turn;
+    return paused_or_applying(seen, why) || (seen->record.hold.at && !(holds_turn(seen) && turn->mends) &&
+                                             because(why, "rollouts are held after a failed apply"));
 }
 
 bool hosts_waiter(const Observation *seen, Reason *why) {

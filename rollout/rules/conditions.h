@@ -5,29 +5,31 @@
 
 /* The machine and the request: conditions.c */
 Condition host_unreadable, intake_closing, intake_open_now, has_work, not_latched, nothing_requested,
-    up_to_date_and_not_due, told_to_stop, hosts_waiter, setback_is_recent, over_daily_cap, busy_but_patient,
-    busy_and_others_first, job_came_late, drain_timed_out, not_drained, blind_too_long, blind,
-    failing_for_good, failing_too_long, failing_with_intake_closed, own_turn_overdue, peer_turn_not_due,
-    force_on_offer, is_leaving, is_evicted, evicted_and_open, outside_window, peer_turn_overdue;
+    up_to_date_and_not_due, paused_or_applying, told_to_stop, hosts_waiter, setback_is_recent, over_daily_cap,
+    busy_but_patient, busy_and_others_first, job_came_late, drain_timed_out, not_drained, blind_too_long,
+    blind, failing_for_good, failing_too_long, failing_with_intake_closed, own_turn_overdue,
+    peer_turn_not_due, force_on_offer, is_leaving, is_evicted, evicted_and_open, outside_window,
+    peer_turn_overdue;
 
 /* The fleet and the locks: conditions_fleet.c */
 Condition lacks_slot, queue_due_renewal, is_halted, halt_stands, not_manual, peer_down, peer_yet_to_answer,
     still_settling, peer_settling, lock_in_the_way, blocked_too_long, holder_gone, successor_due_a_look,
-    holder_replaced, holder_gone_and_fleet_whole, all_supervised_current;
+    holder_replaced, holder_gone_and_fleet_whole, only_pinned_are_left, all_supervised_current;
 
 /* Destructive requests and what follows them: conditions_call.c */
 Condition drained_with_call_out, operation_runs, is_halted_and_capped, newer_model_over_cap, self_settling,
-    self_protected, safe_to_upgrade, safe_to_reimage, call_in_flight, outcome_open,
-    outcome_open_and_intake_open, call_put_off, call_rejected, call_succeeded, attempts_spent, call_failed,
-    disk_is_new, reimaged_in_place, install_under_way, newer_model_after_halt, runners_missing,
-    not_provisioned, health_command_fails, presence_lags, verification_may_fail, verification_failed;
+    self_protected, self_pinned, safe_to_upgrade, safe_to_reimage, call_in_flight, outcome_open,
+    outcome_open_and_intake_open, call_put_off, call_rejected, call_succeeded, call_superseded,
+    attempts_spent, call_failed, disk_is_new, reimaged_in_place, install_under_way, newer_model_after_halt,
+    runners_missing, registration_changed, registration_is_news, not_provisioned, health_command_fails,
+    presence_lags, verification_may_fail, verification_failed;
 
 /* The spare: conditions_spare.c */
 Condition is_proving, spare_due_a_look, spare_not_serving, is_idle_spare, retires, retires_and_is_idle,
     no_longer_retiring, needs_spare, spare_unfit, only_spare_is_left, spare_may_start, spare_early_due,
     spare_is_lacking, spares_spent, spare_gone, size_to_restore, spare_replaced, spare_superseded,
     spare_appeared, spare_unsent, spare_request_stale, spare_never_came, spare_failed, spare_lost,
-    own_proof_overdue, own_proof_failed, spare_not_needed, spare_cannot_leave;
+    own_proof_overdue, own_registration_changed, own_proof_failed, spare_not_needed, spare_cannot_leave;
 
 /* Capacity: conditions_size.c */
 Condition surplus_has_work, may_be_surplus, surplus_is_stale, fleet_grows, drain_holds_up_growth,

@@ -1,5 +1,7 @@
 #include "rollout/rules/conditions.h"
 
+#include "rollout/protection.h"
+
 typedef enum {
     OUTCOME_OPEN,
     OUTCOME_DONE,
@@ -15,10 +17,17 @@ bool self_protected(const Observation *seen, Reason *why) {
     return seen->self.protected;
 }
 
+bool self_pinned(const Observation *seen, Reason *why) {
+    return protection_is_foreign(&seen->self, seen->protects) &&
+           because(why, "someone else has protected this instance, so it keeps its disk") &&
+           remedy(why, true, "to let it go, run on it: sudo launchpadctl unprotect");
+}
+
 /* After a failed upgrade the cloud may call the model applied. Reimaging onto it could lose the instance. */
 static bool lacks_model(const Observation *seen, Reason *why) {
     const Turn *turn = &seen->record.turn;
-    bool doubtful = turn->attempts > 0 || seen->self.provisioning == PROVISIONING_FAILED;
+    bool doubtful =
+        turn->attempts > 0 || (seen->self.provisioning == PROVISIONING_FAILED && !seen->self.script_failed);
     return !seen->replaces && (!seen->self.latest || (turn->phase == PHASE_DRAINING && doubtful));
 }
 
@@ -56,7 +65,7 @@ static Outcome outcome_of(const Observation *seen, Reason *why) {
     const char *name = call_name(call);
     OperationState state = seen->known & FACT_OPERATION ? seen->operation.state : OPERATION_UNKNOWN;
     const Instance *self = seen->known & FACT_SELF ? &seen->self : NULL;
-    bool upgraded = upgrade && self && self->latest && self->provisioning == PROVISIONING_DONE;
+    bool upgraded = upgrade && self && instance_has_model(self);
 
     if (seen->marker.stage == MARK_ABSENT && !disk_is_new(seen, why)) {
         because(why, "the %s did not go through, and the runners have been started again since", name);
@@ -64,7 +73,7 @@ static Outcome outcome_of(const Observation *seen, Reason *why) {
     }
     because(why, "the %s failed: %s", name, seen->operation.problem);
     if (state == OPERATION_FAILED)
-        return OUTCOME_FAILED;
+        return upgraded && seen->operation.script_failed ? OUTCOME_DONE : OUTCOME_FAILED;
     because(why, "waiting for the cloud to %s this instance", name);
     if (state == OPERATION_RUNNING || (self && self->provisioning == PROVISIONING_BUSY))
         return OUTCOME_OPEN;
@@ -76,8 +85,8 @@ static Outcome outcome_of(const Observation *seen, Reason *why) {
     if (upgraded && record_shows_call(seen) && seen->record.turn.attempts == 0)
         return OUTCOME_DONE;
 
-    Millis quiet_until =
-        (marked ? seen->marker.at : seen->record.turn.since) + seen->config->fleet.quiet_period;
+    Millis quiet_until = MAX(marked ? seen->marker.at : seen->record.turn.since, seen->superseded_since) +
+                         seen->config->fleet.quiet_period;
     if (seen->now < quiet_until || !self) {
         because(why, "the %s request may still take effect, so the runners stay stopped until %s%s", name,
                 time_text(quiet_until).text, self ? "" : " and until the cloud answers");
@@ -108,7 +117,17 @@ bool call_rejected(const Observation *seen, Reason *why) {
 }
 
 bool call_succeeded(const Observation *seen, Reason *why) {
-    return outcome_of(seen, why) == OUTCOME_DONE;
+    if (outcome_of(seen, why) != OUTCOME_DONE)
+        return false;
+    return seen->self.script_failed
+               ? because(why, "has the latest model, whose script failed on the old disk: %s",
+                         seen->self.problem)
+               : because(why, "has the latest model");
+}
+
+bool call_superseded(const Observation *seen, Reason *why) {
+    return seen->superseded_since && because(why, "a later request cancelled the %s, which has had no effect",
+                                             call_name(seen->marker.call));
 }
 
 bool call_failed(const Observation *seen, Reason *why) {
@@ -139,9 +158,16 @@ bool install_under_way(const Observation *seen, Reason *why) {
            seen->now < turn->since + seen->config->fleet.health_timeout;
 }
 
+/* An operator's --force on this instance marks it as outdated, for another try with the same model. */
+static bool is_due_another_try(const Observation *seen) {
+    return !seen->self.latest || seen->local.outdated;
+}
+
 bool newer_model_after_halt(const Observation *seen, Reason *why) {
-    return halted_in_this_phase(seen) && !seen->self.latest && !self_settling(seen, why) &&
-           !told_to_stop(seen, why) && !over_daily_cap(seen, why);
+    /* While this instance is Failed, the apply of its fix stores the model and then fails too. */
+    bool stopped = seen->self.script_failed ? paused_or_applying(seen, why) : told_to_stop(seen, why);
+    return halted_in_this_phase(seen) && is_due_another_try(seen) && !self_settling(seen, why) && !stopped &&
+           !over_daily_cap(seen, why);
 }
 
 bool is_halted_and_capped(const Observation *seen, Reason *why) {
@@ -150,7 +176,7 @@ bool is_halted_and_capped(const Observation *seen, Reason *why) {
 
 /* Else the status would promise a retry that never comes. */
 bool newer_model_over_cap(const Observation *seen, Reason *why) {
-    return !seen->self.latest && verification_failed(seen, why) && over_daily_cap(seen, why);
+    return is_due_another_try(seen) && verification_failed(seen, why) && over_daily_cap(seen, why);
 }
 
 bool runners_missing(const Observation *seen, Reason *why) {
@@ -167,6 +193,23 @@ bool runners_missing(const Observation *seen, Reason *why) {
             "if the new model has fewer runners, set 'runners' in [fleet], or run: sudo launchpadctl resume");
     return remedy(why, false,
                   "if this lasts, check the install script's log and the runners' registration token");
+}
+
+/* Such runners listen, but not for the jobs that the fleet is there for. */
+bool registration_changed(const Observation *seen, Reason *why) {
+    const Record *record = &seen->record;
+    const char *now = seen->local.registration;
+    const char *before = holds_turn(seen) ? record->turn.registration : record->spare.registration;
+    return *now && *before && !text_equal(now, before) && !text_equal(now, record->accepted_registration) &&
+           because(
+               why,
+               "the runners of instance %s are registered with %.200s, and the fleet's were with %.200s. If "
+               "that is meant, run: sudo launchpadctl resume",
+               seen->self_id, now, before);
+}
+
+bool registration_is_news(const Observation *seen, Reason *why) {
+    return !halted_in_this_phase(seen) && registration_changed(seen, why);
 }
 
 bool not_provisioned(const Observation *seen, Reason *why) {
@@ -198,7 +241,7 @@ bool verification_failed(const Observation *seen, Reason *why) {
     const Turn *turn = &seen->record.turn;
     bool provisioning_failed = seen->self.provisioning == PROVISIONING_FAILED && not_provisioned(seen, why);
     if (!provisioning_failed && !runners_missing(seen, why) && !not_provisioned(seen, why) &&
-        !health_command_fails(seen, why))
+        !health_command_fails(seen, why) && !registration_changed(seen, why))
         return false;
     why->needs_person = true;
     return because(why, "instance %s was not healthy within %s of its reimage: %s", turn->instance,

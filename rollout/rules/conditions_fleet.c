@@ -60,6 +60,11 @@ static bool should_have_supervisor(const Observation *seen, const Instance *peer
     return peer->latest || (seen->replaces && seen->now < peer->created + seen->config->fleet.health_timeout);
 }
 
+/* An upgrade ran the new script there, which leaves its runners as they were. */
+static bool failed_on_old_disk(const Instance *peer, const Presence *presence) {
+    return peer->script_failed && presence->script_failed && presence->outdated;
+}
+
 static bool is_down(const Observation *seen, const Instance *peer, Reason *why) {
     const Presence *presence = census_presence(&seen->census, peer);
     const char *fault = NULL;
@@ -67,7 +72,7 @@ static bool is_down(const Observation *seen, const Instance *peer, Reason *why) 
         return because(why, "the cloud is ending instance %s, and only one may be out of service", peer->id);
     if (!peer->running)
         fault = "is not running";
-    else if (peer->provisioning == PROVISIONING_FAILED)
+    else if (peer->provisioning == PROVISIONING_FAILED && !failed_on_old_disk(peer, presence))
         fault = "failed to provision";
     else if (peer->unhealthy)
         fault = "fails the cloud's health probe";
@@ -198,17 +203,30 @@ bool holder_gone_and_fleet_whole(const Observation *seen, Reason *why) {
 
 bool all_supervised_current(const Observation *seen, Reason *why) {
     const Census *census = &seen->census;
-    size_t left = 0;
+    size_t unsupervised = 0, pinned = 0;
     if (seen->record.spare.phase)
         return false;
-    for (size_t i = 0; i < census->view.count; i++) {
-        if (!census_outdated(census, &census->view.instances[i]))
+    for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
+         each++) {
+        bool self = text_equal(each->id, seen->self_id);
+        if (!census_outdated(census, each))
             continue;
-        if (census->presences[i].present || text_equal(census->view.instances[i].id, seen->self_id))
+        if (census_pinned(census, each))
+            pinned++;
+        else if (self || census_presence(census, each)->present)
             return false;
-        left++;
+        else
+            unsupervised++;
     }
-    if (left)
-        return because(why, "%zu instance%s with no supervisor left outdated", left, plural(left));
+    if (pinned)
+        return because(why, "%zu instance%s left outdated, %zu of them protected by someone else",
+                       pinned + unsupervised, plural(pinned + unsupervised), pinned);
+    if (unsupervised)
+        return because(why, "%zu instance%s with no supervisor left outdated", unsupervised,
+                       plural(unsupervised));
     return because(why, "every instance is up to date");
+}
+
+bool only_pinned_are_left(const Observation *seen, Reason *why) {
+    return seen->record.request.at && self_pinned(seen, &(Reason){0}) && all_supervised_current(seen, why);
 }

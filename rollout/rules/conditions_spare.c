@@ -72,7 +72,7 @@ bool spare_may_start(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
     return view->settled && view->count == view->capacity && !fleet_grows(seen, why) &&
            !lock_in_the_way(seen, why) && !not_manual(seen, why) && !peer_down(seen, why) &&
-           because(why, "adding a spare, to prove the model");
+           !self_pinned(seen, why) && because(why, "adding a spare, to prove the model");
 }
 
 bool only_spare_is_left(const Observation *seen, Reason *why) {
@@ -109,6 +109,10 @@ bool is_proving(const Observation *seen, Reason *why) {
 
 bool own_proof_overdue(const Observation *seen, Reason *why) {
     return is_proving(seen, why) && seen->now >= seen->record.spare.deadline;
+}
+
+bool own_registration_changed(const Observation *seen, Reason *why) {
+    return is_proving(seen, why) && registration_changed(seen, why);
 }
 
 bool own_proof_failed(const Observation *seen, Reason *why) {
@@ -185,8 +189,11 @@ bool spare_superseded(const Observation *seen, Reason *why) {
                    seen->census.view.capacity, text_or(seen->size_attribute, "SIZE"));
 }
 
+/* With more instances than its size, the cloud is yet to choose which of the new ones stays. */
 bool spare_appeared(const Observation *seen, Reason *why) {
+    const FleetView *view = &seen->census.view;
     return is_in(seen, SPARE_ADDING) && size_is_ours(seen) && newcomer(seen) &&
+           (seen->replaces || view->settled || view->count <= view->capacity) &&
            because(why, "instance %s is the spare", newcomer(seen)->id);
 }
 
@@ -240,15 +247,16 @@ bool spare_not_needed(const Observation *seen, Reason *why) {
     for (const Instance *each = census->view.instances; each < census->view.instances + census->view.count;
          each++) {
         bool self = text_equal(each->id, seen->self_id);
-        bool waits = self ? seen->local.outdated
-                          : census_outdated(census, each) && census_presence(census, each)->present;
+        bool waits = self ? seen->local.outdated && !self_pinned(seen, &(Reason){0})
+                          : census_awaits_turn(census, each);
         if (waits && each != the_spare(seen))
             return false;
     }
     return because(why, "every instance is up to date");
 }
 
-/* Only where no job can be seen: a spare whose supervisor has runners drains and removes itself. */
+/* Only on a sign that it has no job. A spare whose supervisor has runners drains and removes itself, and one
+ * that merely says nothing may have runners too. */
 bool spare_cannot_leave(const Observation *seen, Reason *why) {
     const Instance *spare = the_spare(seen);
     bool again = is_in(seen, SPARE_REMOVING) && spare && spare->provisioning != PROVISIONING_BUSY &&
@@ -259,9 +267,7 @@ bool spare_cannot_leave(const Observation *seen, Reason *why) {
     const Presence *presence = census_presence(&seen->census, spare);
     /* Its runners may be about to start, or its supervisor about to report them. */
     bool failed = spare->provisioning == PROVISIONING_FAILED && !presence->runners;
-    bool mute = !presence->present && !presence->withdrawn &&
-                seen->now >= spare->created + seen->config->fleet.health_timeout;
     /* One that stopped while it was protected may hold the only copy of a state. */
-    return !spare->protected && (spare->stopped || failed || mute) &&
+    return !spare->protected && (spare->stopped || failed) &&
            because(why, "removing the spare, instance %s", spare->id);
 }

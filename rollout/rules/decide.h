@@ -31,6 +31,7 @@ typedef struct {
     unsigned tried, known; /* facts */
     Error blindness;       /* why a fact is not known */
     Local local;
+    bool protects; /* any protection on this instance is Launchpad's */
     Marker marker;
     Record record;
     Millis opens_at; /* when a turn may next begin, by the windows and freezes; 0 for never */
@@ -46,7 +47,7 @@ typedef struct {
 
     /* What a coordinator remembers between steps. Losing it only makes a wait start over. */
     bool census_due;
-    Millis blind_since, failing_since, drained_since;
+    Millis blind_since, failing_since, drained_since, superseded_since;
     Error failure;
 } Observation;
 

@@ -88,6 +88,18 @@ static unsigned features_of(const FleetServices *services) {
            (services->config->capacity.on ? FEATURE_CAPACITY : 0);
 }
 
+static void check_overprovision(Doctor *doctor) {
+    if (!doctor->view.overprovisions)
+        return;
+    bool resizes = features_of(doctor->services) != 0;
+    doctor_find(doctor, "overprovision", resizes ? LEVEL_PROBLEM : LEVEL_WARNING,
+                "the cloud boots extra instances as the fleet grows, and deletes them whatever job they have "
+                "taken%s",
+                resizes ? ". Launchpad turns that off when it sets the size, and Terraform turns it on again"
+                        : "");
+    doctor_advise(doctor, "in the scale set's Terraform, set: overprovision = false");
+}
+
 static void check_set_up(Doctor *doctor) {
     Fleet *fleet = doctor->services->fleet;
     const FleetView *view = &doctor->view;
@@ -115,6 +127,7 @@ bool doctor_check_fleet(Doctor *doctor, Error *error) {
         return false;
     if (services->fleet->make_manual)
         check_mode(doctor);
+    check_overprovision(doctor);
     if (services->fleet->examine)
         check_set_up(doctor);
     if (!doctor->view.count) {

@@ -70,6 +70,40 @@ def test_only_a_drained_instance_approves_and_only_its_own_event(fleet):
     assert [event.instance for event in approvals(lab)] == ["0"] and lab.events.jobs_killed() == []
 
 
+def await_polls(lab, count=3):
+    since = time.time()
+    for instance in lab.instances:
+        wait_until(
+            lambda: len(lab.events.requests("GET", "scheduledevents", instance.id, since=since)) >= count,
+            60,
+            "the supervisor to read the events",
+        )
+
+
+def test_a_notice_days_ahead_closes_nothing_until_shortly_before(fleet):
+    lab = fleet(instances=2, runners=1, fleet=LISTENING)
+    lab.notices.approval_starts = False
+    shared = lab.notices.announce("Redeploy", lab.instances, 7 * 86400)
+    lab.notices.announce("Reboot", [lab.instance(0)], 2 * 86400)
+    await_polls(lab)
+    assert all(instance.all_listening for instance in lab.instances) and not approvals(lab)
+    shared.due = time.time() + 1800
+    wait_until(lambda: not any(instance.listening for instance in lab.instances), 30, "intake to close")
+
+
+def test_an_event_that_is_still_listed_after_its_reboot_stops_nothing_and_hides_no_other(fleet):
+    lab = fleet(runners=1, fleet=LISTENING)
+    instance = lab.instance(0)
+    notice = lab.notices.announce("Reboot", [instance], 600)
+    lab.events.wait("booted", since=lab.events.wait("evicted").time)
+    await_polls(lab)
+    assert notice.started and lab.notices.document()["Events"]
+    assert lab.submit(["launchpadctl run -- sleep 2"], checkout=False).wait() == "succeeded"
+    lab.notices.approval_starts = False
+    lab.notices.announce("Redeploy", [instance], 600)
+    wait_until(lambda: not instance.listening, 30, "intake to close")
+
+
 def test_a_run_holds_off_a_shutdown(fleet):
     lab = fleet(runners=1)
     instance, gate = lab.instance(0), lab.gate()

@@ -125,20 +125,26 @@ def test_the_spare_finishes_its_job_before_it_goes(fleet):
     assert_rolled(lab)
 
 
-@pytest.mark.parametrize(
-    "fault, cause",
-    [
-        ({"runner_fault": "unregistered"}, "0 of 2 runners"),
-        long({"launchpad": False}, "does not answer there"),
-    ],
-)
-def test_a_spare_that_boots_but_does_not_work_is_removed(fleet, fault, cause):
-    lab = fleet(fleet=SPARE | {"health_timeout": "8s"}, overrides={"1": fault})
+def test_a_spare_that_boots_but_does_not_work_is_removed(fleet):
+    lab = fleet(fleet=SPARE | {"health_timeout": "8s"}, overrides={"1": {"runner_fault": "unregistered"}})
     with always_listening(lab, lab.instance(0)):
         start_rollout(lab)
-        assert cause in await_summary(lab.instance(0), "halted")["summary"]
+        assert "0 of 2 runners" in await_summary(lab.instance(0), "halted")["summary"]
         await_size(lab, 1)
     assert destructive_requests(lab) == 0
+
+
+def test_a_spare_with_runners_and_no_launchpad_keeps_its_job(fleet):
+    lab = fleet(runners=1, fleet=SPARE | {"health_timeout": "4s"}, overrides={"1": {"launchpad": False}})
+    start_rollout(lab)
+    gate = lab.gate()
+    job = lab.submit([gate.step], instance=1, checkout=False)
+    assert "delete it once it has no job" in await_summary(lab.instance(0), "does not answer there")["remedy"]
+    time.sleep(3)
+    gate.open()
+    assert job.wait() == "succeeded" and not lab.events.requests("POST", "/delete$")
+    lab.instance(1).delete()
+    await_size(lab, 1)
 
 
 @pytest.mark.parametrize("lack", ["quota", long("role"), long("AllocationFailed")])

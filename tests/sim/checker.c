@@ -35,6 +35,7 @@ const char *const excuse_names[EXCUSE_COUNT] = {
     [EXCUSE_MACHINE_UNWELL] = "intake stayed closed in an outage, since the machine or its systemd was down",
     [EXCUSE_CANNOT_START] = "intake stayed closed, since Launchpad could not start",
     [EXCUSE_RESIZED] = "an operator changed the fleet's size",
+    [EXCUSE_PIN_UNSEEN] = "an operator protected an instance just as Launchpad did",
 };
 
 /* Asked only of a promise that is broken, so each use counts. */
@@ -67,6 +68,21 @@ void check_landing(const Request *request) {
             !landing_is_excused(request) && !excused(EXCUSE_STOPPED_AND_UNPROTECTED, no_sign))
             broken(machine, "the %s destroys the only copy of a state", call_name(request->call));
     }
+}
+
+/* What an operator has protected stays so, and keeps its disk. */
+void check_pin(Machine *machine, const char *act) {
+    const Task *caller = world.current;
+    bool unseen = caller == machine->coordinator && machine->pinned_at >= caller->step_began;
+    if (machine->pinned_at && caller->machine && !excused(EXCUSE_PIN_UNSEEN, unseen))
+        broken(machine, "%s, though an operator has protected it", act);
+    machine->pinned_at = 0;
+}
+
+void check_claim(Machine *machine) {
+    Millis looked_at = world.current->looked_at;
+    if (excused(EXCUSE_PIN_UNSEEN, looked_at && machine->pinned_at >= looked_at))
+        machine->pinned_at = 0;
 }
 
 /* 2. One at a time, and no further after one fails to come back. */
@@ -144,9 +160,12 @@ void check_request(const Request *request) {
         if (peer != machine && peer->unproven && !excused(EXCUSE_RESUMED, world.resuming) &&
             !excused(EXCUSE_TWO_NEWCOMERS, twins))
             broken(machine, "it goes out of service though instance %s is not healthy", peer->cloud.id);
+    world.moves_need_word &= world.models[machine->disk.model] != MODEL_OTHER_GROUP;
     bool works = runners_installed(machine) && world.models[machine->disk.model] == MODEL_GOOD;
     if (request->call == CALL_REIMAGE && works && text_is_true(world.config.fleet.spare) &&
-        world.models[machine->model] != MODEL_GOOD && !excused(EXCUSE_MEDDLING, world.scenario.meddling))
+        world.models[machine->model] != MODEL_GOOD &&
+        (world.models[machine->model] != MODEL_OTHER_GROUP || world.moves_need_word) &&
+        !excused(EXCUSE_MEDDLING, world.scenario.meddling))
         broken(machine, "it is reimaged onto a bad model, despite the spare");
 }
 

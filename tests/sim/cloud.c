@@ -3,6 +3,9 @@
 #include "tests/sim/sim.h"
 
 #include "providers/azure/arm.h"
+#include "rollout/protection.h"
+
+WRAP(protection_look);
 
 static Machine *find(const char *id, Error *error) {
     size_t number = strtoul(id, NULL, 10);
@@ -26,6 +29,19 @@ static void describe(const Machine *machine, Instance *instance) {
     instance->stopped = !instance->running && !is_changing(machine);
     if (is_changing(machine))
         instance->provisioning = PROVISIONING_BUSY;
+    instance->script_failed = world.scenario.harsh && instance->provisioning == PROVISIONING_FAILED;
+}
+
+bool cloud_has_failed_script(void) {
+    EACH_MACHINE (each)
+        if (world.scenario.harsh && each->cloud.provisioning == PROVISIONING_FAILED)
+            return true;
+    return false;
+}
+
+/* Where nobody else protects an instance, this look has nothing to find, and takes no time. */
+bool fake_protection_look(FleetServices *services, Instance *self, Error *error) {
+    return !(world.scenario.harsh || world.scenario.warm_up) || real_protection_look(services, self, error);
 }
 
 static size_t count_machines(void) {
@@ -55,9 +71,12 @@ static bool view(Fleet *fleet, FleetView *out, Error *error) {
 
 static bool instance(Fleet *fleet, const char *id, Instance *out, Error *error) {
     const Machine *machine = reach(id, BUDGET_INSTANCE, error);
+    Millis now = world.now;
     if (machine)
         describe(machine, out);
-    return machine && call_back(error);
+    bool ok = machine && call_back(error);
+    world.current->looked_at = ok ? now : 0;
+    return ok;
 }
 
 static void end_change(void *machine) {
@@ -73,6 +92,10 @@ static bool protect(Fleet *fleet, const char *id, bool on, Error *error) {
     if (is_changing(machine))
         return FAIL(error, ERROR_UNAVAILABLE, "another operation is running");
     Millis length = below(MIN(world.scenario.operation / 2, 3 * SECOND));
+    if (on)
+        check_claim(machine);
+    else
+        check_pin(machine, "its protection is lifted");
     machine->cloud.protected = on;
     machine->operations++;
     after(length, NULL, end_change, machine);
@@ -85,7 +108,8 @@ static bool protect(Fleet *fleet, const char *id, bool on, Error *error) {
 
 static void finish(void *subject) {
     Request *request = subject;
-    request->state = request->fails ? OPERATION_FAILED : OPERATION_SUCCEEDED;
+    if (!request->superseded)
+        request->state = request->fails || request->script_failed ? OPERATION_FAILED : OPERATION_SUCCEEDED;
     request->machine->operations--;
     world.requests_out--;
 }
@@ -119,6 +143,17 @@ static void begin_leaving(Machine *machine, Millis notice) {
     machine->eviction = (Eviction){"hook", "termination", .own = true};
 }
 
+/* A changed script runs again on the old disk. An unchanged one does not, and its last result stands. */
+static void update_script(Request *request) {
+    Machine *machine = request->machine;
+    ModelKind kind = world.models[world.model];
+    bool fails =
+        world.scenario.script_fails_on_used_disk || kind == MODEL_BROKEN || kind == MODEL_SCRIPT_FAILS;
+    if (machine->model != world.model)
+        machine->cloud.provisioning = fails ? PROVISIONING_FAILED : PROVISIONING_DONE;
+    request->script_failed = machine->cloud.provisioning == PROVISIONING_FAILED;
+}
+
 static void land(void *subject) {
     Request *request = subject;
     Machine *machine = request->machine;
@@ -128,6 +163,8 @@ static void land(void *subject) {
         return;
     bool harms =
         request->call != CALL_UPGRADE || (world.scenario.upgrade_wipes && machine->model != world.model);
+    if (!harms && world.scenario.harsh)
+        update_script(request);
     if (request->call == CALL_UPGRADE)
         machine->model = world.model;
     if (!harms)
@@ -169,6 +206,7 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
                      ((!machine->cloud.running && !machine->cloud.protected) || !machine->reported_at ||
                       MAX(machine->reported_at, machine->booted_at) > caller->step_began);
     check_request(request);
+    check_pin(machine, "its disk is given up");
     machine->earlier_instances = world.machine_count;
     if (machine->cloud.leaving)
         return FAIL(error, ERROR_UNAVAILABLE, "it is being terminated");
@@ -179,13 +217,22 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
     if (troubled && one_in(20))
         return FAIL(error, ERROR_UNKNOWN, "the request was lost");
     bool late = troubled && one_in(12);
+    request->superseded = troubled && world.scenario.harsh && !world.scenario.replaces && !late && one_in(6);
+    if (request->superseded) {
+        request->state = OPERATION_SUPERSEDED;
+        request->fails = one_in(2);
+        late = true;
+    }
     size_t number = world.request_count;
     *OWN_APPEND(world.requests, world.request_count) = request; // NOLINT(bugprone-sizeof-expression)
     world.requests_out++;
     machine->operations += request->landed = !late;
     after(late ? below(world.config.fleet.quiet_period - 6 * SECOND) : below(1000), NULL, land, request);
-    tell(machine, "CLOUD: %s%s", call_name(what), late ? ", which is delayed" : "");
-    if (late)
+    tell(machine, "CLOUD: %s%s", call_name(what),
+         request->superseded ? ", which is cancelled"
+         : late              ? ", which is delayed"
+                             : "");
+    if (late && !request->superseded)
         return FAIL(error, ERROR_UNKNOWN, "no reply");
     if (!call_back(error))
         return false;
@@ -199,6 +246,7 @@ static bool operation(Fleet *fleet, const char *handle, Operation *out, Error *e
         !budget_spend(BUDGET_POLL, request ? request->machine : NULL, error))
         return false;
     *out = (Operation){request ? request->state : OPERATION_SUCCEEDED, "it failed"};
+    out->script_failed = out->state == OPERATION_FAILED && request->script_failed;
     return call_back(error);
 }
 
@@ -237,7 +285,12 @@ void cloud_change_model(ModelKind kind) {
     world.models[++world.model] = kind;
     world.etag++;
     tell(NULL, "CLOUD: model %d, which %s", world.model,
-         (const char *[]){"is good", "has no runners", "fails to install", "is unhealthy"}[kind]);
+         (const char *[]){"is good", "has no runners", "fails to install", "is unhealthy",
+                          "fails before its runners", "is of another group"}[kind]);
+}
+
+ModelKind cloud_bad_model(void) {
+    return (ModelKind)(1 + below(world.scenario.harsh ? MODEL_OTHER_GROUP : MODEL_UNHEALTHY));
 }
 
 static bool resize(Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error) {
@@ -261,8 +314,10 @@ static bool resize(Fleet *fleet, size_t capacity, const char *version, char **ha
     return true;
 }
 
-static void evict(void *machine) {
+static void evict(void *subject) {
+    Machine *machine = subject;
     tell(machine, "CLOUD: restarts it");
+    machine->listed_until = world.scenario.harsh ? world.now + MINUTE : 0;
     machine_power_off(machine, 3 * SECOND);
 }
 
@@ -284,6 +339,8 @@ void cloud_give_notice(Machine *machine) {
 static bool eviction(Fleet *fleet, const char *id, Eviction *out, Error *error) {
     *out = here()->eviction;
     out->left = here()->evicted_at - world.now;
+    if (!*out->id && world.now < here()->listed_until)
+        *out = (Eviction){"past", "Reboot", .begun = true};
     return true;
 }
 

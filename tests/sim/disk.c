@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/paths.h"
+#include "rollout/protection.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -55,7 +56,11 @@ void disk_put(Machine *machine, const char *path, const char *text) {
         check_marker(machine, text);
     machine->asked |= text && text_equal(path, MARKER_PATH);
     machine->asked &= text || !text_equal(path, CLOSED_RUNNERS_PATH) || world.current == machine->releaser;
-    if (news && !text_equal(path, WAITING_PATH))
+    if (text && text_equal(path, PROTECTION_PATH))
+        check_claim(machine);
+    if (text && text_equal(path, EVICTION_PATH) && strstr(text, "\"past\""))
+        broken(machine, "it heeds an event that is over");
+    if (news && !TEXT_IS_ONE_OF(path, WAITING_PATH, PROTECTION_PATH))
         machine_stir(machine);
 }
 
@@ -85,6 +90,10 @@ char *file_read_word(const char *path) {
 }
 
 bool file_write(const char *path, const char *text, mode_t mode, Error *error) {
+    if (!world.scenario.harsh && text_equal(path, PROTECTION_PATH)) {
+        disk_put(here(), path, text);
+        return true;
+    }
     if (!call_local(error))
         return false;
     if (world.now < here()->disk.full_until && !text_after(path, RUNTIME_FOLDER))

@@ -78,6 +78,8 @@ static bool put(Store *store, const char *key, const char *body, const char *ver
     snprintf(document->version, body ? sizeof(document->version) : 1, "%d", ++versions);
     if (here() && !here()->reported_at && text_after(key, "instances/"))
         here()->reported_at = world.now;
+    if (here() && world.current->process == here()->supervisor && text_after(key, "instances/"))
+        here()->disk.reported = true;
     return call_back(error);
 }
 

@@ -44,7 +44,8 @@ void machine_stir(Machine *machine) {
 
 static void install(void *subject) {
     Machine *machine = subject;
-    bool works = world.models[machine->disk.model] != MODEL_BROKEN;
+    ModelKind kind = world.models[machine->disk.model];
+    bool works = kind != MODEL_BROKEN && kind != MODEL_SCRIPT_FAILS;
     machine->installing = false;
     machine->disk.installed = true;
     machine->cloud.provisioning = works ? PROVISIONING_DONE : PROVISIONING_FAILED;
@@ -83,6 +84,7 @@ void machine_wipe(Machine *machine) {
     machine_power_off(machine, world.scenario.boot / 2 + 1 + below(world.scenario.boot));
     machine->lost_marker |= machine->disk.marked;
     check_marker(machine, NULL);
+    machine->pinned_at = 0;
     machine->disk = (Disk){++world.disks, machine->model};
     machine->installing = true;
     machine->cloud.provisioning = PROVISIONING_DONE;

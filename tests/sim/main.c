@@ -12,6 +12,9 @@
 /* From this seed on, the size follows the jobs. */
 #define WITH_CAPACITY 10000001
 #define CAPACITY_SAMPLE 500
+/* And from this one, the cloud is harsh. See Scenario. */
+#define HARSH 20000001
+#define HARSH_SAMPLE 1000
 #define ROW_LIMIT 256
 #define USAGE                                                                                                \
     "Usage: tools/test sim SEED                 print that seed's timeline\n"                                \
@@ -99,7 +102,9 @@ static void try_seed(Tally *tally, int64_t seed, bool verbose) {
     begin((uint64_t)seed, verbose);
     SET_TEXT(world.name, "seed %lld", (long long)seed);
     scenario_draw();
-    if (seed >= WITH_CAPACITY)
+    if (seed >= HARSH)
+        scenario_add_harshness();
+    else if (seed >= WITH_CAPACITY)
         scenario_add_capacity();
     tally->failures += !play();
     tally->digest = tally->digest * 31 + world.digest;
@@ -151,6 +156,8 @@ static bool try_sample(char **seeds) {
     for (int64_t seed = 1; seed <= SAMPLE; seed++)
         try_seed(&tally, seed, false);
     for (int64_t seed = WITH_CAPACITY; seed < WITH_CAPACITY + CAPACITY_SAMPLE; seed++)
+        try_seed(&tally, seed, false);
+    for (int64_t seed = HARSH; seed < HARSH + HARSH_SAMPLE; seed++)
         try_seed(&tally, seed, false);
     for (; *seeds; seeds++)
         try_seed(&tally, strtoll(*seeds, NULL, 10), false);

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 ROOT = Path(__file__).resolve().parents[2]
-SEARCH, WITH_CAPACITY = 200_000, 10_000_001
+SEARCH, WITH_CAPACITY, HARSH = 200_000, 10_000_001, 20_000_001
 # For the rows of the table that the first seeds miss. A long run of the simulation names such seeds.
 RARE_ROWS = [3053, 4442, 5809, 8409, 28114, 53444]
 # These found faults that two checks now guard against, so that taking out one shows nothing.
@@ -93,6 +93,24 @@ MUTANTS = [
         "whole ? objection(recovery, rescue, &file, stored_hash) : error->text;",
         "whole || objection(recovery, rescue, &file, stored_hash) ? NULL : error->text;",
     ),
+    Mutant("pin-kept", HARSH, "rollout/protection.h", "self->protected && !claimed", "0 && !claimed"),
+    Mutant("look-before-claim", HARSH, "supervisor/protector.c", "!stale && wanted &&", "0 &&"),
+    Mutant(
+        "cancelled-may-land",
+        HARSH,
+        "rollout/rules/conditions_call.c",
+        "if (state == OPERATION_FAILED)",
+        "if (state == OPERATION_FAILED || state == OPERATION_SUPERSEDED)",
+    ),
+    Mutant("failed-script-has-model", HARSH, "providers/fleet.h", "|| instance->script_failed", ""),
+    Mutant(
+        "same-registration",
+        HARSH,
+        "rollout/rules/conditions_call.c",
+        "return *now && *before",
+        "return 0 && *before",
+    ),
+    Mutant("event-is-over", HARSH, "supervisor/eviction_watcher.c", "(!eviction->begun ||", "(1 ||"),
     row("retry-capped", 1371),
     Mutant(
         "forced-unproved",
@@ -145,7 +163,6 @@ MUTANTS = [
         "!await_runners(act) && !halt",
         "false && !await_runners(act) && !halt",
     ),
-    Mutant("withdrawn-spare-kept", 2150, "rollout/rules/conditions_spare.c", "!presence->withdrawn && ", ""),
     Mutant(
         "removal-ends",
         27102,
@@ -199,7 +216,8 @@ def is_caught(tree: Path, mutant: Mutant) -> bool:
     finally:
         path.write_text(source)
     known = first_complaint(tree, mutant.seed, 1)
-    found = known or first_complaint(tree, WITH_CAPACITY if mutant.seed >= WITH_CAPACITY else 1, SEARCH)
+    first = max(each for each in (1, WITH_CAPACITY, HARSH) if each <= mutant.seed)
+    found = known or first_complaint(tree, first, SEARCH)
     print(
         f"{mutant.name}: {found or 'NOT CAUGHT'}{' (a new seed)' if found and not known else ''}", flush=True
     )

@@ -3,6 +3,7 @@
 
 #include "rollout/control.h"
 #include "rollout/locks/lock_recovery.h"
+#include "rollout/protection.h"
 
 static json_t *request(const char *op, const char *flag) {
     AUTO(control_clear) Control control = {services_here()};
@@ -14,6 +15,7 @@ static json_t *request(const char *op, const char *flag) {
 void ask(const char *op, const char *flag) {
     tell(NULL, "OPERATOR: %s %s", op, text_or(flag, ""));
     world.resuming = text_equal(op, "resume");
+    world.moves_need_word &= !world.resuming;
     json_decref(request(op, flag));
     EACH_MACHINE (each)
         each->unproven &= !world.resuming;
@@ -74,11 +76,38 @@ static void meddle(void) {
     }
 }
 
+/* To keep a disk. On an instance that is protected already, that would change nothing. */
+static void pin(Machine *machine) {
+    if (!machine->exists || machine->cloud.protected || machine->operations || !machine->cloud.running ||
+        disk_find(machine, PROTECTION_PATH) || machine->in_doubt || machine->lost_marker ||
+        !machine->disk.reported)
+        return;
+    tell(machine, "OPERATOR: protects it");
+    machine->cloud.protected = true;
+    machine->pinned_at = world.now;
+}
+
+/* Those that status shows, and the operator's own. */
+static void unpin(const json_t *report) {
+    AUTO_LIST List shown = {0};
+    JSON_EACH (instance, json_at(report, "instances"))
+        if (json_flag(instance, "pinned"))
+            list_add(&shown, json_text(instance, "id"));
+    EACH_MACHINE (each) {
+        if (!each->pinned_at && !list_has(&shown, each->cloud.id))
+            continue;
+        tell(each, "OPERATOR: lifts the protection");
+        each->pinned_at = 0;
+        each->cloud.protected = false;
+    }
+}
+
 static void follow_whims(void) {
     for (bool first = true; is_stormy(); first = false) {
+        if (world.scenario.pins && one_in(2))
+            pin(world.machines[below((Millis)world.machine_count)]);
         if (first ? !world.scenario.applies || one_in(4) : one_in(6)) {
-            cloud_change_model(world.scenario.bad_models && one_in(2) ? (ModelKind)(1 + below(3))
-                                                                      : MODEL_GOOD);
+            cloud_change_model(world.scenario.bad_models && one_in(2) ? cloud_bad_model() : MODEL_GOOD);
             ask("rollout", NULL);
         } else if (world.scenario.applies && one_in(2)) {
             apply_start_engine(apply_new(NULL, false));
@@ -170,6 +199,8 @@ static void attend(unsigned round) {
     world.settled = text_equal(state, "idle") && !alerts && rested && is_at_rest() && model == world.model;
     if (world.settled)
         return;
+    if (round % 4 == 3)
+        unpin(report);
     if (json_flag(report, "needs_person") || (text_equal(state, "applying") && round % 4 == 3))
         ask("resume", NULL);
     if (text_equal(state, "outdated"))

@@ -6,7 +6,10 @@
 
 size_t runners_installed(const Machine *machine) {
     ModelKind kind = world.models[machine->disk.model];
-    return machine->disk.installed && (kind == MODEL_GOOD || kind == MODEL_UNHEALTHY) ? RUNNERS : 0;
+    return machine->disk.installed &&
+                   (kind == MODEL_GOOD || kind == MODEL_UNHEALTHY || kind == MODEL_OTHER_GROUP)
+               ? RUNNERS
+               : 0;
 }
 
 static bool listens(const Slot *slot) {
@@ -93,7 +96,9 @@ static void connect_runner(void *subject) {
     machine->taken_out &= !runners_listening(machine);
     if (machine->force_landed && world.models[machine->disk.model] == MODEL_GOOD)
         machine->force_asked = machine->force_landed = false;
-    machine->unproven &= machine->taken_out || world.models[machine->disk.model] == MODEL_UNHEALTHY;
+    ModelKind kind = world.models[machine->disk.model];
+    machine->unproven &=
+        machine->taken_out || kind == MODEL_UNHEALTHY || (kind == MODEL_OTHER_GROUP && world.moves_need_word);
     machine_stir(machine);
     if (!machine->takes_jobs && world.scenario.job_gap)
         after(below(world.scenario.job_gap), machine, offer_job, machine);
@@ -146,6 +151,9 @@ static bool look(RunnerService *service, Runners *runners, Error *error) {
         runner->stopped = !slot->up;
         runner->listening = runner->connected = listens(slot);
         runner->worker.pid = slot->busy;
+        if (world.scenario.harsh)
+            SET_TEXT(runner->registration, "%s",
+                     world.models[machine->disk.model] == MODEL_OTHER_GROUP ? "other" : "usual");
     }
     return true;
 }

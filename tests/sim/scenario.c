@@ -70,6 +70,17 @@ void scenario_add_capacity(void) {
     after(3 * world.scenario.boot + below(10 * SECOND), NULL, change_demand, NULL);
 }
 
+void scenario_add_harshness(void) {
+    Scenario *scenario = &world.scenario;
+    scenario->harsh = world.moves_need_word = true;
+    scenario->script_fails_on_used_disk = one_in(3);
+    scenario->pins = one_in(4);
+    scenario->bad_models |= one_in(4);
+    world.config.fleet.health_command = scenario->bad_models ? "check" : NULL;
+    if (one_in(8))
+        scenario_add_capacity();
+}
+
 static void settle_down(size_t size) {
     hurry(&world.config.fleet);
     world.scenario = (Scenario){size,

@@ -39,6 +39,7 @@ typedef enum {
     EXCUSE_MACHINE_UNWELL,
     EXCUSE_CANNOT_START,
     EXCUSE_RESIZED,
+    EXCUSE_PIN_UNSEEN,
     EXCUSE_COUNT,
 } Excuse;
 
@@ -72,6 +73,7 @@ struct Task {
     unsigned alarm, stirs, hasty;
     size_t point; /* the number of its latest call */
     Millis paused_until, step_began, died_at;
+    Millis looked_at;    /* at an instance, in this round of its work */
     json_t *lent, *loan; /* shorthand.c */
     Connection *connection;
     Apply *apply;
@@ -85,6 +87,8 @@ typedef enum {
     MODEL_NO_RUNNERS,
     MODEL_BROKEN, /* its script fails before Launchpad is installed */
     MODEL_UNHEALTHY,
+    MODEL_SCRIPT_FAILS, /* after Launchpad is installed, and before the runners are */
+    MODEL_OTHER_GROUP,  /* its runners register elsewhere */
 } ModelKind;
 
 typedef struct {
@@ -96,8 +100,9 @@ typedef struct {
 typedef struct {
     int number, model;
     bool installed;
-    bool removed; /* Launchpad has been */
-    bool marked;  /* for a request, at any time */
+    bool removed;  /* Launchpad has been */
+    bool reported; /* its supervisor has */
+    bool marked;   /* for a request, at any time */
     File *files;
     size_t file_count;
     Millis full_until;
@@ -125,11 +130,13 @@ struct Machine {
     Millis down_until, blind_until; /* Launchpad cannot start; systemd does not answer */
     Eviction eviction;
     Millis evicted_at;
+    Millis listed_until; /* the event that restarted it */
     bool awaits_successor;
     size_t earlier_instances; /* the machines that there were when its request was sent */
     int operations;
 
     /* The checker's. */
+    Millis pinned_at;               /* by the operator, who wants this disk kept */
     bool force_asked, force_landed; /* until it serves on a good disk */
     bool lost_marker;               /* with its disk, so only the record tells that a request is out */
     bool taken_out;                 /* by Launchpad, and not serving again yet */
@@ -163,7 +170,7 @@ typedef struct Request {
     Call call;
     Machine *machine;
     int disk; /* the one that asked */
-    bool landed, fails;
+    bool landed, fails, script_failed, superseded;
     bool blind;  /* for a spare that was stopped, or had never reported */
     bool forced; /* by an operator */
     bool keeps_disk;
@@ -198,6 +205,10 @@ typedef struct {
     bool upgrade_wipes, delete_lowers_capacity, no_quota, leases;
     void (*script)(Task *task); /* in the place of the operator's whims */
     bool github_fails;
+    /* Scripts that run again, errors that come back, cancelled requests, events that stay listed, runners in
+     * other groups and instances that someone protects. The seeds without these replay as they always have.
+     */
+    bool harsh, script_fails_on_used_disk, pins;
     bool counts_points;
     Fault fault; /* strikes once, at that point */
     size_t point;
@@ -232,7 +243,8 @@ typedef struct {
     size_t request_count, requests_out;
     int64_t queued; /* jobs, as GitHub tells */
     bool excused[EXCUSE_COUNT];
-    bool resized; /* by someone else, so a spare may have come to count */
+    bool moves_need_word; /* no runners have been in the other group before, and no operator has resumed */
+    bool resized;         /* by someone else, so a spare may have come to count */
 } World;
 
 extern World world;
@@ -316,6 +328,8 @@ void cloud_connect(Connection *connection);
 Machine *cloud_add(void);
 void cloud_delete(Machine *machine);
 void cloud_change_model(ModelKind kind);
+ModelKind cloud_bad_model(void);
+bool cloud_has_failed_script(void);
 void cloud_give_notice(Machine *machine);
 
 /* budget.c */
@@ -371,6 +385,7 @@ void ask(const char *op, const char *flag);
 /* scenario.c */
 void scenario_draw(void);
 void scenario_add_capacity(void);
+void scenario_add_harshness(void);
 void scenario_rollout(void);
 void scenario_recovery(void);
 void scenario_budget(size_t size);
@@ -384,7 +399,9 @@ void broken(const Machine *machine, const char *format, ...) PRINTF(2, 3);
 void check_marker(Machine *machine, const char *text);
 void check_closing(const Machine *machine);
 void check_request(const Request *request);
+void check_claim(Machine *machine);
 void check_growth(void);
+void check_pin(Machine *machine, const char *act);
 void check_landing(const Request *request);
 void check_takeover(const Task *holder, const StateLock *lock);
 void check_state_write(const char *before, const char *text, bool locked);

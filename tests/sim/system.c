@@ -82,6 +82,7 @@ int fake_pthread_cond_signal(pthread_cond_t *condition) {
 
 int fake_pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *lock, clockid_t clock,
                                 const struct timespec *end) {
+    world.current->looked_at = 0;
     pthread_mutex_unlock(lock);
     bool signalled = task_await(condition, end->tv_sec * SECOND + end->tv_nsec / 1000000 - world.now);
     pthread_mutex_lock(lock);

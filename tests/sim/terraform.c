@@ -9,7 +9,7 @@ Apply *apply_new(Machine *machine, bool changes_model) {
     Apply *apply = own_zeroed(sizeof(*apply));
     *apply = (Apply){machine, .changes_model = changes_model, .plain = !machine || one_in(2), .code = -1};
     apply->destroys_fleet = changes_model && !apply->plain && one_in(5);
-    apply->model = world.scenario.bad_models && one_in(3) ? (ModelKind)(1 + below(3)) : MODEL_GOOD;
+    apply->model = world.scenario.bad_models && one_in(3) ? cloud_bad_model() : MODEL_GOOD;
     SET_TEXT(apply->id, "run-%d", ++world.resources);
     SET_TEXT(apply->lock_id, "lock-%d", world.resources);
     SET_TEXT(apply->who, "runner@%s", machine ? machine->cloud.host : one_in(2) ? "host-0" : "laptop");
@@ -58,7 +58,7 @@ static bool work(Apply *apply) {
     AUTO_FREE char *text = next_state(state);
     bool unsaved = apply->loses_storage || (world.scenario.fault_rate && one_in(8));
     if (!unsaved && terraform_write(apply, text))
-        return true;
+        return !(apply->changes_model && cloud_has_failed_script());
     print(apply, "Error: Failed to save state");
     tell(apply->machine, "terraform: leaves " ERRORED_STATE);
 

@@ -52,6 +52,8 @@ static void invent_machine(Observation *seen) {
     seen->marker.call = (Call)below(CALL_COUNT);
     seen->marker.at = some_time_ago();
     seen->install_id = below(3) ? "old" : "new";
+    seen->protects = below(2);
+    SET_TEXT(seen->local.registration, "%s", rarely() ? "other" : "usual");
     seen->health_passed = !rarely();
     seen->may_list = !rarely();
     seen->census_due = seen->may_list && below(2);
@@ -74,6 +76,7 @@ static void invent_spare(Record *record) {
         SET_TEXT(spare->instance, "%u", which);
     if (spare->phase)
         list_add(&spare->others, which ? "0" : "1");
+    SET_TEXT(spare->registration, "usual");
     SET_TEXT(spare->version, "%s", rarely() ? "earlier" : "");
     record->wants_spare = below(2);
     record->turn.retire = spare->phase >= SPARE_LEAVING && which == 0;
@@ -114,6 +117,8 @@ static void invent_record(Record *record) {
     SET_TEXT(record->turn.instance, "%d", below(4) == 0);
     record->turn.deadline = record->turn.since + 30 * MINUTE;
     record->turn.insist = below(2);
+    record->turn.mends = rarely();
+    SET_TEXT(record->turn.registration, "usual");
     record->turn.runners = 2 + rarely();
     if (rarely())
         record_mark(record, below(2) ? "reimages" : "setbacks", "0", some_time_ago());
@@ -136,6 +141,11 @@ static void invent(World *world) {
         world->instances[i].leaving = seen->replaces && rarely();
         world->instances[i].provisioning = rarely() ? (Provisioning)below(3) : PROVISIONING_DONE;
         world->presences[i] = (Presence){.present = !rarely(), .install_id = "new", .listening = !rarely()};
+        world->instances[i].script_failed =
+            world->instances[i].provisioning == PROVISIONING_FAILED && below(2);
+        world->presences[i].pinned = below(2);
+        world->presences[i].outdated = rarely();
+        world->presences[i].script_failed = rarely();
         world->presences[i].runners = !rarely();
         world->presences[i].withdrawn = !world->presences[i].present && below(2);
         world->presences[i].answers = rarely() ? 0 : seen->record.request.at;
@@ -148,7 +158,9 @@ static void invent(World *world) {
     seen->census.view.settled = !rarely();
     seen->resize.state = (OperationState)below(4);
     seen->locks = (StateLocks){&world->lock, rarely()};
-    seen->operation.state = seen->marker.stage == MARK_SENT ? (OperationState)below(4) : OPERATION_UNKNOWN;
+    seen->operation.state = seen->marker.stage == MARK_SENT ? (OperationState)below(5) : OPERATION_UNKNOWN;
+    seen->operation.script_failed = seen->operation.state == OPERATION_FAILED && below(2);
+    seen->superseded_since = seen->operation.state == OPERATION_SUPERSEDED ? some_time_ago() : 0;
     world->available = rarely() ? ~(1U << below(8)) : ~0U;
 }
 
@@ -167,10 +179,10 @@ static const Row *settle(World *world) {
 
 static bool request_may_still_land(const Observation *seen) {
     OperationState state = seen->known & FACT_OPERATION ? seen->operation.state : OPERATION_UNKNOWN;
-    bool quiet = NOW - seen->marker.at < 10 * MINUTE;
+    bool quiet = NOW - MAX(seen->marker.at, seen->superseded_since) < 10 * MINUTE;
     return seen->marker.stage == MARK_SENT &&
-           (state == OPERATION_RUNNING ||
-            (state == OPERATION_UNKNOWN && quiet && seen->marker.call == CALL_REIMAGE));
+           (state == OPERATION_RUNNING || ((state == OPERATION_UNKNOWN || state == OPERATION_SUPERSEDED) &&
+                                           quiet && seen->marker.call == CALL_REIMAGE));
 }
 
 static void check_destructive(const World *world) {
@@ -181,13 +193,17 @@ static void check_destructive(const World *world) {
     assert_int_equal(seen->known & needed, needed);
     assert_string_equal(seen->record.turn.instance, "0");
     assert_false(local->jobs || local->runs || local->stray || local->stopped < local->units);
-    assert_false(seen->record.pause.at || seen->record.hold.at || seen->locks.count || seen->self.protected);
+    assert_false(seen->record.pause.at || seen->locks.count || seen->self.protected);
+    assert_true(!seen->record.hold.at || seen->record.turn.mends);
     assert_false(request_may_still_land(seen));
     assert_true(view->manual && view->count >= view->capacity);
     assert_true(view->count == 1 || !world->presences[1].present || !seen->record.request.at ||
                 world->presences[1].answers);
     if (view->count == 2) {
-        assert_true(world->instances[1].running && world->instances[1].provisioning == PROVISIONING_DONE);
+        assert_true(world->instances[1].running);
+        assert_true(world->instances[1].provisioning == PROVISIONING_DONE ||
+                    (world->instances[1].script_failed && world->presences[1].script_failed &&
+                     world->presences[1].outdated));
         assert_true(!world->presences[1].present || world->presences[1].listening);
         assert_false(world->instances[1].leaving);
         assert_false(world->presences[1].withdrawn && !world->presences[1].runners);
@@ -207,7 +223,8 @@ static void check_spare(const World *world, Action action) {
         const Presence *presence = &world->presences[1];
         assert_string_equal(spare->instance, "1");
         assert_false(world->instances[1].protected);
-        assert_true(world->instances[1].stopped || !(presence->present && presence->runners));
+        assert_true(world->instances[1].stopped ||
+                    (world->instances[1].provisioning == PROVISIONING_FAILED && !presence->runners));
     }
     /* Someone's request for it may still be on its way. */
     if (action == ACTION_FORGET_SPARE && spare->phase == SPARE_LEAVING && !*spare->instance)
@@ -265,6 +282,10 @@ static void check(const World *world, Action action) {
     }
     if (action == ACTION_FREE_TURN)
         assert_true(seen->census.view.count == 1 && seen->census.view.capacity == 1);
+    if (action == ACTION_UNPROTECT)
+        assert_true(seen->protects);
+    if (action == ACTION_COMPLETE)
+        assert_string_equal(seen->local.registration, "usual");
     if (action == ACTION_COMPLETE)
         assert_true(seen->local.listening == 2 && seen->health_passed &&
                     seen->self.provisioning == PROVISIONING_DONE);

@@ -20,7 +20,7 @@ class Operation:
     def __init__(self, events: EventLog, work: Callable[[], Json | None]) -> None:
         self.id = str(uuid.uuid4())
         self.document: Json = {"startTime": timestamp(), "status": "InProgress", "name": self.id}
-        self.done = threading.Event()
+        self.done, self.worked = threading.Event(), threading.Event()  # as reported, and in truth
         threading.Thread(target=self._run, args=(events, work), daemon=True).start()
 
     def _run(self, events: EventLog, work: Callable[[], Json | None]) -> None:
@@ -34,8 +34,17 @@ class Operation:
         except Exception as error:
             events.add("harness_error", detail=traceback.format_exc())
             outcome = {"status": "Failed", "error": {"code": "LabError", "message": str(error)}}
-        self.document = self.document | outcome | {"endTime": timestamp()}
+        self._end(outcome)
+        self.worked.set()
+
+    def _end(self, outcome: Json) -> None:
+        if not self.done.is_set():
+            self.document = self.document | outcome | {"endTime": timestamp()}
         self.done.set()
+
+    def preempt(self) -> None:
+        message = "Operation execution has been preempted by a more recent operation."
+        self._end({"status": "Canceled", "error": {"code": "OperationPreempted", "message": message}})
 
     def wait(self, timeout: float = 120) -> None:
         if not self.done.wait(timeout):

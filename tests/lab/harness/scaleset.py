@@ -12,8 +12,12 @@ from typing import Callable, Literal
 from . import names
 from .instance import Instance, LabContext
 from .operations import Operation, OperationFailed
-from .vm import Model, Vm, timestamp
+from .vm import Model, Vm, script_failure, timestamp
 from .web import Json, arm_error
+
+EXTENSION_ERROR = "VMExtensionProvisioningError"
+PREEMPTED = "OperationPreempted"
+EXTRA_SECONDS = 3  # that an overprovisioned instance runs for
 
 
 @dataclass
@@ -27,6 +31,15 @@ class Switches:
     delete_lowers_capacity: bool = True
     # When an ephemeral reimage without the force flag does nothing. The provider sends no flag.
     skip_unforced_reimage: Literal["same_model", "always", "never"] = "same_model"
+    # A write to the set or to an instance ends with a Failed instance's old error, though it is stored.
+    update_reports_failed_instances: bool = True
+    upgrade_reruns_script: bool = True  # on the old disk, if the script has changed
+    upgrade_clears_failure: bool = False  # though the script has not changed, and so does not run again
+    managed_disk_refuses_force: bool = True  # forceUpdateOSDiskForEphemeral
+    enforces_extension_settings: bool = True  # for an extension that another waits for
+    overlap_preempts: bool = False  # a request for a busy instance cancels the earlier one, in place of a 409
+    preempted_lands_after: float | None = None  # an upgrade or reimage that was reported as cancelled
+    overprovision_off_is_late: bool = False  # the request that turns it off still gets extra instances
     orchestration_mode: Literal["Uniform", "Flexible"] = "Uniform"
     vary_group_case: bool = True
     page_size: int = 100
@@ -51,6 +64,24 @@ def _merge(target: Json, patch: Json) -> None:
             _merge(target[key], value)
         elif value is not None:
             target[key] = copy.deepcopy(value)
+
+
+def _check_extension_order(body: Json) -> None:
+    profile = body.get("properties", {}).get("virtualMachineProfile", {})
+    extensions = {
+        each["name"]: each["properties"]
+        for each in profile.get("extensionProfile", {}).get("extensions") or []
+    }
+    for name in (name for each in extensions.values() for name in each.get("provisionAfterExtensions") or []):
+        if extensions.get(name, {}).get("settings") is None:
+            raise arm_error(400, "BadRequest", f"The extension '{name}' is waited for, and has no settings.")
+
+
+def rerun_script(instance: Instance, script: str) -> str:
+    """What the Custom Script extension reports of a run on a used disk: nothing, if it succeeded."""
+    path = "/var/lib/custom-script"
+    done = instance.run(f"cat >{path} && chmod 700 {path} && exec {path}", check=False, input=script)
+    return script_failure(done) if done.returncode else ""
 
 
 def default_definition(capacity: int) -> Json:
@@ -84,8 +115,15 @@ class ScaleSet:
         self.unique_id = self.created = self.model_created = ""
         self._context, self._events = context, context.events
         self._ids = itertools.count()
+        self._latest: dict[str, Operation] = {}  # by instance
         self._closed = threading.Event()
         self._rolling = threading.Lock()
+
+    @property
+    def failed(self) -> bool:
+        return self.switches.update_reports_failed_instances and any(
+            instance.vm.failure for instance in self.instances.values()
+        )
 
     def is_latest(self, instance_id: str) -> bool:
         vm = self.instances[instance_id].vm
@@ -108,10 +146,17 @@ class ScaleSet:
         encoded = None if custom_data is None else base64.b64encode(custom_data.encode()).decode()
         profile = {"osProfile": {"customData": encoded}}
         properties = {"upgradePolicy": {"mode": mode}, "virtualMachineProfile": profile}
-        self.start_update({"sku": {"name": sku}, "properties": properties}).wait()
+        self._await_stored(self.start_update({"sku": {"name": sku}, "properties": properties}))
 
     def set_capacity(self, capacity: int) -> None:
-        self.start_update({"sku": {"capacity": capacity}}).wait()
+        self._await_stored(self.start_update({"sku": {"capacity": capacity}}))
+
+    def _await_stored(self, operation: Operation) -> None:
+        try:
+            operation.wait()
+        except OperationFailed as failure:
+            if failure.code != EXTENSION_ERROR:
+                raise
 
     def upgrade(self, instance_id: str) -> None:
         self.start_upgrade([instance_id]).wait()
@@ -129,13 +174,18 @@ class ScaleSet:
             if (body.get("sku", {}).get("capacity") or 0) > self.switches.quota:
                 message = "The operation results in exceeding approved Total Regional Cores quota."
                 raise arm_error(409, "OperationNotAllowed", message)
+            if self.switches.enforces_extension_settings:
+                _check_extension_order(body)
+            late = self.switches.overprovision_off_is_late and self._overprovisions()
             if replace:
                 self.definition = {}
             _merge(self.definition, body)
             self._revise(capacity != self.definition["sku"]["capacity"])
             self.etag += 1
             self.updates_running += 1
-            added, removed = ([], []) if failure else self._resize()
+            added, removed = ([], []) if failure else self._resize(late or self._overprovisions())
+            extras = added[: max(len(self.instances) - len(removed) - self.definition["sku"]["capacity"], 0)]
+            extras = extras[:1] if late or self._overprovisions() else []
 
         def work() -> None:
             try:
@@ -144,6 +194,11 @@ class ScaleSet:
                     self._remove(instance)
                 with ThreadPoolExecutor(8) as pool:
                     list(pool.map(self._create, added))
+                for instance in extras:
+                    self._pause(EXTRA_SECONDS)
+                    self._remove(instance)
+                for instance in self.instances.values() if self.failed else []:
+                    self._check_extension(instance)
             finally:
                 with self.lock:
                     self.updates_running -= 1
@@ -161,7 +216,10 @@ class ScaleSet:
         elif capacity_changed and self.switches.capacity_moves_time_created:
             self.model_created = timestamp()
 
-    def _resize(self) -> tuple[list[Instance], list[Instance]]:
+    def _overprovisions(self) -> bool:
+        return bool(self.definition and self.definition["properties"].get("overprovision", True))
+
+    def _resize(self, overprovisions: bool) -> tuple[list[Instance], list[Instance]]:
         staying = [i for i in self.instances.values() if i.vm.state != "Deleting"]
         surplus = len(staying) - self.definition["sku"]["capacity"]
         added = [
@@ -170,7 +228,7 @@ class ScaleSet:
                 Vm(str(next(self._ids)), self.model, image_version=self.switches.image_versions[-1]),
                 self.delete_instance,
             )
-            for _ in range(0 if self._closed.is_set() else -surplus)
+            for _ in range(0 if self._closed.is_set() else -surplus + (surplus < 0 and overprovisions))
         ]
         self.instances = self.instances | {instance.id: instance for instance in added}
         self.every_instance += added
@@ -188,7 +246,7 @@ class ScaleSet:
 
     def _check_extension(self, instance: Instance) -> None:
         if instance.vm.failure:
-            raise OperationFailed("VMExtensionProvisioningError", instance.vm.failure)
+            raise OperationFailed(EXTENSION_ERROR, instance.vm.failure)
 
     def _remove(self, instance: Instance) -> None:
         instance.retire()
@@ -198,14 +256,14 @@ class ScaleSet:
 
     def _pause(self, seconds: float, failure: str | None = None) -> None:
         if self._closed.wait(seconds):
-            raise OperationFailed("OperationPreempted")
+            raise OperationFailed(PREEMPTED)
         if failure:
             raise OperationFailed(failure)
 
     def _settle(self, instance: Instance, state: str) -> None:
         with self.lock:
             if instance.vm.state == "Deleting":
-                raise OperationFailed("OperationPreempted")
+                raise OperationFailed(PREEMPTED)
             instance.vm.state, instance.vm.busy = "Failed" if instance.vm.failure else state, False
 
     def _start(
@@ -215,8 +273,11 @@ class ScaleSet:
         for instance in instances:
             if instance.vm.state == "Deleting":
                 raise arm_error(409, "OperationNotAllowed", f"VM {instance.vm.name} is marked for deletion.")
-            if instance.vm.busy:
+            if instance.vm.busy and not (self.switches.overlap_preempts and instance.id in self._latest):
                 raise arm_error(409, "Conflict", "The request conflicts with a concurrent request.")
+        earlier = {i.id: self._latest[i.id] for i in instances if i.vm.busy}
+        for operation in earlier.values():
+            operation.preempt()
         for instance in instances:
             instance.vm.state, instance.vm.busy = "Updating", True
             instance.vm.etag += 1
@@ -225,10 +286,18 @@ class ScaleSet:
 
         def run(instance: Instance) -> Json | None:
             state = "Failed"
+            if instance.id in earlier:  # its work goes on, whatever it reported
+                earlier[instance.id].worked.wait()
+                with self.lock:
+                    if instance.vm.state != "Deleting":
+                        instance.vm.state, instance.vm.busy = "Updating", True
             try:
                 output = work(instance)
                 state = "Succeeded"
                 return output
+            except OperationFailed as failure:
+                state = "Succeeded" if failure.code == PREEMPTED else state
+                raise
             finally:
                 if announce:
                     self._events.add("operation_finished", instance.id, state)
@@ -240,7 +309,18 @@ class ScaleSet:
             with ThreadPoolExecutor(8) as pool:
                 return next(iter(list(pool.map(run, instances))), None)
 
-        return Operation(self._events, run_all)
+        operation = Operation(self._events, run_all)
+        self._latest |= {instance.id: operation for instance in instances}
+        return operation
+
+    def _land_anyway(self, failure: str | None, start: Callable[[], Operation]) -> None:
+        def work() -> None:
+            self._pause(seconds or 0)
+            start()
+
+        seconds = self.switches.preempted_lands_after
+        if failure == PREEMPTED and seconds is not None:
+            Operation(self._events, work)
 
     def _refuse_protected(self, instances: list[Instance]) -> None:
         for instance in instances:
@@ -255,6 +335,14 @@ class ScaleSet:
         if not self.switches.protection_survives_reimage:
             self._protect(instance, None)
         instance.wipe()
+        self._check_extension(instance)
+
+    def _update_extension(self, instance: Instance, changed: bool) -> None:
+        script = instance.vm.model.custom_data
+        if changed and self.switches.upgrade_reruns_script and instance.running:
+            instance.vm.failure = rerun_script(instance, script) if script.startswith("#!") else ""
+        elif self.switches.upgrade_clears_failure:
+            instance.vm.failure = ""
         self._check_extension(instance)
 
     def start_upgrade(self, ids: list[str], failure: str | None = None, wipe: bool = False) -> Operation:
@@ -274,9 +362,12 @@ class ScaleSet:
                 self._pause(self.switches.kill_delay)
                 instance.reboot()
             self._pause(self.switches.upgrade_seconds)
+            if effect != "wipe":
+                self._update_extension(instance, changed=old.custom_data != new.custom_data)
 
         with self.lock:
             self._refuse_protected(self.named(ids))
+            self._land_anyway(failure, lambda: self.start_upgrade(ids))
             return self._start(self.named(ids), "upgrade_started", work)
 
     def start_reimage(
@@ -299,6 +390,11 @@ class ScaleSet:
                 ids = [key for key, i in self.instances.items() if not i.vm.protected_from_actions]
             if set_level:
                 self._refuse_protected(self.named(ids))
+            managed = any(not instance.vm.model.ephemeral for instance in self.named(ids))
+            if force and managed and self.switches.managed_disk_refuses_force:
+                message = "forceUpdateOSDiskForEphemeral is only for an ephemeral OS disk."
+                raise arm_error(400, "InvalidParameter", message)
+            self._land_anyway(failure, lambda: self.start_reimage(ids, force, set_level, None, version))
             if failure:
                 return self._start(self.named(ids), "reimage_failed", lambda _: self._pause(0.05, failure))
             for instance in self.named(ids):
@@ -344,6 +440,8 @@ class ScaleSet:
         def work(_: Instance) -> None:
             self._pause(self.switches.protection_seconds, failure)
             self._roll_if_automatic()
+            if self.switches.update_reports_failed_instances:
+                self._check_extension(instance)
 
         with self.lock:
             operation = self._start([instance], None, work)

@@ -26,9 +26,13 @@ class ScheduledEvents:
         self._events = events
         self._notices: list[Notice] = []
         self._incarnation = 0
+        self.approval_starts = True  # or the event still waits for other tenants
 
     def announce(self, kind: str, instances: list[Instance], seconds: float) -> Notice:
-        """It happens after that time, or as soon as any instance approves it."""
+        """It happens after that time, or as soon as any instance approves it.
+
+        One that restarts the machine stays listed afterwards, as Azure's does for about ten minutes.
+        """
         notice = Notice(kind, instances, int(time.time() + seconds))
         self._notices = [*self._notices, notice]
         self._incarnation += 1
@@ -53,9 +57,13 @@ class ScheduledEvents:
         for instance in [] if notice.kind == "Freeze" else notice.instances:
             self._events.add("evicted", instance.id, notice.kind)
             instance.power_off()
-        self.cancel(notice)
-        for instance in notice.instances if notice.kind in ("Reboot", "Redeploy") else []:
-            instance.power_on()
+        if notice.kind not in ("Reboot", "Redeploy"):
+            return self.cancel(notice)
+        for instance in notice.instances:
+            if notice.kind == "Redeploy" and instance.vm.model.ephemeral:
+                instance.wipe()
+            else:
+                instance.power_on()
 
     def document(self) -> Json:
         events = [
@@ -81,4 +89,5 @@ class ScheduledEvents:
             raise oauth_error(400, "invalid_request", "The request names no scheduled event.")
         for each in wanted:
             self._events.add("approved", caller, known[each].kind)
-            known[each].decided.set()
+            if self.approval_starts:
+                known[each].decided.set()

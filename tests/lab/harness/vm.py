@@ -1,6 +1,7 @@
 """What the cloud knows about one virtual machine."""
 
 import base64
+import subprocess
 import uuid
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -12,6 +13,15 @@ from .web import Json
 def timestamp() -> str:
     """As ARM writes them: seven decimals and an offset."""
     return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%f0+00:00")
+
+
+def script_failure(done: "subprocess.CompletedProcess[str]") -> str:
+    return (
+        "VM has reported a failure when processing extension 'runners'. Error message: "
+        "'Enable failed: failed to execute command: "
+        f"command terminated with exit status={done.returncode}\n"
+        f"[stdout]\n{done.stdout[-4096:]}\n[stderr]\n{done.stderr[-4096:]}'"
+    )
 
 
 @dataclass(frozen=True)
