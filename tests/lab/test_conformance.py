@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from dataclasses import fields
 
 import pytest
 
@@ -10,6 +11,7 @@ from harness import disk, names, wait_until
 from harness.commands import finish
 from harness.container import process_status
 from harness.host import REPOSITORY
+from harness.scaleset import Switches
 from harness.subscription import Subscription
 from packages import DIST, clean_lab
 
@@ -22,6 +24,31 @@ COMMAND = [
 ]
 AZURE = ["--only=azure", "--yes"]
 LAUNCHPAD = ["--yes", f"--from={names.RELEASE_URL}", f"--checksums={DIST}/SHA256SUMS"]
+VERSIONS = ("24.04.9", "24.04.10")
+# By switch: a value that makes its assumption false, and one that makes it true.
+BOTH_WAYS = {
+    "enforces_extension_settings": (False, True),
+    "managed_disk_refuses_force": (False, True),
+    "update_reports_failed_instances": (False, True),
+    "upgrade_reruns_script": (False, True),
+    "upgrade_clears_failure": (False, True),
+    "upgrade_effect": ("none", "reboot"),
+    "protection_blocks_upgrade": (False, True),
+    "protection_survives_reimage": (False, True),
+    "capacity_moves_time_created": (False, True),
+    "delete_lowers_capacity": (False, True),
+    "skip_unforced_reimage": ("never", "always"),
+    "overlap_preempts": (False, True),
+    "overprovision_off_is_late": (False, True),
+    "vary_group_case": (False, True),
+    "page_size": (100, 1),
+    "empty_first_page": (False, True),
+    "retry_after": (None, 0),
+    "image_versions": (VERSIONS[::-1], VERSIONS),
+    "reimage_keeps_image": (False, True),
+    "resource_creation_time": (False, True),
+    "run_command_outdates": (False, True),
+}
 STAGES = ("apply", "kill", "rollout", "bad_model")
 
 
@@ -54,6 +81,28 @@ def is_pending(process, number):
 
 def assert_nothing_is_left(lab, subscription):
     assert subscription.contents() == [] and not any(i.running for i in lab.fleet.every_instance)
+
+
+# Every other switch is on, so that a verdict that follows its neighbour's switch is caught too.
+@pytest.mark.parametrize("first", [0, 1])
+def test_each_verdict_follows_what_azure_does(empty, first):
+    lab, subscription = empty
+    expected = {name: (index + first) % 2 for index, name in enumerate(BOTH_WAYS)}
+    for name, on in expected.items():
+        setattr(subscription if hasattr(subscription, name) else lab.switches, name, BOTH_WAYS[name][on])
+    lab.switches.kill_delay = 0.5
+    done = conform(lab, *AZURE)
+    assert done.returncode == 0, done.stderr
+    found = verdicts(done)
+    assert {name: found[name] for name in expected} == {
+        n: str(bool(on)).lower() for n, on in expected.items()
+    }
+    assert found["group_creation_time"] == found["child_creation_time"] == "false"
+    assert found["skip_unforced_reimage_after_upgrade"] == found["skip_unforced_reimage"]
+    assert found["preempted_lands_after"] == ("true" if expected["overlap_preempts"] else "not reached")
+    assert {found[name] for name in (*STAGES, "quota")} == {"not reached"}
+    assert {each.name for each in fields(Switches)} <= set(found), "give the new switch an assumption"
+    assert_nothing_is_left(lab, subscription)
 
 
 @pytest.mark.long
