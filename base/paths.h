@@ -9,6 +9,7 @@
 #define INSTALL_ID_PATH STATE_FOLDER "/install-id"
 #define IDENTITY_PATH STATE_FOLDER "/instance.json"
 #define OUTDATED_PATH STATE_FOLDER "/outdated"
+#define PROTECTION_PATH STATE_FOLDER "/protected"
 #define MARKER_PATH STATE_FOLDER "/marker.json"
 #define CLOSED_RUNNERS_PATH STATE_FOLDER "/closed-runners.json"
 #define RUNNERS_FOLDER STATE_FOLDER "/runners"

@@ -15,6 +15,7 @@ typedef struct {
     json_t *report; /* the latest, or NULL if the latest look gave none */
     Error trouble;
     bool cloud_answers;
+    char suspect[64]; /* an instance whose script has failed, perhaps only on a disk that is about to go */
     Millis heard_at, blocked_at, lame_at;
 } Watch;
 
@@ -32,10 +33,15 @@ static bool ask_cloud(Watch *watch, Error *error) {
     if (!watch->cloud_answers)
         return false;
     const Instance *changing = NULL;
+    AUTO_FREE char *earlier = xstrdup(watch->suspect);
+    *watch->suspect = '\0';
     bool can_ask = false;
     for (const Instance *each = view.instances; each < view.instances + view.count; each++) {
         /* One with an older model may yet be repaired by the newer. */
-        if (each->provisioning == PROVISIONING_FAILED && each->latest)
+        bool failed = each->provisioning == PROVISIONING_FAILED && each->latest;
+        if (failed && each->script_failed && !text_equal(each->id, earlier))
+            SET_TEXT(watch->suspect, "%s", each->id);
+        else if (failed)
             return FAIL(error, ERROR_REFUSED, "instance %s failed on the latest model: %s", each->id,
                         text_or(each->problem, "it failed to provision"));
         changing = each->provisioning == PROVISIONING_BUSY ? each : changing;
@@ -46,6 +52,15 @@ static bool ask_cloud(Watch *watch, Error *error) {
         return FAIL(error, ERROR_UNAVAILABLE, "the cloud is changing instance %s", changing->id);
     }
     return true;
+}
+
+/* It has yet to ask for its reimage. */
+static bool keeps_old_disk(const json_t *report, const char *id) {
+    JSON_EACH (instance, json_at(report, "instances"))
+        if (text_equal(json_text(instance, "id"), id))
+            return json_flag(instance, "outdated") &&
+                   !TEXT_IS_ONE_OF(json_text(instance, "phase"), "reimaging", "verifying", "forced");
+    return false;
 }
 
 /* A reimage that was forced from outside has passed no health gate. */
@@ -91,7 +106,9 @@ static int look(Watch *watch, Millis interval, bool first) {
     if (watch->report) {
         watch->heard_at = monotonic_now();
         progress_show(&watch->progress, watch->report);
-        return judge(watch, interval);
+        if (keeps_old_disk(watch->report, watch->suspect))
+            *watch->suspect = '\0';
+        return *watch->suspect ? EXIT_IN_PROGRESS : judge(watch, interval);
     }
     if (!ask && watch->cloud_answers && error->kind == ERROR_REFUSED)
         return SAY_AND_EXIT(EXIT_FAILED, "%s", error->text);

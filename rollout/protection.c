@@ -1,6 +1,7 @@
 #include "rollout/protection.h"
 
 #include "base/file.h"
+#include "base/paths.h"
 
 #include <unistd.h>
 

@@ -2,10 +2,7 @@
  * protection pins the instance: Launchpad neither lifts it nor reimages under it. */
 #pragma once
 
-#include "base/paths.h"
 #include "providers/services.h"
-
-#define PROTECTION_PATH STATE_FOLDER "/protected"
 
 bool protection_is_claimed(void);
 /* Before the request, since that may land even if its reply does not come. */

@@ -149,6 +149,10 @@ static bool describe_work(const Observation *seen, Reason *why) {
                remedy(
                    why, true,
                    "once its storage works, run: launchpadctl recover. To find it: sudo launchpadctl locks");
+    if (*local->stray_reason)
+        return because(why, "a runner (pid %d) %s, so Launchpad cannot stop it from taking jobs",
+                       local->stray, local->stray_reason) &&
+               remedy(why, true, "%s", local->stray_remedy);
     return local->stray &&
            because(why,
                    "a runner (pid %d) is not under systemd, so Launchpad cannot stop it from taking jobs",

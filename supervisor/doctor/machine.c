@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "rollout/machine.h"
+#include "rollout/protection.h"
 
 #include <sys/fsuid.h>
 
@@ -122,6 +123,10 @@ static void check_protection(Doctor *doctor, const Local *local) {
         return;
     if (self->protected && doctor->idle_for < 0) {
         doctor_suspect_protection(doctor, self);
+    } else if (protection_is_foreign(self, protection_is_claimed())) {
+        doctor_find(doctor, "protection", LEVEL_WARNING,
+                    "someone else has protected this instance, so rollouts leave it alone");
+        doctor_advise(doctor, "once its disk may go, run on it: sudo launchpadctl unprotect");
     } else if (self->protected && !local_busy(local) &&
                doctor->idle_for > config->protection_linger + 4 * config->poll_interval) {
         doctor_find(doctor, "protection", LEVEL_WARNING,

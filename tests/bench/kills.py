@@ -113,7 +113,7 @@ def new_cloud(setup: Setup, launchpad: bool, instances: int = 1) -> Iterator[Clo
         cloud.plant()
         await_supervisors(lab)
         yield cloud
-        if errors := lab.events.find("harness_error"):
+        if errors := lab.events.find("harness_error") + lab.events.find("violation"):
             raise RuntimeError(errors[0].detail)
 
 

@@ -49,6 +49,23 @@ def test_a_script_that_fails_on_a_used_disk_still_rolls_out(fleet, switches):
     assert ("already configured" in str(record(lab)["history"])) == (not switches)
 
 
+def test_verify_does_not_take_that_failure_for_a_bad_model(fleet):
+    lab = fleet(runners=1, fleet={"check_interval": "1s"})
+    ctl(lab.instance(0), "pause")
+    lab.fleet.change_model(custom_data=UNGUARDED)
+    wait_until(lab.instance(0).path("/var/lib/launchpad/outdated").exists, 30, "the change to be seen")
+    with pytest.raises(Exception, match="already configured"):
+        lab.fleet.start_upgrade(["0"]).wait()
+    busy = hold_job(lab, 0)[1]
+    ctl(lab.instance(0), "resume")
+    ctl(lab.instance(0), "rollout")
+    waiting = from_outside(lab, "verify", "--interval", "200ms", "--timeout", "3s")
+    assert waiting.returncode == 4, waiting.stderr
+    busy.open()
+    done = from_outside(lab, "verify", "--interval", "500ms")
+    assert done.returncode == 0, done.stderr
+
+
 def test_instances_that_someone_upgraded_into_that_failure_do_not_wait_for_each_other(fleet):
     lab = fleet(instances=2, runners=1, fleet={"check_interval": "1s"})
     lab.fleet.change_model(custom_data=UNGUARDED)

@@ -85,3 +85,5 @@ def broken_promises(lab: Lab) -> Iterator[str]:
         yield f"{down} instances were out of service at once"
     for event in lab.events.find("harness_error"):
         yield f"the simulator itself failed: {event.detail}"
+    for event in lab.events.find("violation"):
+        yield f"an API's definition was broken: {event.detail}"

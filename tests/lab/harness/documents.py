@@ -46,7 +46,7 @@ def _stored(value: Any) -> Any:
 def provisioning_state(fleet: ScaleSet) -> str:
     if fleet.updates_running:
         return "Updating"
-    return "Failed" if getattr(fleet, "failed", False) else "Succeeded"
+    return "Failed" if fleet.failed else "Succeeded"
 
 
 def scale_set(fleet: ScaleSet, fleet_id: str) -> Json:

@@ -16,7 +16,7 @@ from .commands import SPAWN_DEFAULTS, Command, argv, finish
 from .container import Container, InnerProcess, process_status
 from .events import EventLog
 from .host import CLEAN_ROOT, PROVIDERS, Host, LabError, released_stage, stage, tool
-from .vm import Vm
+from .vm import Vm, script_failure
 
 
 @dataclass
@@ -133,12 +133,7 @@ class Instance:
         self.path(script).chmod(0o700)
         done = self.run([script], check=False)
         if done.returncode != 0:
-            self.vm.failure = (
-                "VM has reported a failure when processing extension 'runners'. Error message: "
-                "'Enable failed: failed to execute command: "
-                f"command terminated with exit status={done.returncode}\n"
-                f"[stdout]\n{done.stdout[-4096:]}\n[stderr]\n{done.stderr[-4096:]}'"
-            )
+            self.vm.failure = script_failure(done)
         elif self.running:
             self._write_runners()
             self.run("systemctl daemon-reload && systemctl start --all 'actions.runner.*'", check=False)
