@@ -151,9 +151,7 @@ def the_kill() -> bool:
 
 def main() -> int:
     began = time.monotonic()
-    print(
-        "Real Terraform, azurerm, GitHub runner and systemd, on Azurite and a simulated Azure and GitHub."
-    )
+    print("Real Terraform, azurerm, GitHub runner and systemd, on Azurite and a simulated Azure and GitHub.")
     survived_alone, survived = the_bug(), the_cure()
     password_kept = the_kill()
     print(f"\nDone in {time.monotonic() - began:.0f} s.")

@@ -107,12 +107,19 @@ static void a_destructive_request_is_sent_once_whatever_comes_back(void **state)
     } cases[] = {{0, ERROR_UNKNOWN},       {500, ERROR_UNKNOWN},     {504, ERROR_UNKNOWN},
                  {401, ERROR_UNAVAILABLE}, {429, ERROR_UNAVAILABLE}, {403, ERROR_FAILED}};
     for (size_t i = 0; i < COUNT(cases); i++) {
-        OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN,
+        OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN, {"/virtualMachines/3?", 200, VM},
              {"/virtualMachines/3/reimage?", cases[i].status});
         char *handle = NULL;
         assert_false(services->fleet->call(services->fleet, CALL_REIMAGE, "3", &handle, &error));
         assert_int_equal(error.kind, cases[i].kind);
     }
+}
+
+static void a_reimage_that_was_never_sent_has_no_unknown_outcome(void **state) {
+    OPEN("", {"compute", 200, COMPUTE("AzurePublicCloud")}, TOKEN, {"/virtualMachines/3?", 404});
+    char *handle = NULL;
+    assert_false(services->fleet->call(services->fleet, CALL_REIMAGE, "3", &handle, &error));
+    assert_int_equal(error.kind, ERROR_NOT_FOUND);
 }
 
 static void an_operation_is_followed_by_its_location(void **state) {
@@ -183,6 +190,7 @@ int main(void) {
         cmocka_unit_test(a_failed_script_shows_its_last_words_and_no_secret),
         cmocka_unit_test(a_token_is_renewed_before_it_expires_and_used_while_renewal_fails),
         cmocka_unit_test(a_destructive_request_is_sent_once_whatever_comes_back),
+        cmocka_unit_test(a_reimage_that_was_never_sent_has_no_unknown_outcome),
         cmocka_unit_test(an_operation_is_followed_by_its_location),
         cmocka_unit_test(the_token_follows_no_link_to_another_host),
         cmocka_unit_test(locks_are_read_from_every_page_and_by_the_lease),
