@@ -246,7 +246,7 @@ static bool operation(Fleet *fleet, const char *handle, Operation *out, Error *e
         !budget_spend(BUDGET_POLL, request ? request->machine : NULL, error))
         return false;
     *out = (Operation){request ? request->state : OPERATION_SUCCEEDED, "it failed"};
-    out->script_failed = out->state == OPERATION_FAILED && request->script_failed;
+    out->script_failed = request && request->state == OPERATION_FAILED && request->script_failed;
     return call_back(error);
 }
 

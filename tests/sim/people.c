@@ -1,6 +1,7 @@
 /* The operator: whims until the calm, and from then on only what `status` and the runbook say. */
 #include "tests/sim/sim.h"
 
+#include "base/paths.h"
 #include "rollout/control.h"
 #include "rollout/locks/lock_recovery.h"
 #include "rollout/protection.h"
