@@ -29,6 +29,14 @@ static bool hosts_waiter(const json_t *instance) {
     return takes_turn(instance) && json_flag(instance, "waiter");
 }
 
+/* Its coordinator waits for the job, so the job must not wait for that. */
+static bool is_pinned_here(const json_t *report) {
+    JSON_EACH (instance, json_at(report, "instances"))
+        if (text_equal(json_text(instance, "id"), json_text(report, "instance")))
+            return json_flag(instance, "outdated") && json_flag(instance, "pinned");
+    return false;
+}
+
 static char *outdated_ids(const json_t *report, bool (*counts)(const json_t *instance), size_t *count) {
     Buf ids = {0};
     *count = 0;
@@ -56,10 +64,11 @@ static int judge(const json_t *report, bool waiter) {
     AUTO_FREE char *ids = outdated_ids(report, hosts_waiter, &hosts);
     AUTO_FREE char *others = outdated_ids(report, is_left_alone, &left_alone);
     if (!waiter || !state_is(report, "rolling") || json_at(report, "turn") ||
-        json_flag(report, "awaits_spare") || !hosts ||
+        json_flag(report, "awaits_spare") || (!hosts && !is_pinned_here(report)) ||
         (int64_t)(hosts + left_alone) < json_int(report, "outdated"))
         return EXIT_IN_PROGRESS;
-    say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
+    if (hosts)
+        say("instance%s %s will be reimaged once the job that waits there has ended", plural(hosts), ids);
     if (!left_alone)
         return SAY_AND_EXIT(EXIT_DONE, "every other instance is up to date");
     say("instance%s %s cannot be reimaged, for lack of a supervisor or because of someone else's protection. "

@@ -13,6 +13,7 @@ typedef struct {
     bool listening;
     bool connected;    /* has listened on this disk, and has been neither stopped nor refused since */
     bool between_jobs; /* has just finished its one job, and its successor is not yet due */
+    bool spent;        /* has taken its one job, and its unit asks for no successor */
     bool frozen;
     bool jobs_are_root;
     bool arriving; /* a job is on its way in or out, with no worker */

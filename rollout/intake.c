@@ -60,6 +60,14 @@ bool intake_seal(RunnerService *service, Systemd *systemd, Error *error) {
     return !changed || systemd_reload(systemd, error);
 }
 
+/* The disk of such a runner may be meant for one job. */
+static bool is_spent(const Runners *runners, const char *unit) {
+    for (size_t i = 0; i < runners->count; i++)
+        if (text_equal(runners->items[i].unit, unit))
+            return runners->items[i].spent;
+    return false;
+}
+
 bool intake_open(RunnerService *service, Systemd *systemd, Error *error) {
     /* The flag goes first: the supervisor checks it again after it parks a runner. */
     unlink(DRAINING_PATH);
@@ -67,9 +75,13 @@ bool intake_open(RunnerService *service, Systemd *systemd, Error *error) {
     AUTO_LIST List units = {0};
     if (!file_remove(MARKER_PATH, error) || !read_closed(&units, error))
         return false;
+    AUTO(runners_clear) Runners runners = {0};
+    if (units.count && !service->look(service, &runners, error))
+        runners_clear(&runners);
     bool ok = true;
     for (size_t i = 0; i < units.count; i++)
-        if (!systemd_start(systemd, units.items[i], error) && error->kind != ERROR_NOT_FOUND)
+        if (!is_spent(&runners, units.items[i]) && !systemd_start(systemd, units.items[i], error) &&
+            error->kind != ERROR_NOT_FOUND)
             ok = false;
     return ok && file_remove(CLOSED_RUNNERS_PATH, error);
 }

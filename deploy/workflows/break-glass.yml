@@ -61,9 +61,17 @@ jobs:
         run: az storage account update --ids "$ACCOUNT" --public-network-access "${BEFORE% *}" --default-action "${BEFORE#* }" --output none
       # While an instance is Failed, Azure stores the fix and then fails the apply with that instance's old error.
       # The job then ends red with the fleet restored, and an ordinary apply must follow.
+      - name: See whether the failed apply stored a new model
+        id: stored
+        if: ${{ !cancelled() && steps.apply.outcome == 'failure' }}
+        env:
+          INSTANCE_ID: ${{ vars.FLEET_ID }}/virtualMachines/${{ inputs.instance }}
+        run: |
+          latest=$(az rest --url "$INSTANCE_ID?api-version=2024-07-01" --query properties.latestModelApplied --output json)
+          [ "$latest" = false ] || { echo "The model has not changed, so the instance keeps its disk." && exit 1; }
       - uses: OWNER/launchpad@v0.1.0
         id: reimage
-        if: ${{ !cancelled() && steps.apply.outcome != 'skipped' }}
+        if: ${{ !cancelled() && (steps.apply.outcome == 'success' || steps.stored.outcome == 'success') }}
         with:
           command: rollout
           fleet: ${{ vars.FLEET_ID }}

@@ -63,7 +63,7 @@ bool arm_poll(ScaleSet *set, const char *handle, Operation *operation, HttpReply
     operation->state = text_equal_nocase(status, "Succeeded") ? OPERATION_SUCCEEDED : OPERATION_RUNNING;
     if (text_equal_nocase(status, "Failed") || text_equal_nocase(status, "Canceled")) {
         operation->state = text_equal_nocase(status, "Failed") ? OPERATION_FAILED : OPERATION_SUPERSEDED;
-        operation->script_failed = arm_blames_extension(json_text(body, "error.code"));
+        operation->script_failed = arm_blames_script(json_text(body, "error.code"));
         AUTO_FREE char *message =
             arm_tell_failure(text_or(json_text(body, "error.message"), "no reason given"));
         SET_TEXT(operation->problem, "%s: %s", text_or(json_text(body, "error.code"), status), message);

@@ -23,9 +23,9 @@ char *arm_instance_url(const ScaleSet *set, const char *id, const char *tail);
  * like a secret hidden. */
 char *arm_tell_failure(const char *message);
 
-/* For an error's code, such as VMExtensionProvisioningError. */
-static inline bool arm_blames_extension(const char *code) {
-    return text_after(code, "VMExtension") != NULL;
+/* For an error's code. The other codes for extensions are faults of a handler, which a new disk has too. */
+static inline bool arm_blames_script(const char *code) {
+    return TEXT_IS_ONE_OF(code, "VMExtensionProvisioningError", "VMExtensionProvisioningTimeout");
 }
 
 /* NULL if the reply began no operation. */

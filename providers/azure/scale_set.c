@@ -28,7 +28,7 @@ static bool read_statuses(const json_t *statuses, Instance *instance) {
             continue;
         explained = note_failure(status, instance);
         instance->script_failed =
-            instance->provisioning == PROVISIONING_FAILED && arm_blames_extension(strrchr(code, '/') + 1);
+            instance->provisioning == PROVISIONING_FAILED && arm_blames_script(strrchr(code, '/') + 1);
     }
     return explained;
 }

@@ -24,10 +24,10 @@ typedef struct {
     bool listed; /* by the last look */
     Memory memory;
     ListenerLog log;
-    ProcessId settled; /* the Listener whose settings are in `memory` */
     ProcessId worker;
     char job_url[256];
     End end;
+    bool restarts; /* by systemd's own doing, as of `end_judged_at` */
     Millis end_judged_at, heard_at, next_restart, restart_gap;
     Millis frozen_since;
     ProcessId dismissed; /* a Listener that was told to stop, and is closing its session */

@@ -10,10 +10,10 @@
 #define REFUSAL_TIME (5 * SECOND)
 #define LONGEST_RESTART_GAP (5 * MINUTE)
 
-/* A runner deletes its settings after its one job. */
+/* A runner deletes its settings after its one job, unless it is killed first. */
 static bool is_spent(const Memory *memory) {
     AUTO_FREE char *path = xasprintf("%s/.runner", memory->root);
-    return memory->ephemeral && !file_exists(path);
+    return memory->used || (memory->ephemeral && !file_exists(path));
 }
 
 static End end_of(const ServiceFacts *service, const Memory *memory) {
@@ -38,6 +38,7 @@ static bool judge_end(GitHub *github, Known *known, Error *error) {
     if (!systemd_describe(github->systemd, &known->unit, &service, error))
         return false;
     known->end = end_of(&service, &known->memory);
+    known->restarts = !text_equal(service.restart, "no");
     known->end_judged_at = monotonic_now();
     return true;
 }
@@ -45,8 +46,10 @@ static bool judge_end(GitHub *github, Known *known, Error *error) {
 /* Follows a runner that takes one job: it listens, has the job, is gone, and then its successor listens. */
 static void follow_succession(Known *known, bool connected, Millis now) {
     Memory *memory = &known->memory;
+    if (connected)
+        memory->used = memory->ephemeral && known->log.took_job;
     if (connected || known->end == END_STOPPED) {
-        memory->took_job = connected && memory->ephemeral && known->log.took_job;
+        memory->took_job = connected && memory->used;
         memory->finished_at = 0;
     } else if (!memory->finished_at && memory->took_job) {
         memory->finished_at = now;
@@ -67,6 +70,9 @@ bool health_judge(GitHub *github, Known *known, Runner *runner, Error *error) {
     bool connected = log->connected && (log->took_job || llabs(now - log->connected_at) > REFUSAL_TIME);
     memory->connected |= connected;
     follow_succession(known, connected, now);
+    if (memory->used && !known->end_judged_at && !judge_end(github, known, error))
+        return false;
+    runner->spent = memory->used && !known->restarts;
     /* A Listener that lasts without connecting is waiting for GitHub. One that is refused ends. */
     bool waits =
         log->retrying || (runner->listener.pid && now - process_start_time(runner->listener) > MINUTE);

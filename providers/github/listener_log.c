@@ -60,7 +60,9 @@ static void feed_failures(ListenerLog *log, const char *source, const char *text
  * loads its credentials. The newer kind does so otherwise only to reconnect. The older does so for each poll.
  */
 static void feed_acquiring(ListenerLog *log, const char *source, const char *text, Millis at) {
-    log->by_broker |= text_equal(source, "BrokerMessageListener");
+    /* A Listener of the newer kind falls back to the older if it cannot connect. */
+    if (TEXT_IS_ONE_OF(source, "BrokerMessageListener", "MessageListener"))
+        log->by_broker = text_equal(source, "BrokerMessageListener");
     if (text_equal(source, "CredentialManager") && log->connected && (log->by_broker || log->has_message))
         log->acquiring_at = at;
     else if (text_after(text, "Connection to Broker Server recreated") ||

@@ -62,7 +62,7 @@ static void read_log(Known *known, Runner *runner, const Table *table) {
 
 static bool describe(GitHub *github, Runner *runner, const Table *table, Error *error) {
     Known *known = github_known(github, runner->unit);
-    bool is_new = runner->listener.pid && !process_same(known->settled, runner->listener);
+    bool is_new = runner->listener.pid && !process_same(known->memory.settled, runner->listener);
     AUTO_FREE char *root = is_new ? listener_root(runner->listener.pid) : NULL;
     if (root)
         SET_TEXT(known->memory.root, "%s", root);
@@ -71,7 +71,7 @@ static bool describe(GitHub *github, Runner *runner, const Table *table, Error *
     /* A just-in-time Listener writes its settings as it starts, and a job can change them later. */
     if (is_new) {
         memory_read_settings(&known->memory, runner->listener.pid);
-        known->settled = known->log.connected ? runner->listener : (ProcessId){0};
+        known->memory.settled = known->log.connected ? runner->listener : (ProcessId){0};
     }
     SET_TEXT(runner->registration, "%s", known->memory.registration);
     if (!health_judge(github, known, runner, error))

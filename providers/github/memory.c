@@ -23,6 +23,8 @@ void memory_load(Memory *memory, const char *unit) {
     SET_TEXT(memory->unit_file, "%s", text_or(json_text(stored, "unit_file"), ""));
     memory->unit_file_changed = json_time(stored, "unit_file_changed");
     memory->connected = json_flag(stored, "connected");
+    memory->settled = json_process(stored, "settled");
+    memory->used = json_flag(stored, "used");
     memory->took_job = json_flag(stored, "took_job");
     memory->finished_at = json_time(stored, "finished_at");
     json_decref(memory->stored);
@@ -37,6 +39,8 @@ void memory_save(Memory *memory, const char *unit) {
     json_put_text(document, "unit_file", memory->unit_file);
     json_put_time(document, "unit_file_changed", memory->unit_file_changed);
     json_put_flag(document, "connected", memory->connected);
+    json_put_process(document, "settled", memory->settled);
+    json_put_flag(document, "used", memory->used);
     json_put_flag(document, "took_job", memory->took_job);
     json_put_time(document, "finished_at", memory->finished_at);
     AUTO_FREE char *path = xasprintf(RUNNERS_FOLDER "/%s", unit);
@@ -71,7 +75,10 @@ void memory_read_settings(Memory *memory, pid_t listener) {
     AUTO_JSON json_t *settings = read_settings(listener, memory->root);
     if (!settings)
         return;
-    memory->ephemeral = json_flag(settings, "ephemeral") || text_is_true(json_text(settings, "ephemeral"));
+    AUTO_LIST List arguments = {0};
+    process_arguments(listener, &arguments);
+    memory->ephemeral = list_has(&arguments, "--once") || json_flag(settings, "ephemeral") ||
+                        text_is_true(json_text(settings, "ephemeral"));
     /* GitHub takes its addresses in any case, and with a slash at the end. */
     AUTO_FREE char *url = text_lower(xstrdup(text_or(json_text(settings, "githuburl"), "github")));
     const char *group = json_text(settings, "poolname");

@@ -7,12 +7,14 @@
 typedef struct {
     char root[1024]; /* the runner's folder */
     char registration[REGISTRATION_SIZE];
-    bool ephemeral;
+    bool ephemeral;    /* it takes one job */
+    ProcessId settled; /* the Listener that those two are of */
     /* For a unit that svc.sh did not name: its file, as it was when the unit proved to be the runner's. */
     char unit_file[1024];
     Millis unit_file_changed;
     bool connected;     /* some Listener has listened */
-    bool took_job;      /* the last one to listen took its one job */
+    bool used;          /* the last one to listen took its one job */
+    bool took_job;      /* and nobody has stopped the unit since */
     Millis finished_at; /* when that one was first seen gone */
     json_t *stored;     /* as last read */
 } Memory;

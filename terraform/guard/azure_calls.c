@@ -201,7 +201,8 @@ void check_azure_calls(const Check *check, const json_t *calls) {
             azure_call_amends(check, call))
             continue;
         if (!target) {
-            if (!writes(call) &&
+            if ((!writes(call) || json_at(call, "body.sku.capacity") || json_at(call, "body.identity") ||
+                 json_at(call, "body.properties.upgradePolicy.mode")) &&
                 strcasestr(text_or(json_text(call, "type"), ""), "/virtualMachineScaleSets") &&
                 !aims_at_new_resource(check, json_at(call, "source"), &created))
                 refuse_call(check, call,

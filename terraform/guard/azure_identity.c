@@ -146,6 +146,21 @@ static bool is_named_client(Footing *footing, const char *client) {
     return has_text_at(footing->all, footing->surroundings, "fleet_client|job_client", client);
 }
 
+/* A call merges its body into the scale set, where a null removes an identity. `id` is NULL for the set's
+ * own. */
+static void hold_against_calls(Footing *footing, const char *fleet, const char *id, Tie tie) {
+    AUTO_JSON json_t *calls = azure_calls(footing->check->plan);
+    EACH (call, calls) {
+        const char *type = json_text(call, "body.identity.type"), *key = NULL;
+        bool drops = type && !strcasestr(type, id ? "UserAssigned" : "SystemAssigned");
+        json_t *value = NULL, *assigned = json_at(call, "body.identity.userAssignedIdentities");
+        json_object_foreach (assigned, key, value)
+            drops |= json_is_null(value) && text_equal_nocase(key, id);
+        if (drops && text_equal_nocase(json_text(call, "target"), fleet))
+            refuse_loss(footing, json_at(call, "source"), tie, "takes an identity from the scale set");
+    }
+}
+
 static void follow_identities(Footing *footing, const json_t *set, Tie root) {
     Inventory *all = footing->all;
     const json_t *before = values_before(set), *ids = values_at(all, before, "identity.identity_ids");
@@ -166,9 +181,12 @@ static void follow_identities(Footing *footing, const json_t *set, Tie root) {
     if (own && (own_matters || unsure) && change_has_action(set, "update") &&
         !json_flag(set, "change.after_unknown.identity") && !strstr(text_or(later, ""), "SystemAssigned"))
         refuse_loss(footing, set, own_tie, "takes an identity from it");
+    if (own && (own_matters || unsure))
+        hold_against_calls(footing, fleet, NULL, own_tie);
     EACH (id, unsure ? ids : needed) {
         Tie tie = tie_to(footing, root, "identity", json_string_value(id));
         hold_azure(footing, IDENTITIES, json_string_value(id), tie);
+        hold_against_calls(footing, fleet, json_string_value(id), tie);
         if (update_drops(footing, set, "identity.0.identity_ids", "identity.identity_ids",
                          json_string_value(id)))
             refuse_loss(footing, set, tie, "takes an identity from it");

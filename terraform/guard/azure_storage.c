@@ -65,6 +65,16 @@ static void hold_zone(Footing *footing, const char *zone, const char *endpoints_
         if (direct ? is_our_network(footing, network) : text_equal_nocase(network, endpoints_network))
             hold(footing, link, tie_to(footing, tie, "link to network", network));
     }
+    /* The provider deletes a deployment's resources with it. */
+    const char *prefix = inventory_text(footing->all, "%s/", path_name(zone));
+    EACH (deployment, objects_of(footing->all, "azurerm_resource_group_template_deployment")) {
+        AUTO_JSON json_t *template = decoded_object(json_at(values_before(deployment), "template_content"));
+        EACH (link, json_at(template, "resources")) {
+            const char *network = json_text(link, "properties.virtualNetwork.id");
+            if (text_after(json_text(link, "name"), prefix) && is_our_network(footing, network))
+                hold(footing, deployment, tie_to(footing, tie, "link to network", network));
+        }
+    }
 }
 
 static const char *network_of(Footing *footing, const json_t *endpoint) {
@@ -98,7 +108,8 @@ static void hold_endpoint(Footing *footing, const json_t *endpoint, Tie tie) {
         if (!is_blob_zone(json_string_value(zone)))
             continue;
         hold_zone(footing, json_string_value(zone), network, tie);
-        if (update_drops(footing, endpoint, "private_dns_zone_group", ZONE_IDS, json_string_value(zone)))
+        if (update_drops(footing, endpoint, "private_dns_zone_group.0.private_dns_zone_ids", ZONE_IDS,
+                         json_string_value(zone)))
             refuse_loss(footing, endpoint, tie_to(footing, tie, "DNS zone", json_string_value(zone)),
                         "takes it out of its DNS zone");
     }
@@ -189,9 +200,12 @@ void follow_azure_storage(Footing *footing, const json_t *place) {
             (id && (has_text_at(all, values_before(change), "storage_account_id", id) ||
                     azure_is_within(json_text(change, "change.before.id"), id))))
             hold(footing, change, inner);
+    hold_azure(footing, ACCOUNTS, id, tie);
+    if (id && container)
+        hold_azure(footing, CONTAINERS,
+                   inventory_text(all, "%s/blobServices/default/containers/%s", id, container), inner);
     if (!first_visit(footing, "account", account))
         return;
-    hold_azure(footing, ACCOUNTS, id, tie);
     follow_endpoints(footing, account, id, tie);
     if (was_visited(footing, "private", account))
         return;

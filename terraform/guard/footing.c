@@ -60,10 +60,20 @@ void hold_all(Footing *footing, const json_t *changes, Tie tie) {
         hold(footing, change, tie);
 }
 
+/* In whole, in part, or with something that holds it. */
+static bool is_unknown(const json_t *change, const char *attribute) {
+    AUTO_FREE char *holder = xstrdup(attribute);
+    for (char *dot; (dot = strrchr(holder, '.'));) {
+        *dot = '\0';
+        if (json_flag(json_at(change, "change.after_unknown"), holder))
+            return true;
+    }
+    return change_is_unknown(change, attribute);
+}
+
 bool update_drops(Footing *footing, const json_t *change, const char *attribute, const char *paths,
                   const char *text) {
-    return change_has_action(change, "update") &&
-           !json_flag(json_at(change, "change.after_unknown"), attribute) &&
+    return change_has_action(change, "update") && !is_unknown(change, attribute) &&
            has_text_at(footing->all, values_before(change), paths, text) &&
            !has_text_at(footing->all, values_later(change), paths, text);
 }

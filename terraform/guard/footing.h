@@ -31,7 +31,7 @@ void refuse_loss(Footing *footing, const json_t *change, Tie tie, const char *de
 /* Each refuses the deletion or replacement. */
 void hold(Footing *footing, const json_t *change, Tie tie);
 void hold_all(Footing *footing, const json_t *changes, Tie tie);
-/* Whether an update takes `text` out of `paths`. `attribute` is where those begin. */
+/* Whether an update takes `text` out of `paths`. `attribute` is the same place, with each list's index. */
 bool update_drops(Footing *footing, const json_t *change, const char *attribute, const char *paths,
                   const char *text);
 

@@ -278,6 +278,18 @@ AZAPI = {
     "azapi_resource.sibling": azapi("Network/virtualNetworks/subnets", SUBNET + "2"),
 }
 TAGS = {"tags": {"a": "b"}}
+DEPLOYED = {
+    f"azurerm_resource_group_template_deployment.{name}": {
+        "template_content": json.dumps(
+            {
+                "resources": [
+                    {"name": f"{ZONE.split('/')[-1]}/a", "properties": {"virtualNetwork": {"id": id}}}
+                ]
+            }
+        )
+    }
+    for name, id in (("ci", VNET), ("far", FAR))
+}
 
 
 def deleted(rule, addresses, world=None):
@@ -297,7 +309,33 @@ def call(**values):
     )
 
 
+def patch(body, **more):
+    return {"azapi_resource_action.it": call(method="PATCH", body=body, **more)}
+
+
 CASES = [
+    *deleted(STORAGE, "resource_group_template_deployment.ci", DEPLOYED),
+    *deleted(None, "resource_group_template_deployment.far", DEPLOYED),
+    *[
+        (None, {address: {path: UNKNOWN}}, {})
+        for address, path in (
+            (SET, "identity"),
+            (SET, "identity.0.identity_ids.0"),
+            ("azurerm_private_endpoint.state", "private_dns_zone_group"),
+            ("azurerm_private_endpoint.state", "private_dns_zone_group.0.private_dns_zone_ids"),
+            ("azurerm_private_endpoint.state", "private_dns_zone_group.0.private_dns_zone_ids.0"),
+        )
+    ],
+    (WHO, patch({"identity": {"type": "None"}}), {}),
+    (WHO, patch({"identity": {"type": "UserAssigned"}}), SYSTEM),
+    (WHO, patch({"identity": {"userAssignedIdentities": {IDENTITY + "runners": None}}}), {}),
+    (None, patch({"identity": {"userAssignedIdentities": {IDENTITY + "apps": None}}}), {}),
+    (None, patch({"identity": {"type": "SystemAssigned, UserAssigned"}}), {}),
+    (None, patch({"identity": {"type": "None"}}, resource_id=FLEET + "2"), {}),
+    ("fleet-action", patch({"sku": {"capacity": 0}}, resource_id=UNKNOWN), {}),
+    (None, patch({"tags": {"a": "b"}}, resource_id=UNKNOWN), {}),
+    (STORAGE, {"azapi_resource_action.it": call(method="DELETE", resource_id=CONTAINERS + "tfstate")}, {}),
+    (None, {"azapi_resource_action.it": call(method="DELETE", resource_id=CONTAINERS + "logs")}, {}),
     *deleted(NETWORK, "subnet.runners virtual_network.ci resource_group.net nat_gateway.out public_ip.a"),
     *deleted(NETWORK, "subnet_nat_gateway_association.runners nat_gateway_public_ip_association.a"),
     *deleted(None, "subnet.sibling virtual_network.far resource_group.other nat_gateway.other public_ip.b"),

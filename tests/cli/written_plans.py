@@ -17,9 +17,12 @@ def entry(address, before, how=None):
         *parents, last = [int(step) if step.isdigit() else step for step in path.split(".")]
         holder, mask = after, unknown
         for step in parents:
-            holder, mask = holder[step], mask.setdefault(str(step), {})
+            holder = holder[step]
+            blank = [{} for _ in holder] if isinstance(holder, list) else {}
+            mask[step] = (mask[step] if isinstance(mask, list) else mask.get(step)) or blank
+            mask = mask[step]
         holder[last] = None if value is UNKNOWN else value
-        mask[str(last)] = value is UNKNOWN
+        mask[last] = value is UNKNOWN
     kind, name = address.removeprefix("data.").split(".", 1)
     return {
         "address": address,

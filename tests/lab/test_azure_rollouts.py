@@ -49,6 +49,14 @@ def test_a_script_that_fails_on_a_used_disk_still_rolls_out(fleet, switches):
     assert ("already configured" in str(record(lab)["history"])) == (not switches)
 
 
+def test_a_fault_of_an_extensions_handler_costs_no_disk(fleet):
+    lab = fleet(runners=1, fleet={"max_attempts": "1"})
+    lab.fleet.extension_error = "VMExtensionHandlerNonTransientError"
+    start_rollout(lab, UNGUARDED)
+    await_event(lab, "halted", "0")
+    assert lab.submit(["true"], checkout=False).wait() == "succeeded" and lab.events.reimages() == {}
+
+
 def test_verify_does_not_take_that_failure_for_a_bad_model(fleet):
     lab = fleet(runners=1, fleet={"check_interval": "1s"})
     ctl(lab.instance(0), "pause")

@@ -54,6 +54,15 @@ def test_a_rollout_leaves_alone_an_instance_that_someone_protected(fleet, policy
     assert_clean_rollout(lab)
 
 
+def test_a_job_on_a_pinned_instance_does_not_wait_for_ever(fleet):
+    lab = fleet(runners=1, fleet={"check_interval": "1s"})
+    lab.instance(0).vm.protection = dict(BOTH)
+    wait_until(lambda: presence(lab, lab.instance(0))["pinned"], 30, "the supervisor to see it")
+    lab.fleet.change_model(custom_data="v2")
+    job = lab.submit(["launchpadctl rollout --wait"], checkout=False)
+    assert job.wait() == "failed" and "someone else" in job.output and lab.events.reimages() == {}
+
+
 def test_an_instance_that_is_protected_as_it_drains_reopens(fleet):
     lab = fleet(runners=1)
     with lab.faults.add(
@@ -119,3 +128,13 @@ def test_a_revert_puts_them_back_and_needs_no_word(fleet):
     start_rollout(lab, "reverted")
     await_rollout(lab, "reverted")
     assert "halt" not in record(lab)
+
+
+@pytest.mark.long
+def test_a_job_cannot_make_it_seem_that_the_runners_have_moved(fleet):
+    lab = fleet(runners=1)
+    edit = "sed -i s/Default/Other/ /opt/actions-runner/1/.runner"
+    assert lab.submit([edit], checkout=False).wait() == "succeeded"
+    start_rollout(lab)
+    assert_clean_rollout(lab)
+    assert ("0", "halted") not in history(lab)

@@ -237,15 +237,34 @@ def test_a_runner_that_has_ended_stays_down_until_intake_opens(fleet):
     lab.wait_listening()
 
 
-@pytest.mark.long
-def test_a_disk_that_is_meant_for_one_job_gets_no_second(fleet):
+@pytest.mark.parametrize("killed", [True, long(False)])
+def test_a_disk_that_is_meant_for_one_job_gets_no_second(fleet, killed):
     lab = fleet(install=Install(start="jit", unit=OWN))
     instance = lab.instance(0)
-    assert lab.submit(["true"], runner=1, checkout=False).wait() == "succeeded"
-    wait_until(lambda: state(instance) == "inactive", 30, "the unit to end")
+    if killed:  # so that it leaves its settings behind
+        hold_job(lab, 0, runner=1)
+        instance.run(["systemctl", "kill", "-s", "KILL", instance.runner_unit(1)])
+    else:
+        assert lab.submit(["true"], runner=1, checkout=False).wait() == "succeeded"
+    wait_until(lambda: state(instance) in ("inactive", "failed"), 30, "the unit to end")
     instance.kill("Runner.Listener")
     wait_until(lambda: state(instance, 2) == "active" and restarts(instance), 60, "the other to come back")
-    assert (state(instance), restarts(instance)) == ("inactive", 1)
+    assert state(instance) != "active" and restarts(instance) == 1
+
+
+@pytest.mark.long
+def test_nor_does_it_when_a_drain_is_given_up(fleet):
+    lab = fleet(install=Install(start="jit", unit=OWN), fleet={"patience": "0"})
+    instance = lab.instance(0)
+    lab.faults.add("fail_operation", "POST", "manualupgrade$", count=None)
+    job, gate = hold_job(lab, 0, runner=1)
+    start_rollout(lab)
+    wait_until(lambda: instance.listening == {1}, 30, "the idle runner to stop")
+    gate.open()
+    assert job.wait() == "succeeded"
+    await_event(lab, "halted", "0")
+    wait_until(lambda: instance.listening == {2}, 60, "the unused runner to come back")
+    assert state(instance) != "active"
 
 
 def test_in_an_outage_no_runner_listens_and_the_instance_stays_healthy(monitored):

@@ -76,6 +76,8 @@ static void a_job_shows_without_an_acknowledgement(void **state) {
 static void the_older_listener_loads_credentials_for_each_poll(void **state) {
     const char *message = TRACE("MessageListener") "Message '7' received from session '1'.";
     assert_false(has_job(AFTER(LISTENING, CREDENTIALS)));
+    assert_false(
+        has_job(AFTER(BY_BROKER, TRACE("MessageListener") "Session created.", LISTENING, CREDENTIALS)));
     assert_true(has_job(AFTER(LISTENING, message, TRACE("ConfigurationStore") "stored True", CREDENTIALS)));
     assert_false(has_job(AFTER(LISTENING, message,
                                TRACE("JobDispatcher") "Job cancellation request 3 received.", CREDENTIALS)));

@@ -15,7 +15,6 @@ from .operations import Operation, OperationFailed
 from .vm import Model, Vm, script_failure, timestamp
 from .web import Json, arm_error
 
-EXTENSION_ERROR = "VMExtensionProvisioningError"
 PREEMPTED = "OperationPreempted"
 EXTRA_SECONDS = 3  # that an overprovisioned instance runs for
 
@@ -106,6 +105,7 @@ def default_definition(capacity: int) -> Json:
 class ScaleSet:
     def __init__(self, context: LabContext) -> None:
         self.switches = Switches()
+        self.extension_error = "VMExtensionProvisioningError"
         self.lock = threading.RLock()
         self.definition: Json = {}  # empty while the set does not exist
         self.model = Model(0, "", {})
@@ -155,7 +155,7 @@ class ScaleSet:
         try:
             operation.wait()
         except OperationFailed as failure:
-            if failure.code != EXTENSION_ERROR:
+            if failure.code != self.extension_error:
                 raise
 
     def upgrade(self, instance_id: str) -> None:
@@ -246,7 +246,7 @@ class ScaleSet:
 
     def _check_extension(self, instance: Instance) -> None:
         if instance.vm.failure:
-            raise OperationFailed(EXTENSION_ERROR, instance.vm.failure)
+            raise OperationFailed(self.extension_error, instance.vm.failure)
 
     def _remove(self, instance: Instance) -> None:
         instance.retire()
