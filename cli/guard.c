@@ -74,9 +74,8 @@ static void check_footing(const Options *options, const json_t *plan, const char
     AUTO_JSON json_t *surroundings = surroundings_find(is_zip(fd) ? fd : -1, ".", &environment, fleet);
     guard_check_footing(plan, fleet, dependencies, surroundings, &options->allow, verdict);
     if (verdict->state_unseen)
-        say("note: the plan removes storage, and its JSON does not say where the state is kept. To check "
-            "that "
-            "too, pass the saved plan, or run this where you ran 'terraform init'");
+        say("note: the plan removes storage or a role on it, and its JSON does not say where the state is "
+            "kept. To check that too, pass the saved plan, or run this where you ran 'terraform init'");
 }
 
 static int guard(const Options *options) {
@@ -103,7 +102,9 @@ static int guard(const Options *options) {
         say("no supervisor and no --fleet, so every scale set in the plan, and every Auto Scaling group, is "
             "treated as the fleet. To name one, add: --fleet RESOURCE-ID");
     else if (options->fleet && !verdict.manages_fleet && !verdict.count)
-        say("note: the plan's state does not hold %s", fleet);
+        say("note: the plan's state does not hold %s, so its network and identity were not checked. Correct "
+            "--fleet, add a data source for the fleet, or use --stands-on",
+            fleet);
     AUTO_JSON json_t *report = verdict_to_json(&verdict);
     json_put_int(report, "format", 1);
     json_put_text(report, "fleet", text_equal(fleet, ANY_FLEET) ? NULL : fleet);

@@ -115,8 +115,9 @@ json_t *remote_ask_instance(FleetServices *services, const char *instance, const
     AUTO_FREE char *complaint = remote_complaint(&result);
     if (result.code == NOT_INSTALLED)
         error_set(error, ERROR_NOT_FOUND,
-                  "instance %s has no Launchpad. Install it with: launchpadctl adopt --fleet %s", instance,
-                  services->identity.fleet);
+                  "instance %s has no Launchpad. If its install script has not failed, install it with: "
+                  "launchpadctl adopt --fleet %s",
+                  instance, services->identity.fleet);
     else
         error_set(error, error_kind_of_exit_code(result.code), "on instance %s: %s", instance, complaint);
     return NULL;

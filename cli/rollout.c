@@ -117,8 +117,8 @@ static int summarise(const Options *options, const json_t *report) {
     if (options->json)
         print_json(report);
     else if (count)
-        printf("%s reimage %zu of %zu instances, one at a time, as their jobs end: %s.%s\n",
-               options->dry_run ? "Would" : "Will", count, total, text_defuse(ids),
+        printf("%s reimage %zu of %zu instances, one at a time, as their jobs end: instance%s %s.%s\n",
+               options->dry_run ? "Would" : "Will", count, total, plural(count), text_defuse(ids),
                options->dry_run || stopped ? "" : " Follow it with: launchpadctl status --watch");
     else if (!left_alone && !stopped)
         puts(state_is(report, "rolling") ? "The rollout is ending." : "Every instance is up to date.");

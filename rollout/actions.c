@@ -39,7 +39,7 @@ static bool take_turn(const Act *act, Error *error) {
     SET_TEXT(turn->instance, "%s", seen->self_id);
     SET_TEXT(turn->install_id, "%s", seen->install_id);
     SET_TEXT(turn->model, "%s", seen->census.view.model);
-    SET_TEXT(turn->registration, "%s", seen->local.registration);
+    SET_TEXT(turn->registration, "%s", text_or(seen->local.registration, census_registration(&seen->census)));
     queue_plan(&act->record->queue, &seen->census, seen->self_id, seen->now);
     return move_on(act, "draining", error);
 }

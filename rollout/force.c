@@ -168,11 +168,12 @@ static void say_done(const FleetServices *services, const char *id) {
 
 static bool seems_idle(const FleetServices *services, const Instance *instance, Error *error) {
     return !(instance->protected && instance->running) ||
-           FAIL(
-               error, ERROR_REFUSED,
-               "instance %s is protected, so it may have a job, and is not reimaged. Run this again when the "
-               "job has ended, or if it has none, after: launchpadctl unprotect --fleet %s --instance %s",
-               instance->id, services->identity.fleet, instance->id);
+           FAIL(error, ERROR_REFUSED,
+                "instance %s is protected, so it is not reimaged: it has a job, or someone is keeping its "
+                "disk. "
+                "'launchpadctl status' shows which. If neither holds, run: launchpadctl unprotect --fleet %s "
+                "--instance %s",
+                instance->id, services->identity.fleet, instance->id);
 }
 
 bool force_reimage_blindly(FleetServices *services, const char *id, Error *error) {

@@ -29,6 +29,8 @@ json_t *presence_to_json(const Presence *presence) {
     json_put_text(object, "boot_id", presence->boot_id);
     json_put_text(object, "ended_boots", presence->ended_boots);
     json_put_text(object, "version", presence->version);
+    if (*presence->registration)
+        json_put_text(object, "registration", presence->registration);
     json_put_int(object, "runners", presence->runners);
     json_put_int(object, "listening", presence->listening);
     if (presence->jobs)
@@ -79,6 +81,7 @@ bool presence_load(FleetServices *services, const Instance *instance, Presence *
     READ_TEXT(presence->boot_id, object, "boot_id");
     READ_TEXT(presence->ended_boots, object, "ended_boots");
     READ_TEXT(presence->version, object, "version");
+    READ_TEXT(presence->registration, object, "registration");
     presence->listening = json_int(object, "listening");
     presence->jobs = MIN(MAX(json_int(object, "jobs"), 0), 1000);
     presence->answers = json_time(object, "answers");
@@ -123,6 +126,16 @@ bool census_pinned(const Census *census, const Instance *instance) {
 bool census_awaits_turn(const Census *census, const Instance *instance) {
     return census_outdated(census, instance) && census_presence(census, instance)->present &&
            !census_pinned(census, instance);
+}
+
+/* An instance that was made from the latest model may have moved already. */
+const char *census_registration(const Census *census) {
+    const char *found = "";
+    for (size_t i = 0; i < census->view.count; i++)
+        if (*census->presences[i].registration &&
+            (!*found || census_outdated(census, &census->view.instances[i])))
+            found = census->presences[i].registration;
+    return found;
 }
 
 size_t census_busy(const Census *census) {

@@ -20,6 +20,7 @@ typedef struct {
     bool withdrawn; /* there was a supervisor, so there may be runners */
     char host[128], install_id[64], boot_id[64], version[32];
     char ended_boots[8 * 37]; /* the ids of this instance's boots before, latest first */
+    char registration[400];   /* as Local has it */
     int64_t runners, listening;
     int64_t jobs;   /* only for a [capacity] that counts them, since each change is a write */
     Millis answers; /* the time of the latest request that the supervisor has seen */
@@ -53,6 +54,8 @@ bool census_outdated(const Census *census, const Instance *instance);
 bool census_pinned(const Census *census, const Instance *instance);
 /* It is outdated, and will take a turn by itself. */
 bool census_awaits_turn(const Census *census, const Instance *instance);
+/* Where the runners are registered, for an instance that has yet to see its own. Or "". */
+const char *census_registration(const Census *census);
 /* Instances that have a job, or might: one without a supervisor is unknown, not idle. */
 size_t census_busy(const Census *census);
 void census_clear(Census *census);

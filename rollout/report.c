@@ -79,14 +79,17 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
         if (record->halt.spare)
             return because(what, "%s", record->halt.note.reason) &&
                    remedy(what, true,
-                          "no other instance was touched for it. Apply a corrected model, or run: "
-                          "launchpadctl rollout (to do without a spare: sudo, and --no-spare)%s%s",
+                          "no other instance was touched. Apply a corrected model, or fix a cause outside it "
+                          "and run: "
+                          "launchpadctl rollout. Only if the cloud cannot add a spare, run: sudo "
+                          "launchpadctl rollout --no-spare%s%s",
                           left ? ". If the spare stays, delete it once it has no job: instance " : "",
                           left ? record->spare.instance : "");
         return because(what, "%s", record->halt.note.reason) &&
                remedy(what, true,
-                      "correct the cause, then apply a corrected model or run: sudo launchpadctl resume. If "
-                      "instance %s is beyond reach: sudo launchpadctl rollout --instance %s --force",
+                      "apply a corrected model, or fix a cause outside it. Then, to go on with instance %s "
+                      "as it is, run: sudo launchpadctl resume. "
+                      "To give it another new disk, run: sudo launchpadctl rollout --instance %s --force",
                       record->halt.instance, record->halt.instance);
     }
     if (record->pause.at) {

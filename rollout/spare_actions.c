@@ -14,7 +14,8 @@ static void plan(Observation *seen) {
     Spare *spare = &seen->record.spare;
     *spare = (Spare){.capacity = (int64_t)view->capacity, .runners = (int64_t)seen->local.units};
     SET_TEXT(spare->version, "%s", view->version);
-    SET_TEXT(spare->registration, "%s", seen->local.registration);
+    SET_TEXT(spare->registration, "%s",
+             text_or(seen->local.registration, census_registration(&seen->census)));
     for (size_t i = 0; i < view->count; i++)
         list_add(&spare->others, view->instances[i].id);
     move(spare, SPARE_ADDING, seen->now, &seen->config->fleet);

@@ -9,7 +9,6 @@
 #include "base/message.h"
 #include "run/folder.h"
 #include "run/recorder_link.h"
-#include "run/surroundings.h"
 #include "run/survey.h"
 #include "terraform/apply_args.h"
 #include "terraform/plan.h"
@@ -152,9 +151,12 @@ static int guard(Apply *apply, Verdict *verdict) {
     if ((fleet && !guard_with_survey(plan, fleet, &allowed, true, verdict, &error)) ||
         !guard_check_dependencies(plan, apply->run->dependencies, &named, &allowed, verdict, &error))
         return say_error(&error);
-    AUTO_JSON json_t *surroundings =
-        surroundings_find(apply->plan, text_or(apply->args->chdir, "."), &apply->environment, fleet);
-    guard_check_footing(plan, fleet, apply->run->dependencies, surroundings, &allowed, verdict);
+    /* Finding them needs every backend's code, which this program would be slow to load. */
+    AUTO_JSON json_t *reply = recorder_ask(apply->run, "surroundings");
+    if (json_int(reply, "code"))
+        return (int)json_int(reply, "code");
+    guard_check_footing(plan, fleet, apply->run->dependencies, json_at(reply, "surroundings"), &allowed,
+                        verdict);
     if (verdict->count || verdict->changes_model || verdict->refreshes || verdict->unmatched.count)
         verdict_print(verdict, stderr);
     return verdict_refuses(verdict) ? SAY_AND_EXIT(EXIT_REFUSED, NOTHING_APPLIED) : 0;

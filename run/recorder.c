@@ -6,6 +6,7 @@
 #include "base/message.h"
 #include "recovery/saving.h"
 #include "run/recorder_link.h"
+#include "run/surroundings.h"
 #include "terraform/guard/guard.h"
 #include "terraform/workspace.h"
 
@@ -160,7 +161,7 @@ static void free_memory(Recorder *recorder) {
 }
 
 static int answer(Recorder *recorder, const char *op) {
-    if (text_equal(op, "killed") || text_equal(op, "planning"))
+    if (TEXT_IS_ONE_OF(op, "killed", "planning", "surroundings"))
         return 0;
     if (!TEXT_IS_ONE_OF(op, "known", "recover", "plan", "unplanned"))
         return SAY_AND_EXIT(EXIT_FAILED,
@@ -195,6 +196,10 @@ static void converse(Recorder *recorder) {
         else if (text_equal(op, "planning"))
             json_decref(recorder_receive(STDIN_FILENO));
         AUTO_JSON json_t *reply = json_pack("{si}", "code", answer(recorder, op));
+        if (text_equal(op, "surroundings"))
+            json_object_set_new(reply, op,
+                                surroundings_find(RECORDER_PLAN_FD, ".", &recorder->environment,
+                                                  json_text(recorder->order, "fleet")));
         json_put_text(reply, "state", recorder->recovery.state.name);
         json_put_text(reply, "variable", recorder->saves_each ? SAVE_INTERVAL_VARIABLE "=" ALWAYS_DUE : NULL);
         json_put_flag(reply, "kept", recovery_is_kept(&recorder->recovery));

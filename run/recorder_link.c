@@ -28,7 +28,7 @@ json_t *recorder_receive(int socket) {
 }
 
 json_t *recorder_order(const RunProcess *run, const List *words) {
-    static const char *const copied[] = {"id", "folder", "job_url", "allow", "merge_output"};
+    static const char *const copied[] = {"id", "folder", "job_url", "allow", "merge_output", "fleet"};
     json_t *order = message_new("open");
     for (size_t i = 0; i < COUNT(copied); i++)
         json_object_set(order, copied[i], json_object_get(run->order, copied[i]));

@@ -9,6 +9,8 @@
 #define IDLE_STRETCH 6
 /* The coordinator may be reading this instance too, and the two share one budget. */
 #define BUSY_RETRY (10 * SECOND)
+/* Whoever has pinned this instance may lift that under a job. */
+#define PIN_BELIEF (20 * SECOND)
 
 typedef struct {
     Worker worker;
@@ -27,6 +29,10 @@ static Millis belief_lasts(Protector *protector, bool matters) {
     bool large = supervisor->summary.large;
     pthread_mutex_unlock(&supervisor->lock);
     return supervisor->config.fleet.check_interval * (large && !matters ? IDLE_STRETCH : 1);
+}
+
+static bool seems_pinned(const Protector *protector) {
+    return protection_is_foreign(&protector->self, protector->claim_unsaved || protection_is_claimed());
 }
 
 static bool refresh_belief(Protector *protector, bool wanted, Error *error) {
@@ -73,8 +79,11 @@ static bool reconcile(Protector *protector, bool wanted, Error *error) {
     if (!stale && wanted && !self->protected &&
         !protection_look(protector->worker.services, &protector->self, error))
         return false;
-    if (protection_is_foreign(self, protector->claim_unsaved || protection_is_claimed()))
+    if (seems_pinned(protector)) {
+        if (wanted)
+            protector->believed_until = MIN(protector->believed_until, monotonic_now() + PIN_BELIEF);
         return true;
+    }
     if (self->protected != wanted && !set_protection(protector, wanted, error))
         return false;
     if (!wanted && monotonic_now() >= protector->may_land_until) {
@@ -92,6 +101,8 @@ static Millis work(Worker *worker, const Local *local) {
     /* Azure allows about four writes a minute, so the gap between two jobs is not worth two of them. */
     if (busy || protector->was_busy)
         protector->linger_until = now + config->protection_linger;
+    if (busy && !protector->was_busy && seems_pinned(protector))
+        protector->believed_until = 0;
     protector->was_busy = busy;
     if (local->closing && !busy) {
         /* The coordinator lifts it, and a write of ours could collide with its request. */

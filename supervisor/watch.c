@@ -65,6 +65,7 @@ static bool look(Supervisor *supervisor, Error *error) {
         log_trouble(&supervisor->restart_trouble, "restart-failed",
                     service->restart_ended(service, &unstarted) ? NULL : &unstarted);
     Presence presence = supervisor->constant;
+    SET_TEXT(presence.registration, "%s", local.registration);
     presence.runners = (int64_t)local.units;
     presence.listening = (int64_t)local.listening;
     const CapacityConfig *capacity = &supervisor->config.capacity;

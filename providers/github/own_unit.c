@@ -73,7 +73,7 @@ static bool is_for_runner(const ServiceFacts *service, pid_t listener, const cha
 /* NULL if there is none. */
 static const char *objection(const ServiceFacts *service, pid_t listener, const char *root) {
     if (service->transient)
-        return "which has no file, and so could not be started again";
+        return "which has no file to start it from";
     if (!changed_by_root(service->file))
         return "whose file others than root can change";
     if (text_equal(service->type, "oneshot") || !descends_from(listener, service->main_pid))

@@ -154,6 +154,10 @@ static bool removes_storage(Footing *footing) {
                                            "Microsoft.Storage/storageAccounts"))
         if (removal_verb(change))
             return true;
+    EACH (change, objects_of(footing->all, "azurerm_role_assignment"))
+        if (removal_verb(change) &&
+            strcasestr(text_or(json_text(change, "change.before.scope"), ""), "/Microsoft.Storage/"))
+            return true;
     return false;
 }
 

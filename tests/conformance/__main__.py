@@ -26,7 +26,9 @@ class Parser(argparse.ArgumentParser):
 
 def parse() -> tuple[argparse.Namespace, Release | None]:
     parser = Parser(
-        "tools/conformance", description="Try what Launchpad assumes of Azure, on a throwaway fleet."
+        "tools/conformance",
+        description="Try what Launchpad assumes of Azure, on a throwaway fleet.",
+        epilog="Sign in with 'az login' first. Expect two hours and one US dollar. See docs/conformance.md.",
     )
     add = parser.add_argument
     add("--subscription", required=True, metavar="ID", help="the subscription that pays")
@@ -53,6 +55,8 @@ def parse() -> tuple[argparse.Namespace, Release | None]:
         parser.error("--remove needs --group")
     if options.remove or options.only == "azure":
         return options, None
+    if options.url and not options.url.startswith("https://"):
+        parser.error("--from must start with https://")
     if not options.checksums or not re.fullmatch(r"https://[A-Za-z0-9:/._~%+-]+", options.url or ""):
         parser.error("name a release with --from HTTPS-URL and --checksums FILE, or give --only azure")
     try:

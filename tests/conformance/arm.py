@@ -111,8 +111,12 @@ class Arm:
                 start_new_session=True,
             )
             return str(json.loads(done.stdout)["accessToken"])
-        except (OSError, ValueError, subprocess.TimeoutExpired):
-            raise Trouble("az gave no token for that subscription. Run: az login") from None
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            absent = isinstance(error, FileNotFoundError)
+            raise Trouble(
+                f"{'az is not installed' if absent else 'az gave no token for that subscription'}. "
+                "Sign in with 'az login', or set ARM_CLIENT_ID, ARM_TENANT_ID and ARM_CLIENT_SECRET"
+            ) from None
 
     def _send_once(self, method: str, url: str, body: Json | None) -> Reply:
         if not url.startswith((f"{self._url}/", f"{self._url}:443/")):

@@ -130,7 +130,7 @@ def test_it_signs_in_with_az_where_there_is_no_client_secret(empty):
     answer = json.dumps({"accessToken": lab.identity.issue(names.ARM_URL).token})
     disk.write(lab.folder / "bin/az", f"#!/bin/sh\n[ -e logged-in ] && echo '{answer}'\n", 0o755)
     laptop = {"PATH": f"{lab.folder}/bin:/usr/bin:/bin", "ARM_CLIENT_SECRET": ""}
-    assert "Run: az login" in conform(lab, "--only=azure", env=laptop).stderr
+    assert "'az login'" in conform(lab, "--only=azure", env=laptop).stderr
     (lab.folder / "logged-in").touch()
     assert "Type yes" in conform(lab, "--only=azure", env=laptop).stderr
 

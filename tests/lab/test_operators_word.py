@@ -54,6 +54,23 @@ def test_a_rollout_leaves_alone_an_instance_that_someone_protected(fleet, policy
     assert_clean_rollout(lab)
 
 
+@pytest.mark.parametrize("under_the_job", [False, long(True)])
+def test_a_job_is_protected_once_a_pin_is_lifted(fleet, under_the_job):
+    lab = fleet(runners=1, fleet={"check_interval": "1h"})
+    instance = lab.instance(0)
+    instance.vm.protection = dict(BOTH)
+    assert lab.submit(["sleep 2"], checkout=False).wait() == "succeeded"
+    wait_until(lambda: "this instance is idle" in instance.journal("launchpad"), 30, "the job to be over")
+    gate = lab.gate()
+    if not under_the_job:
+        ctl(instance, "unprotect")
+    lab.submit([gate.step], checkout=False)
+    gate.wait_reached()
+    if under_the_job:
+        ctl(instance, "unprotect")
+    wait_until(lambda: instance.vm.protected_from_scale_in, 60 if under_the_job else 15, "the protection")
+
+
 def test_a_job_on_a_pinned_instance_does_not_wait_for_ever(fleet):
     lab = fleet(runners=1, fleet={"check_interval": "1s"})
     lab.instance(0).vm.protection = dict(BOTH)

@@ -153,8 +153,9 @@ void check_request(const Request *request) {
         broken(machine, "its %s is asked for under a lock", name);
     if (excused(EXCUSE_FORCE, machine->force_asked))
         return;
-    check_alone(machine, "it goes out of service", EXCUSE_NONE);
     /* Of two newcomers, nothing tells which is the successor, so either may prove the model. */
+    check_alone(machine, "it goes out of service",
+                world.scenario.replaces && world.resized ? EXCUSE_TWO_NEWCOMERS : EXCUSE_NONE);
     bool twins = world.scenario.replaces && (world.resized || world.config.capacity.on);
     EACH_MACHINE (peer)
         if (peer != machine && peer->unproven && !excused(EXCUSE_RESUMED, world.resuming) &&

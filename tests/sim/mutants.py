@@ -110,6 +110,7 @@ MUTANTS = [
         "return *now && *before",
         "return 0 && *before",
     ),
+    Mutant("peers-registration", 20018273, "rollout/actions.c", "census_registration(&seen->census)", '""'),
     Mutant("event-is-over", HARSH, "supervisor/eviction_watcher.c", "(!eviction->begun ||", "(1 ||"),
     row("retry-capped", 1371),
     Mutant(
