@@ -111,6 +111,7 @@ MUTANTS = [
         "return 0 && *before",
     ),
     Mutant("peers-registration", 20018273, "rollout/actions.c", "census_registration(&seen->census)", '""'),
+    Mutant("spares-registration", 20095320, "rollout/actions.c", "act->record->spare.registration", '""'),
     Mutant("event-is-over", HARSH, "supervisor/eviction_watcher.c", "(!eviction->begun ||", "(1 ||"),
     row("retry-capped", 1371),
     Mutant(
