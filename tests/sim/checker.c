@@ -85,10 +85,16 @@ void check_claim(Machine *machine) {
         machine->pinned_at = 0;
 }
 
+/* So it may hold the successor's turn, and try a newer model in it. */
+static bool came_beside(const Machine *machine, const Machine *successor) {
+    return successor->first_twin && strtoul(machine->cloud.id, NULL, 10) >= successor->first_twin;
+}
+
 /* 2. One at a time, and no further after one fails to come back. */
 static void check_alone(const Machine *machine, const char *act, Excuse excuse) {
     EACH_MACHINE (peer)
-        if (peer != machine && (peer->taken_out || peer->awaits_successor) && !excused(excuse, excuse))
+        if (peer != machine && (peer->taken_out || peer->awaits_successor) && !excused(excuse, excuse) &&
+            !excused(EXCUSE_TWO_NEWCOMERS, came_beside(machine, peer)))
             broken(machine, "%s while instance %s is not back", act, peer->cloud.id);
 }
 
@@ -153,9 +159,8 @@ void check_request(const Request *request) {
         broken(machine, "its %s is asked for under a lock", name);
     if (excused(EXCUSE_FORCE, machine->force_asked))
         return;
+    check_alone(machine, "it goes out of service", EXCUSE_NONE);
     /* Of two newcomers, nothing tells which is the successor, so either may prove the model. */
-    check_alone(machine, "it goes out of service",
-                world.scenario.replaces && world.resized ? EXCUSE_TWO_NEWCOMERS : EXCUSE_NONE);
     bool twins = world.scenario.replaces && (world.resized || world.config.capacity.on);
     EACH_MACHINE (peer)
         if (peer != machine && peer->unproven && !excused(EXCUSE_RESUMED, world.resuming) &&

@@ -122,6 +122,7 @@ static void add_successor(void *subject) {
         successor->taken_out = machine->awaits_successor;
         /* Of two that come at once, either may be taken for the successor. */
         successor->unproven = successor->taken_out && world.machine_count == machine->earlier_instances + 1;
+        successor->first_twin = successor->taken_out && !successor->unproven ? machine->earlier_instances : 0;
         successor->force_asked = successor->force_landed = machine->force_asked;
     }
     machine->awaits_successor = false;

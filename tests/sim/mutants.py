@@ -112,6 +112,13 @@ MUTANTS = [
     ),
     Mutant("peers-registration", 20018273, "rollout/actions.c", "census_registration(&seen->census)", '""'),
     Mutant("spares-registration", 20095320, "rollout/actions.c", "act->record->spare.registration", '""'),
+    Mutant(
+        "forced-spare-refills",
+        20451405,
+        "rollout/rules/conditions_spare.c",
+        "forced ? turn->deadline",
+        "0 && forced ? turn->deadline",
+    ),
     Mutant("event-is-over", HARSH, "supervisor/eviction_watcher.c", "(!eviction->begun ||", "(1 ||"),
     row("retry-capped", 1371),
     Mutant(

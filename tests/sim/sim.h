@@ -139,7 +139,8 @@ struct Machine {
     Millis pinned_at;               /* by the operator, who wants this disk kept */
     bool force_asked, force_landed; /* until it serves on a good disk */
     bool lost_marker;               /* with its disk, so only the record tells that a request is out */
-    bool taken_out;                 /* by Launchpad, and not serving again yet */
+    size_t first_twin; /* of a successor that came beside other new machines: the first one's number */
+    bool taken_out;    /* by Launchpad, and not serving again yet */
     bool unproven; /* by Launchpad, onto a disk that no health command has passed, and no operator has let go
                     */
     bool in_doubt; /* its marker says that a request may be out */
