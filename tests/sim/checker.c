@@ -53,6 +53,15 @@ static bool landing_is_excused(const Request *request) {
            excused(EXCUSE_DISK_REPLACED, request->disk != request->machine->disk.number);
 }
 
+static bool is_only_copy(const Machine *machine, const File *origin) {
+    if (!origin->text || !text_after(origin->path, RESCUED_FOLDER) || !text_ends(origin->path, ".json"))
+        return false;
+    char path[256];
+    snprintf(path, sizeof(path), "%.*s.tfstate", (int)(strlen(origin->path) - strlen(".json")), origin->path);
+    const File *copy = disk_find(machine, path);
+    return !copy || !documents_have("rescued/", copy->text);
+}
+
 /* 1. No job is stopped. */
 void check_landing(const Request *request) {
     const Machine *machine = request->machine;
@@ -63,9 +72,8 @@ void check_landing(const Request *request) {
             broken(machine, "the %s ends a run", call_name(request->call));
     bool no_sign = request->call == CALL_REMOVE && !machine->cloud.running && !machine->cloud.protected;
     for (size_t i = 0; i < machine->disk.file_count && !request->keeps_disk; i++) {
-        const File *file = &machine->disk.files[i];
-        if (file->text && text_after(file->path, RESCUED_FOLDER) && text_ends(file->path, ".json") &&
-            !landing_is_excused(request) && !excused(EXCUSE_STOPPED_AND_UNPROTECTED, no_sign))
+        if (is_only_copy(machine, &machine->disk.files[i]) && !landing_is_excused(request) &&
+            !excused(EXCUSE_STOPPED_AND_UNPROTECTED, no_sign))
             broken(machine, "the %s destroys the only copy of a state", call_name(request->call));
     }
 }
