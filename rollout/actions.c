@@ -47,10 +47,8 @@ static bool take_turn(const Act *act, Error *error) {
 static bool accept_force(const Act *act, Error *error) {
     Turn *turn = &act->record->turn;
     turn->forced = turn->insist = turn->mends = true;
-    /* A spare's own runners may be the ones that have moved. */
     if (!*turn->registration)
-        SET_TEXT(turn->registration, "%s",
-                 text_or(act->record->spare.registration, act->seen->local.registration));
+        SET_TEXT(turn->registration, "%s", act->seen->local.registration);
     turn->runners = (int64_t)act->seen->local.units;
     SET_TEXT(turn->install_id, "%s", act->seen->install_id);
     record_request(act->record, act->seen->now, "an operator", "a forced reimage");

@@ -85,8 +85,12 @@ bool has_work(const Observation *seen, Reason *why) {
     return local_busy(&seen->local);
 }
 
+bool lacks_latch(const Observation *seen, Reason *why) {
+    return !seen->local.outdated;
+}
+
 bool not_latched(const Observation *seen, Reason *why) {
-    return !seen->local.outdated && !is_retiring(seen);
+    return lacks_latch(seen, why) && !is_retiring(seen);
 }
 
 bool nothing_requested(const Observation *seen, Reason *why) {

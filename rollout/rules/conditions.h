@@ -4,12 +4,12 @@
 #include "rollout/rules/decide.h"
 
 /* The machine and the request: conditions.c */
-Condition host_unreadable, intake_closing, intake_open_now, has_work, not_latched, nothing_requested,
-    up_to_date_and_not_due, paused_or_applying, told_to_stop, hosts_waiter, setback_is_recent, over_daily_cap,
-    busy_but_patient, busy_and_others_first, job_came_late, drain_timed_out, not_drained, blind_too_long,
-    blind, failing_for_good, failing_too_long, failing_with_intake_closed, own_turn_overdue,
-    peer_turn_not_due, force_on_offer, is_leaving, is_evicted, evicted_and_open, outside_window,
-    peer_turn_overdue;
+Condition host_unreadable, intake_closing, intake_open_now, has_work, lacks_latch, not_latched,
+    nothing_requested, up_to_date_and_not_due, paused_or_applying, told_to_stop, hosts_waiter,
+    setback_is_recent, over_daily_cap, busy_but_patient, busy_and_others_first, job_came_late,
+    drain_timed_out, not_drained, blind_too_long, blind, failing_for_good, failing_too_long,
+    failing_with_intake_closed, own_turn_overdue, peer_turn_not_due, force_on_offer, is_leaving, is_evicted,
+    evicted_and_open, outside_window, peer_turn_overdue;
 
 /* The fleet and the locks: conditions_fleet.c */
 Condition lacks_slot, queue_due_renewal, is_halted, halt_stands, not_manual, peer_down, peer_yet_to_answer,

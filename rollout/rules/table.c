@@ -21,7 +21,7 @@ const Row rollout_table[] = {
     /* A request is out. Until its outcome is known, intake stays closed, whatever the record says. */
     {"new-disk", IN_REIMAGING, reimaged_in_place, 0, ACTION_ADVANCE, "booted from a new disk",
         .to = PHASE_VERIFYING, .mark = "reimages"},
-    {"keep-outdated", IN_UPGRADING | IN_UPGRADED, not_latched, 0, ACTION_LATCH,
+    {"keep-outdated", IN_UPGRADING | IN_UPGRADED, lacks_latch, 0, ACTION_LATCH,
         "the upgrade replaced the disk, which still needs its reimage"},
     {"overdue", IN_CALL, own_turn_overdue, 0, ACTION_HALT},
     {"await-operation", IN_ANY, operation_runs, 0, ACTION_WAIT, .only = drained_with_call_out,

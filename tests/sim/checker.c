@@ -53,13 +53,24 @@ static bool landing_is_excused(const Request *request) {
            excused(EXCUSE_DISK_REPLACED, request->disk != request->machine->disk.number);
 }
 
+/* Whether `whole` has every resource of `part`. */
+static bool covers(const char *whole, const char *part) {
+    for (const char *at = part; (at = strstr(at, "\"name\":\"")); at++) {
+        char name[32];
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, ","), at);
+        if (!strstr(whole, name))
+            return false;
+    }
+    return true;
+}
+
 static bool is_only_copy(const Machine *machine, const File *origin) {
     if (!origin->text || !text_after(origin->path, RESCUED_FOLDER) || !text_ends(origin->path, ".json"))
         return false;
     char path[256];
     snprintf(path, sizeof(path), "%.*s.tfstate", (int)(strlen(origin->path) - strlen(".json")), origin->path);
     const File *copy = disk_find(machine, path);
-    return !copy || !documents_have("rescued/", copy->text);
+    return !copy || !(documents_have("rescued/", copy->text) || covers(state_text(), copy->text));
 }
 
 /* 1. No job is stopped. */
@@ -147,6 +158,8 @@ void check_request(const Request *request) {
     const Machine *machine = request->machine;
     const Task *caller = world.current;
     const char *name = call_name(request->call);
+    /* A reimage does not move runners that were made in the other group. */
+    world.moves_need_word &= machine->unproven || world.models[machine->disk.model] != MODEL_OTHER_GROUP;
     if (excused(EXCUSE_FORCE, request->forced))
         return;
     if (request->call == CALL_UPGRADE && world.scenario.replaces)
@@ -199,17 +212,6 @@ void check_takeover(const Task *holder, const StateLock *lock) {
         return; /* two who repair may share it, since each step of theirs is conditional */
     if (is_alive(holder) && !excused(EXCUSE_NAMESAKE, is_mistakable(holder)))
         broken(here(), "%s takes the lock of a live %s", world.current->name, holder->name);
-}
-
-/* Whether `whole` has every resource of `part`. */
-static bool covers(const char *whole, const char *part) {
-    for (const char *at = part; (at = strstr(at, "\"name\":\"")); at++) {
-        char name[32];
-        snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, ","), at);
-        if (!strstr(whole, name))
-            return false;
-    }
-    return true;
 }
 
 void check_state_write(const char *before, const char *text, bool locked) {

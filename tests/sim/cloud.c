@@ -209,6 +209,8 @@ static bool call(Fleet *fleet, Call what, const char *id, char **handle, Error *
     check_request(request);
     check_pin(machine, "its disk is given up");
     machine->earlier_instances = world.machine_count;
+    EACH_MACHINE (each)
+        machine->earlier_instances -= each->cloud.created > caller->step_began;
     if (machine->cloud.leaving)
         return FAIL(error, ERROR_UNAVAILABLE, "it is being terminated");
     if (machine->operations && what != CALL_REMOVE)

@@ -94,6 +94,7 @@ bool file_write(const char *path, const char *text, mode_t mode, Error *error) {
         disk_put(here(), path, text);
         return true;
     }
+    here()->claims_protection |= text_equal(path, PROTECTION_PATH);
     if (!call_local(error))
         return false;
     if (world.now < here()->disk.full_until && !text_after(path, RUNTIME_FOLDER))
@@ -175,6 +176,8 @@ int fake_fstat64(int fd, struct stat64 *facts) {
 }
 
 int fake_unlink(const char *path) {
+    if (text_equal(path, PROTECTION_PATH))
+        here()->claims_protection = false;
     disk_put(here(), path, NULL);
     return 0;
 }

@@ -80,8 +80,8 @@ static void meddle(void) {
 /* To keep a disk. On an instance that is protected already, that would change nothing. */
 static void pin(Machine *machine) {
     if (!machine->exists || machine->cloud.protected || machine->operations || !machine->cloud.running ||
-        disk_find(machine, PROTECTION_PATH) || machine->in_doubt || machine->lost_marker ||
-        !machine->disk.reported)
+        disk_find(machine, PROTECTION_PATH) || machine->claims_protection || machine->in_doubt ||
+        machine->lost_marker || !machine->disk.reported)
         return;
     tell(machine, "OPERATOR: protects it");
     machine->cloud.protected = true;

@@ -132,15 +132,16 @@ struct Machine {
     Millis evicted_at;
     Millis listed_until; /* the event that restarted it */
     bool awaits_successor;
-    size_t earlier_instances; /* the machines that there were when its request was sent */
+    size_t earlier_instances; /* the machines that there were when the step that sent its request began */
     int operations;
 
     /* The checker's. */
     Millis pinned_at;               /* by the operator, who wants this disk kept */
     bool force_asked, force_landed; /* until it serves on a good disk */
     bool lost_marker;               /* with its disk, so only the record tells that a request is out */
-    size_t first_twin; /* of a successor that came beside other new machines: the first one's number */
-    bool taken_out;    /* by Launchpad, and not serving again yet */
+    size_t first_twin;      /* of a successor that came beside other new machines: the first one's number */
+    bool claims_protection; /* on the disk, or in memory if the disk refused */
+    bool taken_out;         /* by Launchpad, and not serving again yet */
     bool unproven; /* by Launchpad, onto a disk that no health command has passed, and no operator has let go
                     */
     bool in_doubt; /* its marker says that a request may be out */
