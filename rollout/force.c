@@ -61,6 +61,8 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     Turn earlier = *turn;
     *turn = (Turn){.fleet_size = (int64_t)force->census->view.count};
     SET_TEXT(turn->registration, "%s", holder ? earlier.registration : "");
+    if (!*turn->registration && !*census_presence(force->census, force->instance)->registration)
+        SET_TEXT(turn->registration, "%s", census_registration(force->census));
     SET_TEXT(turn->instance, "%s", id);
     SET_TEXT(turn->model, "%s", force->census->view.model);
     record_set_phase(record, PHASE_FORCED, now, &force->services->config->fleet);

@@ -36,6 +36,7 @@ const char *const excuse_names[EXCUSE_COUNT] = {
     [EXCUSE_CANNOT_START] = "intake stayed closed, since Launchpad could not start",
     [EXCUSE_RESIZED] = "an operator changed the fleet's size",
     [EXCUSE_PIN_UNSEEN] = "an operator protected an instance just as Launchpad did",
+    [EXCUSE_GROUP_UNSEEN] = "runners moved to another group before any had been seen",
 };
 
 /* Asked only of a promise that is broken, so each use counts. */
@@ -128,7 +129,10 @@ void check_marker(Machine *machine, const char *text) {
 }
 
 void check_closing(const Machine *machine) {
-    bool forced = machine->asked || machine->force_asked;
+    bool forced = machine->asked || machine->force_asked, seen = false;
+    EACH_MACHINE (each)
+        seen |= each->takes_jobs && each->disk.reported;
+    world.group_unseen |= !seen;
     check_alone(machine, "it closes its intake",
                 is_evicted(machine) ? EXCUSE_EVICTION
                 : forced            ? EXCUSE_FORCE
@@ -185,7 +189,9 @@ void check_request(const Request *request) {
     bool twins = world.scenario.replaces && (world.resized || world.config.capacity.on);
     EACH_MACHINE (peer)
         if (peer != machine && peer->unproven && !excused(EXCUSE_RESUMED, world.resuming) &&
-            !excused(EXCUSE_TWO_NEWCOMERS, twins))
+            !excused(EXCUSE_TWO_NEWCOMERS, twins) &&
+            !excused(EXCUSE_GROUP_UNSEEN,
+                     world.group_unseen && world.models[peer->disk.model] == MODEL_OTHER_GROUP))
             broken(machine, "it goes out of service though instance %s is not healthy", peer->cloud.id);
     world.moves_need_word &= world.models[machine->disk.model] != MODEL_OTHER_GROUP;
     bool works = runners_installed(machine) && world.models[machine->disk.model] == MODEL_GOOD;

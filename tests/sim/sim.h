@@ -40,6 +40,7 @@ typedef enum {
     EXCUSE_CANNOT_START,
     EXCUSE_RESIZED,
     EXCUSE_PIN_UNSEEN,
+    EXCUSE_GROUP_UNSEEN,
     EXCUSE_COUNT,
 } Excuse;
 
@@ -245,6 +246,7 @@ typedef struct {
     size_t request_count, requests_out;
     int64_t queued; /* jobs, as GitHub tells */
     bool excused[EXCUSE_COUNT];
+    bool group_unseen;    /* a turn began while no runner of the fleet had been seen */
     bool moves_need_word; /* no runners have been in the other group before, and no operator has resumed */
     bool resized;         /* by someone else, so a spare may have come to count */
 } World;
