@@ -128,6 +128,15 @@ void check_marker(Machine *machine, const char *text) {
     world.own_allocations--;
 }
 
+void check_notice(const Machine *machine, const char *text) {
+    world.own_allocations++;
+    json_t *notice = json_loadb(text, strlen(text), 0, NULL);
+    if (text_equal(json_text(notice, "id"), "past"))
+        broken(machine, "it heeds an event that is over");
+    json_decref(notice);
+    world.own_allocations--;
+}
+
 void check_closing(const Machine *machine) {
     bool forced = machine->asked || machine->force_asked, seen = false;
     EACH_MACHINE (each)

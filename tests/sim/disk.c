@@ -58,8 +58,8 @@ void disk_put(Machine *machine, const char *path, const char *text) {
     machine->asked &= text || !text_equal(path, CLOSED_RUNNERS_PATH) || world.current == machine->releaser;
     if (text && text_equal(path, PROTECTION_PATH))
         check_claim(machine);
-    if (text && text_equal(path, EVICTION_PATH) && strstr(text, "\"past\""))
-        broken(machine, "it heeds an event that is over");
+    if (text && text_equal(path, EVICTION_PATH))
+        check_notice(machine, text);
     if (news && !TEXT_IS_ONE_OF(path, WAITING_PATH, PROTECTION_PATH))
         machine_stir(machine);
 }

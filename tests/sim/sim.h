@@ -401,6 +401,7 @@ void day_report(json_t *report);
 /* checker.c */
 void broken(const Machine *machine, const char *format, ...) PRINTF(2, 3);
 void check_marker(Machine *machine, const char *text);
+void check_notice(const Machine *machine, const char *text);
 void check_closing(const Machine *machine);
 void check_request(const Request *request);
 void check_claim(Machine *machine);
