@@ -105,6 +105,23 @@ def test_a_request_that_is_put_off_costs_no_attempt(fleet, refusal):
     assert history(lab).count(("0", "yielded")) == 2
 
 
+def test_the_turn_is_not_given_up_while_the_presence_shows_runners_that_have_not_come_back(fleet):
+    lab = fleet(runners=1)
+    instance = lab.instance(0)
+    wait_until(lambda: presence(lab, instance)["listening"], 30, "the runner to be reported")
+    with lab.faults.add("reject", "PUT", "instances/0.json", count=None):
+        lab.faults.add("reject", "POST", UPGRADE, status=429, retry_after=1)
+        with lab.faults.add("hold", "PUT", "fleet.json", when=lambda put: b"upgrading" in put.body) as intent:
+            lab.fleet.change_model(custom_data="v2")
+            ctl(instance, "rollout", check=False)
+            intent.wait_hit()
+            lab.github.outage = True
+        waits = "for the supervisor to report that none does"
+        wait_until(lambda: waits in instance.journal("launchpad-rollout"), 60, "the coordinator to wait")
+        assert ("0", "yielded") not in history(lab)
+    await_event(lab, "yielded", "0")
+
+
 def test_a_missing_role_halts_with_intake_open_until_resumed(fleet):
     lab = fleet(instances=2)
     with lab.faults.add("reject", "POST", UPGRADE, count=None, status=403, code="AuthorizationFailed"):

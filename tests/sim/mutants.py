@@ -166,13 +166,6 @@ MUTANTS = [
         "force->instance->id, false)",
     ),
     Mutant(
-        "yield-awaits-presence",
-        759568,
-        "rollout/actions.c",
-        "!await_runners(act) && !halt",
-        "false && !await_runners(act) && !halt",
-    ),
-    Mutant(
         "removal-ends",
         27102,
         "rollout/rules/conditions_spare.c",
