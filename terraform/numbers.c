@@ -6,8 +6,11 @@
 
 /* Random, so that no string of the user's has it. */
 static const char *number_tag(void) {
-    static char *tag;
-    return tag ? tag : (tag = random_hex(16));
+    static char tag[33];
+    AUTO_FREE char *fresh = *tag ? NULL : random_hex(16);
+    if (fresh)
+        SET_TEXT(tag, "%s", fresh);
+    return tag;
 }
 
 json_t *numbers_parse_exactly(const Buf *plain, const char *name, Error *error) {

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "rollout/rules/decide.h"
+#include "terraform/state_file.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -251,6 +252,9 @@ int main(int argc, char **argv) {
     /* Each loads files on first use. */
     sha256_text("");
     time_parse(time_text(DAY).text);
+    /* It draws a random tag on first use, which must not shift one seed's draws. */
+    begin(1, false);
+    json_decref(numbers_parse_exactly(&(Buf){"{}", 2}, "", &(Error){0}));
     seal();
     return run(argc, argv);
 }
