@@ -110,7 +110,10 @@ void record_request(Record *record, Millis now, const char *by, const char *reas
     /* What was waived for the attempt that halted is not waived for the next. */
     if (record->halt.note.at)
         record->urgent = record->waives_spare = false;
-    if (record->halt.spare) {
+    if (record->halt.spare && *record->halt.instance) {
+        record->halt.spare = false;
+        record->halt.note = note_make(now, by, "an instance has yet to prove healthy after its reimage");
+    } else if (record->halt.spare) {
         record->halt = (Halt){0};
         record_log(record, now, "resumed", NULL, by);
     }

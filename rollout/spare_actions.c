@@ -31,7 +31,12 @@ static bool halt(Coordinator *coordinator, const char *why, Error *error) {
     Observation *seen = &coordinator->seen;
     Record *record = &seen->record;
     AUTO_FREE char *by = xasprintf("instance %s", seen->self_id);
-    record->halt = (Halt){.note = note_make(seen->now, by, why), .spare = true};
+    /* An instance that failed earlier must still be the first to try the next model. */
+    if (record->halt.overdue || text_equal(record->halt.instance, record->spare.instance))
+        record->halt = (Halt){0};
+    record->halt.note = note_make(seen->now, by, why);
+    record->halt.spare = true;
+    *record->halt.registration = '\0';
     if (own_registration_changed(seen, &(Reason){0}))
         SET_TEXT(record->halt.registration, "%s", seen->local.registration);
     if (record->spare.phase)

@@ -22,8 +22,8 @@ bool is_halted(const Observation *seen, Reason *why) {
 /* A newer model is tried only where the last one failed, which costs no instance that still works. */
 bool halt_stands(const Observation *seen, Reason *why) {
     const Halt *halt = &seen->record.halt;
-    bool retries =
-        text_equal(halt->instance, seen->self_id) && !text_equal(halt->model, seen->census.view.model);
+    bool retries = !halt->spare && text_equal(halt->instance, seen->self_id) &&
+                   !text_equal(halt->model, seen->census.view.model);
     /* A spare leaves whatever has halted, but for its own removal. */
     bool leaves = is_retiring(seen) && !text_equal(halt->instance, seen->self_id);
     return !retries && !leaves && because(why, "the rollout is halted");

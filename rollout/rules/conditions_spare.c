@@ -156,10 +156,10 @@ static bool is_missing(const Observation *seen) {
 bool size_to_restore(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
     /* A fleet that replaces is about to fill the gap itself, unless it has long failed to. */
-    const Turn *turn = &seen->record.turn;
-    bool forced = turn->phase == PHASE_REIMAGING && text_equal(turn->instance, seen->record.spare.instance);
-    bool refills =
-        seen->replaces && seen->now < MAX(seen->record.spare.deadline, forced ? turn->deadline : 0);
+    const Record *record = &seen->record;
+    Millis forced_until =
+        record->turn.phase ? record->turn.deadline : record->free_since + seen->config->fleet.health_timeout;
+    bool refills = seen->replaces && seen->now < MAX(record->spare.deadline, forced_until);
     return is_missing(seen) && size_is_ours(seen) && view->settled && !refills &&
            (int64_t)view->count <= seen->record.spare.capacity && because(why, "restoring the fleet's size");
 }
