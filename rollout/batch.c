@@ -1,6 +1,6 @@
 #include "rollout/batch.h"
 
-#define GROWTH_STEPS 4
+#define GROWTH_STEPS 2
 
 bool batch_is_configured(const FleetConfig *config, size_t size) {
     return share_of(config->max_unavailable, size, false) > 1 || share_of(config->max_surge, size, true) > 1;

@@ -12,7 +12,7 @@ size_t unavailable_limit(const Record *record, const Census *census);
 size_t surge_limit(const Record *record, const Census *census);
 /* The first of those, or the spares that take jobs if they are more. */
 size_t batch_limit(const Record *record, const Census *census);
-/* 1 until an instance has proved the model. Each that does adds a quarter of `limit`. */
+/* 1 until an instance has proved the model. Each that does adds half of `limit`. */
 size_t batch_width(const Record *record, size_t limit);
 bool batch_has_proof_of(const Record *record, const char *model);
 /* Brings record->batch up to date, and counts one more proof if `proved`. */

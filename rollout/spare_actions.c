@@ -103,6 +103,12 @@ static bool plan_surge(Coordinator *coordinator, const char *why, Error *error) 
     return save(coordinator, "surge-adding", why, error);
 }
 
+/* The request for them is valid for as long as the fleet has the version that it names. */
+static bool more_spares_may_come(const Observation *seen) {
+    const Spare *spare = &seen->record.spare;
+    return spare->growing || text_equal(seen->census.view.version, spare->version);
+}
+
 static void count_spares(Observation *seen) {
     seen->record.spare.more = (int64_t)seen->census.view.capacity - seen->record.spare.capacity - 1;
 }
@@ -153,7 +159,8 @@ bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision
     case ACTION_NEXT_SPARE:
         forget_halt(seen);
         SET_TEXT(spare->instance, "%s", next_spare(seen)->id);
-        count_spares(seen);
+        if (!more_spares_may_come(seen))
+            count_spares(seen);
         move(spare, row->spare_to, seen->now, &seen->config->fleet);
         return save(coordinator, event, why, error);
     case ACTION_PLAN_SPARE:

@@ -212,6 +212,13 @@ MUTANTS = [
         "failed-one-speaks", 30347989, "rollout/report.c", "text_equal(each->id, record->halt.instance)", "0"
     ),
     Mutant("leaver-is-no-successor", 30430246, PEER, ": view->capacity;", ": 0;"),
+    Mutant(
+        "surge-in-flight",
+        30970710,
+        "rollout/spare_actions.c",
+        "!more_spares_may_come(",
+        "1 || !more_spares_may_come(",
+    ),
     Mutant("first-goes-alone", 30000001, BATCH, "+ proved;", "+ (proved || 1);"),
     Mutant("proof-is-of-one-model", 30001577, BATCH, "&& text_equal(record->batch.model, model)", ""),
     Mutant(

@@ -140,13 +140,13 @@ static void a_halt_lasts_until_every_failed_turn_has_passed(void **state) {
 
 static void a_batch_grows_with_its_proofs_and_the_end_follows_it(void **state) {
     Record record = {.turn_length = MINUTE, .last_request = 1, .batch.request = 1};
-    size_t widths[] = {1, 6, 11, 16, 20, 20};
+    size_t widths[] = {1, 11, 20, 20};
     for (size_t i = 0; i < COUNT(widths); i++, record.batch.proved++)
         assert_int_equal(batch_width(&record, 20), widths[i]);
     assert_int_equal(progress_end(&record, 20, 41, DAY), DAY + 3 * MINUTE);
     record.last_request++;
     assert_int_equal(batch_width(&record, 20), 1);
-    assert_int_equal(progress_end(&record, 20, 100, DAY), DAY + 7 * MINUTE); /* 1, 6 and five times 20 */
+    assert_int_equal(progress_end(&record, 20, 100, DAY), DAY + 7 * MINUTE); /* 1, 11 and five times 20 */
     assert_int_equal(progress_end(&record, 1, 100, DAY), DAY + 100 * MINUTE);
     record.turn_length = 0;
     assert_int_equal(progress_end(&record, 1, 100, DAY), 0);
