@@ -66,6 +66,18 @@ FleetServices *services_open_outside(const Config *config, const char *fleet, ch
     return services->fleet ? TAKE(services) : NULL;
 }
 
+/* The other session keeps the first fleet, whose credentials the store may be borrowing. */
+void services_separate_fleet(FleetServices *services) {
+    FleetServices *other = services_open(services->config, services->environment.items, services->clock,
+                                         http_new(&services->config->network), &(Error){0});
+    if (!other)
+        return;
+    Fleet *first = services->fleet;
+    services->fleet = other->fleet;
+    other->fleet = first;
+    services->fleet_session = other;
+}
+
 void services_close(FleetServices **variable) {
     FleetServices *services = TAKE(*variable);
     if (!services)

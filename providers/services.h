@@ -17,6 +17,7 @@ typedef struct FleetServices {
     Http *http;
     List environment;
     void *credentials;
+    struct FleetServices *fleet_session; /* see services_separate_fleet */
 } FleetServices;
 
 /* Asks the metadata service who we are, unless the configuration names the fleet. Takes `http`.
@@ -26,6 +27,9 @@ FleetServices *services_open(const Config *config, char *const *variables, Clock
 /* The cloud's API alone, with the credentials in `variables`: no store, and no states. */
 FleetServices *services_open_outside(const Config *config, const char *fleet, char *const *variables,
                                      Error *error);
+/* Gives `fleet` connections and credentials of its own for the life of the process, so that a second thread
+ * may use it. If that fails, `fleet_session` stays NULL. */
+void services_separate_fleet(FleetServices *services);
 void services_close(FleetServices **services);
 
 /* isolate_identity keeps this process from the metadata service. */

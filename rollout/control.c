@@ -1,6 +1,7 @@
 #include "rollout/control.h"
 
 #include "base/paths.h"
+#include "rollout/early_listing.h"
 #include "rollout/queue.h"
 #include "rollout/report.h"
 #include "rollout/state_list.h"
@@ -57,28 +58,54 @@ static bool resume_rollouts(Record *record, Millis now, const void *context, Err
     return true;
 }
 
-static bool refresh_census(Control *control, const Record *record, bool fresh, Error *error) {
-    FleetServices *services = control->services;
-    Millis now = services_now(services);
-    if (!fresh && control->census.presences &&
-        now - control->census_at < services->config->fleet.poll_interval &&
-        text_equal(control->census_version, record->version))
-        return census_refresh(services, &control->census, error);
-    control->census_at = now;
-    SET_TEXT(control->census_version, "%s", record->version);
-    return census_take(services, &control->census, error);
+void control_note_record(Control *control, const Record *record) {
+    control->at_rest = !record_is_rolling(record) && !record->applying.at;
+    SET_TEXT(control->polled_version, "%s", record->version);
 }
 
-static json_t *status(Control *control, bool fresh, Error *error) {
+static bool has_recent_listing(const Control *control) {
+    const FleetServices *services = control->services;
+    return control->census.presences &&
+           services_now(services) - control->census_at < services->config->fleet.poll_interval;
+}
+
+/* A listing must be no older than the record, so an early one counts only if that has not changed. */
+static bool refresh_census(Control *control, const Record *record, bool fresh, EarlyListing *early,
+                           Error *error) {
+    FleetServices *services = control->services;
+    if (!fresh && has_recent_listing(control) && text_equal(control->census_version, record->version))
+        return census_refresh(services, &control->census, NULL, error);
+    control->census_at = services_now(services);
+    SET_TEXT(control->census_version, "%s", record->version);
+    if (!early->services || !text_equal(control->polled_version, record->version)) {
+        early_listing_clear(early);
+        return census_take(services, &control->census, error);
+    }
+    return early_listing_end(early, &control->census, error);
+}
+
+static json_t *status(Control *control, bool fresh, bool with_states, Error *error) {
+    FleetServices *services = control->services;
+    AUTO(early_listing_clear) EarlyListing early = {0};
+    /* Once for each poll that worked, so that an outage of the store wastes no listings. */
+    if (!fresh && control->at_rest && !has_recent_listing(control))
+        control->at_rest = !early_listing_begin(&early, services);
     AUTO(record_clear) Record record = {0};
-    if (!record_load(control->services, &record, error) || !refresh_census(control, &record, fresh, error))
+    if (!record_load(services, &record, error))
         return NULL;
-    return report_status(&control->services->identity, control->services->config, &record, &control->census,
-                         services_now(control->services));
+    Error trouble = {0};
+    AUTO_JSON json_t *states = with_states ? state_list_load(services, &trouble) : NULL;
+    if (!refresh_census(control, &record, fresh, &early, error))
+        return NULL;
+    json_t *report = report_status(&services->identity, services->config, &record, &control->census,
+                                   services_now(services));
+    if (with_states)
+        state_list_add_to_status(services, states, &trouble, &control->census, report);
+    return report;
 }
 
 static json_t *rollout(Control *control, const json_t *request, Order *order, Error *error) {
-    AUTO_JSON json_t *report = status(control, true, error);
+    AUTO_JSON json_t *report = status(control, true, false, error);
     if (report && !fleet_may_change(control->services->fleet, error))
         return NULL;
     bool wanted = json_flag(request, "always");
@@ -122,12 +149,8 @@ json_t *control_serve(Control *control, const json_t *request, const char *by, E
                    json_flag(request, "spare"),
                    json_flag(request, "no_spare"),
                    json_flag(request, "now")};
-    if (text_equal(op, "status")) {
-        json_t *report = status(control, false, error);
-        if (report && json_flag(request, "states"))
-            state_list_add_to_status(control->services, &control->census, report);
-        return report;
-    }
+    if (text_equal(op, "status"))
+        return status(control, false, json_flag(request, "states"), error);
     if (TEXT_IS_ONE_OF(op, "history", "pause", "resume"))
         return serve_from_store(control->services, op, &order, error);
     order.reason = text_or(order.reason, "asked for");

@@ -11,10 +11,13 @@ typedef struct {
     Census census; /* kept for a while: listing the fleet draws on the budget that a rollout needs */
     Millis census_at;
     char census_version[STORE_VERSION_SIZE];
+    bool at_rest; /* by the record that was last polled, which had this version */
+    char polled_version[STORE_VERSION_SIZE];
 } Control;
 
 /* `request` has an "op": status, history, rollout, pause or resume. `by` says who asks. */
 json_t *control_serve(Control *control, const json_t *request, const char *by, Error *error);
+void control_note_record(Control *control, const Record *record);
 void control_clear(Control *control);
 
 /* Tells the record how this machine's applies that manage the fleet are going. */

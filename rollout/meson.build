@@ -14,6 +14,7 @@ sources += files(
   'capacity/steering.c',
   'control.c',
   'coordinator.c',
+  'early_listing.c',
   'facts.c',
   'force.c',
   'history.c',

@@ -99,19 +99,23 @@ bool presence_load(FleetServices *services, const Instance *instance, Presence *
     return true;
 }
 
-bool census_refresh(FleetServices *services, Census *census, Error *error) {
+bool census_refresh(FleetServices *services, Census *census, const Presence *own, Error *error) {
     free(census->presences);
     census->presences = xcalloc(census->view.count, sizeof(Presence));
-    for (size_t i = 0; i < census->view.count; i++)
-        if (!presence_load(services, &census->view.instances[i], &census->presences[i], error))
+    for (size_t i = 0; i < census->view.count; i++) {
+        const Instance *each = &census->view.instances[i];
+        if (own && text_equal(each->id, services->identity.instance))
+            census->presences[i] = *own;
+        else if (!presence_load(services, each, &census->presences[i], error))
             return false;
+    }
     return true;
 }
 
 bool census_take(FleetServices *services, Census *census, Error *error) {
     census_clear(census);
     if (services->fleet->view(services->fleet, &census->view, error) &&
-        census_refresh(services, census, error))
+        census_refresh(services, census, NULL, error))
         return true;
     census_clear(census);
     return false;

@@ -49,8 +49,8 @@ MUST_USE bool presence_load(FleetServices *services, const Instance *instance, P
                             Error *error);
 
 MUST_USE bool census_take(FleetServices *services, Census *census, Error *error);
-/* Reads the presences again, for the instances already listed. */
-MUST_USE bool census_refresh(FleetServices *services, Census *census, Error *error);
+/* Reads the presences again, for the instances already listed. `own` is this one's, or NULL. */
+MUST_USE bool census_refresh(FleetServices *services, Census *census, const Presence *own, Error *error);
 const Presence *census_presence(const Census *census, const Instance *instance);
 bool census_outdated(const Census *census, const Instance *instance);
 bool census_pinned(const Census *census, const Instance *instance);

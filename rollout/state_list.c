@@ -157,9 +157,12 @@ static json_t *describe(const char *name, const json_t *entry, const Census *cen
     return state;
 }
 
-json_t *state_list_report(FleetServices *services, const Census *census, Error *error) {
+json_t *state_list_load(FleetServices *services, Error *error) {
     AUTO(stored_clear) Stored stored = {0};
-    AUTO_JSON json_t *list = load(services, &stored, error);
+    return load(services, &stored, error);
+}
+
+static json_t *describe_all(FleetServices *services, const json_t *list, const Census *census) {
     json_t *report = list ? json_array() : NULL, *entry = NULL, *states = json_at(list, "states");
     const char *name = NULL;
     json_object_foreach (states, name, entry)
@@ -168,11 +171,16 @@ json_t *state_list_report(FleetServices *services, const Census *census, Error *
     return report;
 }
 
-void state_list_add_to_status(FleetServices *services, const Census *census, json_t *report) {
-    Error error;
-    json_t *states = state_list_report(services, census, &error);
+json_t *state_list_report(FleetServices *services, const Census *census, Error *error) {
+    AUTO_JSON json_t *list = state_list_load(services, error);
+    return describe_all(services, list, census);
+}
+
+void state_list_add_to_status(FleetServices *services, const json_t *list, const Error *trouble,
+                              const Census *census, json_t *report) {
+    json_t *states = describe_all(services, list, census);
     json_object_set_new(report, "states", states ? states : json_null());
-    json_put_text(report, "states_error", states ? NULL : error.text);
+    json_put_text(report, "states_error", states ? NULL : trouble->text);
     JSON_EACH (state, states)
         if (json_text(state, "trouble"))
             json_array_append_new(json_list_child(report, "alerts"),

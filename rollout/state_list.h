@@ -14,5 +14,8 @@ MUST_USE bool state_list_note_runs(FleetServices *services, const Runs *runs, Er
 MUST_USE bool state_list_note(FleetServices *services, const json_t *news, Error *error);
 /* Each has "state", "since", "trouble", "kept" and "job_url". */
 json_t *state_list_report(FleetServices *services, const Census *census, Error *error);
-/* Adds that as "states" to the report of `status`, with an alert for each one in trouble. */
-void state_list_add_to_status(FleetServices *services, const Census *census, json_t *report);
+json_t *state_list_load(FleetServices *services, Error *error);
+/* Adds that as "states" to the report of `status`, with an alert for each one in trouble. `list` and
+ * `trouble` are from state_list_load. */
+void state_list_add_to_status(FleetServices *services, const json_t *list, const Error *trouble,
+                              const Census *census, json_t *report);

@@ -40,6 +40,8 @@ static bool introduce(Agent *agent, Error *error) {
     if (!worker_connect(&agent->worker, error))
         return false;
     const Identity *identity = &agent->worker.services->identity;
+    if (!agent->control.services)
+        services_separate_fleet(agent->worker.services);
     agent->control.services = agent->worker.services;
     if (agent->introduced)
         return true;
@@ -191,6 +193,7 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     if (!agent->reads || !managed_drop_requests(services, &record, error))
         return false;
     fleet_summary_take(agent->worker.supervisor, &record);
+    control_note_record(&agent->control, &record);
     agent->next_poll = monotonic_now() + poll_gap(&record, services->config->fleet.poll_interval);
     agent->answers = record.request.at ? record.request.at : agent->answers;
     if (!start_units(agent, &record, error))

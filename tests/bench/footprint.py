@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Iterator
 
 import az
-from harness import Lab, usage, wait_until
+from harness import Lab, names, usage, wait_until
 from harness.host import PYTHON
 from result import Result
 from support import SUPERVISOR, await_supervisors
@@ -37,35 +37,46 @@ def memory() -> Iterator[Result]:
     yield Result("idle supervisor, resident", ours, 15, "MiB", f"systemd-journald {journald:.1f} MiB")
 
 
-def start_afresh(lab: Lab) -> None:
-    """Leaves a supervisor that has never listed the fleet, and has no connection open."""
+def start_afresh(lab: Lab, closed: str | None) -> None:
+    """Leaves a supervisor that has never listed the fleet, with no connection to that host, or to any."""
     since = time.time()
-    lab.instance(0).run("systemctl restart launchpad")
+    lab.instance(0).run("systemctl reset-failed launchpad && systemctl restart launchpad")
     wait_until(lambda: lab.events.requests("PUT", "instances/0.json$", since=since), 30, "its first round")
     time.sleep(1)
-    lab.drop_connections()
+    lab.drop_connections(closed)
+
+
+def time_status(lab: Lab, closed: str | None) -> list[float]:
+    start_afresh(lab, closed)
+    since = time.time()
+    asked = lab.instance(0).run([*REPEAT, "3", "launchpadctl", "status"], "runner")
+    if len(lab.events.requests("GET", "/virtualMachines$", since=since)) != 1:
+        raise RuntimeError("the first status, and no other, should have listed the instances")
+    return list(json.loads(asked.stdout)["ms"])
 
 
 def status() -> Iterator[Result]:
-    """The two take turns, so that a change in the machine's speed falls on both."""
-    first, again, theirs = [], [], []
+    """A supervisor at rest is connected to the store alone, which it polls. The sides take turns, so that a
+    change in the machine's speed falls on both."""
+    rested, unconnected, again, theirs = [], [], [], []
     with Lab(3, launchpad=True) as lab:
         await_supervisors(lab)
         env = az.sign_in(lab)
         for _ in range(STATUS_ROUNDS):
-            start_afresh(lab)
-            since = time.time()
-            asked = lab.instance(0).run([*REPEAT, "5", "launchpadctl", "status"], "runner")
-            if len(lab.events.requests("GET", "/virtualMachines$", since=since)) != 1:
-                raise RuntimeError("the first status, and no other, should have listed the instances")
-            first += json.loads(asked.stdout)["ms"][:1]
-            again += json.loads(asked.stdout)["ms"][1:]
+            first, *later = time_status(lab, names.ARM_HOST)
+            rested.append(first)
+            again += later
+            unconnected.append(time_status(lab, None)[0])
             theirs += json.loads(lab.run(AZ_LIST, env).stdout)["ms"]
     slow = statistics.median(theirs)
-    for name, times in (("status, with nothing warmed", first), ("status, asked again", again)):
+    for name, times, target in (
+        ("status, with nothing warmed", rested, slow / 50),
+        ("status, with the store's connection lost", unconnected, float("inf")),
+        ("status, asked again", again, slow / 50),
+    ):
         quick = statistics.median(times)
         beside = f"az vmss list-instances {slow:.0f} ms, {slow / quick:.0f} times as long"
-        yield Result(f"{name} (median)", quick, slow / 50, "ms", beside)
+        yield Result(f"{name} (median)", quick, target, "ms", beside)
 
 
 def resident() -> Iterator[Result]:

@@ -32,6 +32,10 @@ FleetServices *services_here(void) {
     return &made->services;
 }
 
+/* Listing on a second thread is left to the lab. */
+void services_separate_fleet(FleetServices *services) {
+}
+
 FleetServices *services_open(const Config *config, char *const *variables, Clock *clock, Http *http,
                              Error *error) {
     return call_local(error) ? services_here() : NULL;

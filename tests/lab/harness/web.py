@@ -163,7 +163,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.server_close()
         self.drop_connections()
 
-    def drop_connections(self) -> None:
-        for handler in list(self.handlers):
+    def drop_connections(self, host: str | None = None) -> None:
+        for handler in [each for each in list(self.handlers) if host in (None, each.tunnel)]:
             with suppress(OSError):
                 socket.socket.shutdown(handler.connection, socket.SHUT_RDWR)

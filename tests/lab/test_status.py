@@ -1,0 +1,53 @@
+"""`status` lists the fleet while it reads the store, but never shows a listing older than the record."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import wait_until
+from support import RECORD, ctl, status
+
+LISTING = "/virtualMachines$"
+# So that only `status` reads the record.
+RESTFUL = {"poll_interval": "10m"}
+
+
+@pytest.mark.parametrize("record_changes", [False, True])
+def test_the_fleet_is_listed_beside_the_record_and_again_if_that_has_changed(fleet, record_changes):
+    lab = fleet(instances=2, fleet=RESTFUL)
+    since = time.time()
+
+    def listings():
+        return [each for each in lab.events.requests("GET", LISTING, "0", since=since) if each.status]
+
+    with ThreadPoolExecutor() as pool:
+        with lab.faults.add("hold", "GET", RECORD, instance="0") as held:
+            report = pool.submit(status, lab.instance(0))
+            held.wait_hit()
+            wait_until(listings, 20, "a listing while the record is being read")
+            if record_changes:
+                lab.instance(1).run("launchpadctl pause")
+                lab.instance(1).vm.protection = {
+                    "protectFromScaleIn": True,
+                    "protectFromScaleSetActions": False,
+                }
+        assert report.result()["instances"][1]["protected"] == record_changes
+    assert len(listings()) == 1 + record_changes
+
+
+def test_an_outage_of_the_store_wastes_at_most_one_listing(fleet):
+    lab = fleet(fleet=RESTFUL)
+    since = time.time()
+    with lab.faults.add("reject", "GET", RECORD, count=None, status=403):
+        for _ in range(3):
+            assert "403" in ctl(lab.instance(0), "status", check=False).stderr
+    assert len(lab.events.requests("GET", LISTING, since=since)) == 1
+    assert status(lab.instance(0))["state"] == "idle"
+
+
+def test_a_listing_that_fails_is_reported_and_not_remembered(fleet):
+    lab = fleet(fleet=RESTFUL)
+    with lab.faults.add("reject", "GET", LISTING, status=403):
+        assert "cannot list the instances" in ctl(lab.instance(0), "status", check=False).stderr
+    assert len(status(lab.instance(0))["instances"]) == 1
