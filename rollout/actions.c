@@ -178,7 +178,7 @@ static bool pass_on_turn(const Act *act, Error *error) {
     const char *heir = successor(act->seen)->id;
     record_owe_reimage(record, turn->instance, false);
     record_move_marks(record, "reimages", turn->instance, heir);
-    turn->forced |= turn->phase == PHASE_FORCED;
+    turn_take_from_operator(turn);
     if (turn->phase != PHASE_VERIFYING) {
         record_mark(record, "reimages", heir, act->seen->now);
         record_set_phase(record, turn, PHASE_VERIFYING, act->seen->now, &act->services->config->fleet);
@@ -215,7 +215,7 @@ static bool refill(const Act *act, Error *error) {
     Act failure = *act;
     failure.why = why;
     Note cause = cause_of_halt(&failure);
-    turn->forced |= turn->phase == PHASE_FORCED;
+    turn_take_from_operator(turn);
     record_halt_turn(record, turn, &cause, true);
     return save(&failure, "halted", turn->instance, error);
 }

@@ -37,7 +37,7 @@ static bool resume_rollouts(Record *record, Millis now, const void *context, Err
         Turn *turn = &record->turns[i];
         turn->failed_at = 0;
         /* Once a forced delete is carried out, only its turn tells that the fleet is one short. */
-        bool with_operator = turn->phase == PHASE_FORCED && !turn->forced;
+        bool with_operator = turn_is_with_operator(turn);
         if (with_operator && now >= turn->deadline) {
             record_free_turn(record, turn, now);
         } else if (!with_operator && record->halt.note.at) {

@@ -40,7 +40,7 @@ static bool make_way(Record *record, Millis now, const Force *force, Error *erro
                         "that one. See: launchpadctl status",
                         turn->instance);
         /* A successor with no supervisor cannot take the turn over. */
-        bool refilled = (int64_t)fleet_view_staying(&force->census->view) >= record->earlier_size;
+        bool refilled = record_shortfall(record, &force->census->view) <= 0;
         if (force->services->fleet->needs_refill && turn_lacks_successor(turn) && !refilled)
             return FAIL(error, ERROR_REFUSED,
                         "instance %s has no successor yet. Wait for it, or raise the fleet's size by one",
@@ -137,7 +137,8 @@ static bool return_turn(Record *record, Millis now, const void *context, Error *
             record_halt_and_free_turn(record, turn, &note);
         return true;
     }
-    turn->forced = force->services->fleet->needs_refill;
+    if (force->services->fleet->needs_refill)
+        turn_take_from_operator(turn);
     if (turn->awaits_successor)
         return true; /* its successor returns the turn */
     if (text_equal(record->halt.instance, id))

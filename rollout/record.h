@@ -175,6 +175,11 @@ void record_expect_successor(Record *record, Turn *turn, const FleetView *view);
 /* Its holder has asked to be replaced, and no successor has the turn yet. */
 bool turn_lacks_successor(const Turn *turn);
 bool successor_is_lacking(const Record *record);
+/* How many instances the fleet is short of its size before those were asked for. */
+int64_t record_shortfall(const Record *record, const FleetView *view);
+/* An operator's command holds it. Once that has deleted the instance, the turn is the fleet's own affair. */
+bool turn_is_with_operator(const Turn *turn);
+void turn_take_from_operator(Turn *turn);
 /* In its present phase. An older halt is from the model before, and must not hide that this try failed too.
  */
 bool record_turn_has_halted(const Record *record, const Turn *turn);

@@ -71,6 +71,18 @@ bool successor_is_lacking(const Record *record) {
     return false;
 }
 
+int64_t record_shortfall(const Record *record, const FleetView *view) {
+    return record->earlier_size - (int64_t)fleet_view_staying(view);
+}
+
+bool turn_is_with_operator(const Turn *turn) {
+    return turn->phase == PHASE_FORCED && !turn->forced;
+}
+
+void turn_take_from_operator(Turn *turn) {
+    turn->forced |= turn->phase == PHASE_FORCED;
+}
+
 /* While another turn lacks its successor, that may be among those in the view. */
 void record_expect_successor(Record *record, Turn *turn, const FleetView *view) {
     turn->awaits_successor = true;

@@ -76,7 +76,7 @@ static bool a_refill_has_come(const Observation *seen) {
         const Instance *holder = fleet_view_find(&seen->census.view, turn->instance);
         missing += turn_lacks_successor(turn) && (!holder || holder->leaving);
     }
-    return (int64_t)fleet_view_staying(&seen->census.view) + missing > seen->record.earlier_size;
+    return record_shortfall(&seen->record, &seen->census.view) < missing;
 }
 
 /* Any instance passes the turn on, so that a successor with no supervisor still holds up the rest. */

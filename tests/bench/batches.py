@@ -10,9 +10,13 @@ SIZES = sorted(map(int, os.environ.get("LAUNCHPAD_BENCH_FLEETS", "100 1000").spl
 DAY_SIZE = 6
 
 
+def job_sets(size: int) -> int:
+    """One long job decides a small fleet's time, so even the mean of ten sets varies by a tenth."""
+    return 100 if size <= 100 else max(1000 // size, 1)
+
+
 def speed(size: int) -> Iterator[Result]:
-    """One long job decides a rollout's length, so a small fleet is offered several sets of jobs."""
-    runs = [simulate("--speed", jobs, size) for jobs in range(1, max(1000 // size, 1) + 1)]
+    runs = [simulate("--speed", jobs, size) for jobs in range(1, job_sets(size) + 1)]
     ours, rolling, least, kills = (
         sum(run[key] for run in runs) / len(runs)
         for key in ("seconds", "rolling_seconds", "least_seconds", "rolling_kills")

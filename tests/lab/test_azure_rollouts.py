@@ -1,5 +1,7 @@
 """Rollouts where Azure is harsh: scripts that run again, Failed instances, cancelled requests and extras."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import wait_until
@@ -72,6 +74,22 @@ def test_verify_does_not_take_that_failure_for_a_bad_model(fleet):
     busy.open()
     done = from_outside(lab, "verify", "--interval", "500ms")
     assert done.returncode == 0, done.stderr
+
+
+def test_verify_waits_for_a_reimage_that_azure_has_not_begun(fleet):
+    lab = fleet(runners=1)
+    with ThreadPoolExecutor() as pool:
+        with lab.faults.add("hold", "POST", REIMAGE) as reimage:
+            start_rollout(lab, UNGUARDED)
+            reimage.wait_hit()
+            assert lab.instance(0).vm.failure
+            verify = pool.submit(from_outside, lab, "verify", "--interval", "1s")
+            wait_until(
+                lambda: verify.done() or len(lab.events.requests("POST", "/runCommand$")) > 1,
+                60,
+                "a second look",
+            )
+        assert verify.result().returncode == 0, verify.result().stderr
 
 
 def test_instances_that_someone_upgraded_into_that_failure_do_not_wait_for_each_other(fleet):

@@ -207,7 +207,7 @@ MUTANTS = [
     ),
     Mutant("listing-after-upgrade", 30120431, "rollout/facts.c", "listing->at <= turn->since", "!listing"),
     Mutant("forced-successor", 30170221, "rollout/force.c", "&& !refilled", "&& (1 || !refilled)"),
-    Mutant("resume-keeps-refill", 30280896, "rollout/control.c", "&& !turn->forced", ""),
+    Mutant("resume-keeps-refill", 30280896, "rollout/record_turns.c", "&& !turn->forced", ""),
     Mutant(
         "failed-one-speaks", 30347989, "rollout/report.c", "text_equal(each->id, record->halt.instance)", "0"
     ),
