@@ -109,6 +109,13 @@ static bool more_spares_may_come(const Observation *seen) {
     return spare->growing || text_equal(seen->census.view.version, spare->version);
 }
 
+/* An Auto Scaling group's version is only its sizes, and so comes back as the spares leave. */
+static void forget_landed_request(Observation *seen) {
+    Spare *spare = &seen->record.spare;
+    if (spare->more && seen->known & FACT_CENSUS && (int64_t)seen->census.view.capacity > spare->capacity + 1)
+        *spare->version = '\0';
+}
+
 static void count_spares(Observation *seen) {
     seen->record.spare.more = (int64_t)seen->census.view.capacity - seen->record.spare.capacity - 1;
 }
@@ -142,6 +149,7 @@ bool coordinator_act_on_spare(Coordinator *coordinator, const Decision *decision
     const char *why = decision->why.text;
     AUTO_FREE char *handle = NULL;
     AUTO_FREE char *event = xasprintf("spare-%s", spare_phase_name(row->spare_to));
+    forget_landed_request(seen);
     switch (row->action) {
     case ACTION_WANT_SPARE:
         seen->record.wants_spare = true;

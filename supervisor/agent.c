@@ -40,8 +40,6 @@ static bool introduce(Agent *agent, Error *error) {
     if (!worker_connect(&agent->worker, error))
         return false;
     const Identity *identity = &agent->worker.services->identity;
-    if (!agent->control.services)
-        services_separate_fleet(agent->worker.services);
     agent->control.services = agent->worker.services;
     if (agent->introduced)
         return true;
@@ -129,6 +127,8 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
     FleetServices *services = agent->worker.services;
     Instance self;
     Presence stored = {0};
+    if (!services->fleet_session) /* which only makes `status` quicker */
+        services_separate_fleet(services);
     if (!text_equal(record->spare.instance, services->identity.instance))
         freshness_check(&agent->freshness, services, agent->worker.supervisor->constant.install_id);
     const char *cause = record_owes_reimage(record, services->identity.instance)

@@ -60,6 +60,10 @@ static bool is_deleting(void) {
     return false;
 }
 
+static int fleet_version(void) {
+    return world.scenario.version_is_size ? (int)world.capacity : world.etag;
+}
+
 static bool view(Fleet *fleet, FleetView *out, Error *error) {
     fleet_view_clear(out);
     if (!call_out(SERVICE_CLOUD, error) || !budget_spend(BUDGET_SET, NULL, error) ||
@@ -71,7 +75,7 @@ static bool view(Fleet *fleet, FleetView *out, Error *error) {
                        .obstacle = "not Manual",
                        .remedy = world.scenario.replaces ? NULL : "make it so"};
     SET_TEXT(out->model, "%d", world.model);
-    SET_TEXT(out->version, "%d", world.etag);
+    SET_TEXT(out->version, "%d", fleet_version());
     out->instances = xrealloc(NULL, world.machine_count * sizeof(Instance));
     EACH_MACHINE (each)
         describe(each, &out->instances[out->count++]);
@@ -361,7 +365,7 @@ ModelKind cloud_bad_model(void) {
 static bool resize(Fleet *fleet, size_t capacity, const char *version, char **handle, Error *error) {
     if (!call_out(SERVICE_CLOUD, error) || !budget_spend(BUDGET_WRITE, NULL, error))
         return false;
-    if (strtol(version, NULL, 10) != world.etag)
+    if (strtol(version, NULL, 10) != fleet_version())
         return FAIL(error, ERROR_CONFLICT, "the fleet has changed");
     if (capacity > world.capacity && world.scenario.no_quota && is_stormy())
         return one_in(2) ? FAIL(error, ERROR_FAILED, "no quota") : FAIL(error, ERROR_UNKNOWN, "no reply");

@@ -107,6 +107,7 @@ void scenario_add_batches(void) {
     bool insists = text_is_true(fleet->spare) || scenario->needs_refill;
     if (surges && !world.config.capacity.on && !scenario->meddling && one_in(3))
         scenario->quota = scenario->size + insists + below(3 - insists);
+    scenario->version_is_size = scenario->replaces && !scenario->needs_refill;
     scenario->quota_is_mute = one_in(2);
     scenario->lists_failures =
         scenario->quota_is_mute && (!scenario->replaces || scenario->needs_refill) && one_in(2);
