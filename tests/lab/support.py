@@ -90,7 +90,7 @@ def start_rollout(lab: Lab, custom_data: str = "v2", via: Instance | None = None
     ctl(via or lab.instances[0], "rollout", user="other")
 
 
-def hold_job(lab: Lab, instance: int, runner: int | None = None) -> tuple[Job, Gate]:
+def hold_job(lab: Lab, instance: int | str, runner: int | None = None) -> tuple[Job, Gate]:
     """A job that runs until its gate opens, on an instance that is protected by then."""
     gate = lab.gate()
     job = lab.submit([gate.step], instance=instance, runner=runner, checkout=False)

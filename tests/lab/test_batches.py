@@ -11,6 +11,7 @@ from harness import names, wait_until
 from support import (
     COORDINATOR,
     QUICK,
+    await_event,
     await_rollout,
     await_summary,
     ctl,
@@ -155,6 +156,27 @@ def test_a_group_replaces_two_at_a_time(group, setting, spares):
     assert len(ended) == 3 + spares and len(lab.events.find("launched")) == 6 + spares
     assert fewest_serving(lab, ended[0].time) >= 1 + spares and most_turns(lab) == 2
     assert lab.fleet.definition["DesiredCapacity"] == 3 and lab.role.denied == []
+
+
+@pytest.mark.aws
+def test_a_group_keeps_a_size_that_is_raised_while_the_last_spare_drains(group):
+    lab = group(instances=2, runners=1, fleet={"max_surge": "2"})
+
+    def removes_spare(request):
+        return request.form.get("ShouldDecrementDesiredCapacity") == "true"
+
+    with lab.faults.add("hold", service="aws", when=removes_spare) as first_removal:
+        start_rollout(lab)
+        first_removal.wait_hit(180)
+        spare = record(lab)["spare"]
+        (last,) = [each for each in lab.instances if each.id not in [spare["instance"], *spare["others"]]]
+        job, gate = hold_job(lab, last.id)
+    await_event(lab, "spare-leaving", last.id)
+    lab.fleet.set_capacity(4)
+    await_event(lab, "spare-superseded", last.id)
+    gate.open()
+    await_rollout(lab)
+    assert job.wait() == "succeeded" and lab.fleet.definition["DesiredCapacity"] == 4
 
 
 @pytest.mark.long
