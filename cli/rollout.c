@@ -109,7 +109,7 @@ static int await_end(Link *link, const json_t *first, bool waiter, Millis timeou
     }
 }
 
-static char *describe_pace(const json_t *report, size_t count) {
+static char *describe_pace(const json_t *report, size_t count, bool asks_for_spare) {
     size_t spares = MIN((size_t)MAX(json_int(report, "max_surge"), 0), count);
     size_t at_once = MAX((size_t)MAX(json_int(report, "max_unavailable"), 1), spares);
     Buf pace = {0};
@@ -119,6 +119,8 @@ static char *describe_pace(const json_t *report, size_t count) {
         buf_printf(&pace, "one at a time");
     if (spares)
         buf_printf(&pace, ", with %zu added spare%s", spares, plural(spares));
+    else if (asks_for_spare || json_flag(report, "awaits_spare"))
+        buf_printf(&pace, ", once a spare has passed");
     return buf_take(&pace);
 }
 
@@ -128,7 +130,7 @@ static int summarise(const Options *options, const json_t *report) {
         total += !json_flag(instance, "spare");
     AUTO_FREE char *ids = outdated_ids(report, takes_turn, &count);
     AUTO_FREE char *others = outdated_ids(report, is_left_alone, &left_alone);
-    AUTO_FREE char *pace = describe_pace(report, count);
+    AUTO_FREE char *pace = describe_pace(report, count, options->spare);
     bool stopped = json_flag(report, "needs_person");
     if (options->json)
         print_json(report);

@@ -234,8 +234,8 @@ static bool complete(const Act *act, Error *error) {
     Turn *turn = act->turn;
     if (!turn->forced || text_equal(record->halt.instance, turn->instance))
         record_lift_halt(record, turn);
-    Millis length = seen->now - turn->began;
-    if (turn->began && !turn->retry && length > 0 && length < DAY)
+    Millis length = seen->now - turn->drained_at;
+    if (turn->drained_at && !turn->retry && length > 0 && length < DAY)
         record->turn_length = record->turn_length ? (3 * record->turn_length + length) / 4 : length;
     batch_note(record, &seen->census,
                seen->self.latest && !seen->local.outdated &&

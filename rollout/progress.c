@@ -6,8 +6,10 @@ Millis progress_end(const Record *record, size_t limit, size_t left, Millis now)
     Millis length = record->turn_length, end = now;
     if (!length || !left)
         return 0;
-    EACH_TURN (turn, record)
-        end = MAX(end, MIN(turn->began ? turn->began : turn->since, now) + length);
+    EACH_TURN (turn, record) {
+        Millis drained_at = turn->drained_at ? turn->drained_at : turn->since;
+        end = MAX(end, (turn->phase == PHASE_DRAINING ? now : MIN(drained_at, now)) + length);
+    }
     Record ahead = {.batch = record->batch, .last_request = record->last_request};
     if (ahead.batch.request != ahead.last_request)
         ahead.batch = (Batch){.request = ahead.last_request};

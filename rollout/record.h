@@ -30,6 +30,7 @@ typedef struct {
     char zone[32], fault_domain[8];
     char predecessor[64]; /* the instance that asked to be replaced, once a successor has the turn */
     Millis began;         /* 0 if an older release took it */
+    Millis drained_at;    /* 0 until then, and if an older release saw to it */
     Millis since, deadline;
     int64_t attempts; /* that failed */
     int64_t runners;  /* before the reimage */
@@ -107,7 +108,7 @@ typedef struct {
     int64_t earlier_size;   /* the fleet's, with those */
     Millis unlisted_heir;   /* when one last got its turn by other means than the shared listing */
     Batch batch;
-    Millis turn_length; /* a running mean, or 0 */
+    Millis turn_length; /* a running mean that leaves out the drain, or 0 */
     Halt halt;
     Spare spare;
     Queue queue;

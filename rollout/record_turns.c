@@ -49,6 +49,8 @@ void record_set_phase(Record *record, Turn *turn, Phase phase, Millis now, const
         allowed = config->drain_timeout + config->operation_timeout;
     if (phase == PHASE_VERIFYING)
         allowed = config->health_timeout;
+    if (phase == PHASE_DRAINING || phase == PHASE_FORCED || turn->phase == PHASE_DRAINING)
+        turn->drained_at = phase == PHASE_DRAINING ? 0 : now;
     if (phase == PHASE_DRAINING || phase == PHASE_FORCED)
         drop_successor(record, turn);
     turn->phase = phase;

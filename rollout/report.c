@@ -147,6 +147,22 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
                   "apply again, or to roll out the model as it is, run: sudo launchpadctl resume");
 }
 
+static const char *phase_in_words(Phase phase) {
+    return phase == PHASE_FORCED     ? "being reimaged by force"
+           : phase == PHASE_REMOVING ? "being removed"
+                                     : phase_name(phase);
+}
+
+/* It stops new turns at once, but halts the rollout only at its deadline. */
+static const Instance *failed_new_disk(const Record *record, const Census *census) {
+    EACH_TURN (turn, record) {
+        const Instance *holder = fleet_view_find(&census->view, turn->instance);
+        if (holder && turn->phase == PHASE_VERIFYING && holder->provisioning == PROVISIONING_FAILED)
+            return holder;
+    }
+    return NULL;
+}
+
 static void describe_rollout(const Record *record, const Census *census, const Tally *count, Headline *line) {
     const Turn *turn = leading_turn(record);
     const Instance *holder = fleet_view_find(&census->view, turn->instance);
@@ -162,13 +178,17 @@ static void describe_rollout(const Record *record, const Census *census, const T
                       : voice->waiting.until      ? "scheduled"
                                                   : "rolling";
     }
-    if (holder)
-        because(&line->what, "instance %s is %s%s%s", holder->id,
-                turn->phase == PHASE_FORCED ? "being reimaged by force" : phase_name(turn->phase),
+    const Turn *subjects = subject ? record_find_turn(record, subject->id) : NULL;
+    const Instance *failed = failed_new_disk(record, census);
+    if (failed)
+        because(&line->what, "instance %s is verifying: provisioning failed: %s", failed->id,
+                text_or(failed->problem, "no reason given"));
+    else if (subjects && (holder || voice))
+        because(&line->what, "instance %s is %s%s%s", subject->id, phase_in_words(subjects->phase),
                 voice ? ": " : "", line->what.text);
     else if (voice)
         because(&line->what, "instance %s is next: %s", subject->id, line->what.text);
-    else if (record->spare.phase && (!count->next || record->spare.phase != SPARE_SERVING))
+    else if (record->spare.phase && ((!count->next && !turn->phase) || record->spare.phase != SPARE_SERVING))
         because(&line->what, "the spare is %s",
                 record->spare.phase == SPARE_ADDING ? "being added" : spare_phase_name(record->spare.phase));
     else if (turn->phase)
@@ -182,7 +202,11 @@ static void describe_rollout(const Record *record, const Census *census, const T
         because(&line->what, "the rollout is ending");
     if (record->turn_count > 1)
         because(&line->what, "%zu instances have a turn. Of those, %s", record->turn_count, line->what.text);
-    if (!holder && !voice && subject)
+    if (failed && !line->what.needs_person)
+        remedy(&line->what, false,
+               "correct the cause. Unless that instance becomes healthy, the rollout halts at %s",
+               time_text(record_turn_of(record, failed->id)->deadline).text);
+    if (!failed && !holder && !voice && subject && !(turn->awaits_successor && count->is_recent))
         remedy(&line->what, false, "if this lasts, check 'systemctl status launchpad' on instance %s",
                subject->id);
     if (!holder && !voice && !count->is_recent && turn->phase && census->view.count < size)
@@ -291,8 +315,8 @@ json_t *report_status(const Identity *identity, const Config *config, const Reco
     json_put_int(report, "outdated", (int64_t)count.outdated);
     json_object_set_new(report, "request", pick(json_at(record->document, "request"), note_keys));
     json_object_set_new(report, "turn", pick(leading_turn(record)->stored, turn_keys));
-    json_object_set_new(report, "progress",
-                        progress_to_json(record, census, text_equal(line.state, "rolling") ? now : 0));
+    bool advances = text_equal(line.state, "rolling") && !failed_new_disk(record, census);
+    json_object_set_new(report, "progress", progress_to_json(record, census, advances ? now : 0));
     json_put_int(report, "max_unavailable", (int64_t)unavailable_limit(record, census));
     json_put_int(report, "max_surge", record->waives_spare ? 0 : (int64_t)surge_limit(record, census));
     json_put_time(report, "opens_at", line.what.until);

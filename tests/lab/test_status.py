@@ -1,4 +1,4 @@
-"""`status` lists the fleet while it reads the store, but never shows a listing older than the record."""
+"""How `status` gathers its facts, and what it says of a rollout's end."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import wait_until
-from support import RECORD, ctl, status
+from support import (
+    RECORD,
+    await_event,
+    await_rollout,
+    await_summary,
+    ctl,
+    hold_job,
+    record,
+    start_rollout,
+    status,
+)
 
 LISTING = "/virtualMachines$"
 # So that only `status` reads the record.
@@ -51,3 +61,23 @@ def test_a_listing_that_fails_is_reported_and_not_remembered(fleet):
     with lab.faults.add("reject", "GET", LISTING, status=403):
         assert "cannot list the instances" in ctl(lab.instance(0), "status", check=False).stderr
     assert len(status(lab.instance(0))["instances"]) == 1
+
+
+def test_the_expected_end_leaves_out_jobs_and_a_failed_disk_shows_before_its_halt(fleet):
+    lab = fleet(runners=1, fleet={"patience": "0", "health_timeout": "10m"})
+    _, gate = hold_job(lab, 0)
+    lab.fleet.change_model(custom_data="v2")
+    assert "once a spare has passed" in ctl(lab.instance(0), "rollout", "--dry-run", "--spare").stdout
+    ctl(lab.instance(0), "rollout")
+    await_event(lab, "draining", "0")
+    time.sleep(3)
+    opened = time.time()
+    gate.open()
+    await_rollout(lab)
+    assert record(lab)["turn_seconds"] <= time.time() - opened + 1
+
+    start_rollout(lab, "#!/bin/sh\necho no such package >&2; exit 9\n")
+    wait_until(lambda: record(lab).get("turn", {}).get("phase") == "verifying", 60, "the new disk")
+    report = await_summary(lab.instance(0), "no such package")
+    assert report["state"] == "rolling" and report["progress"]["ends_at"] is None
+    assert "the rollout halts at" in report["remedy"]

@@ -25,6 +25,28 @@ void ask(const char *op, const char *flag) {
     world.resuming = false;
 }
 
+static void set_size(size_t more) {
+    size_t count = 0;
+    EACH_MACHINE (each)
+        count += !each->cloud.leaving;
+    /* A size that follows the jobs is set to what it is, unless a delete has lowered it. */
+    bool recalls =
+        world.scenario.needs_refill && !more && (!world.config.capacity.on || count >= world.capacity);
+    count = MAX(count, recalls ? world.size : 0);
+    world.size = world.capacity = MAX(world.capacity, count) + more;
+    tell(NULL, "OPERATOR: sets the size to %zu", world.size);
+    world.etag++;
+    world.resized = world.has_strangers = true;
+    cloud_fill();
+}
+
+static bool none_is_supervised(void) {
+    EACH_MACHINE (each)
+        if (world.models[each->disk.model] != MODEL_BROKEN)
+            return false;
+    return true;
+}
+
 static void force(Machine *machine) {
     Error error;
     bool before = machine->force_asked;
@@ -39,21 +61,9 @@ static void force(Machine *machine) {
     Fleet *fleet = services_here()->fleet;
     if (strstr(error.text, "launchpadctl unprotect") && world.models[machine->disk.model] == MODEL_BROKEN)
         fleet->protect(fleet, machine->cloud.id, false, &error);
-}
-
-static void set_size(size_t more) {
-    size_t count = 0;
-    EACH_MACHINE (each)
-        count += !each->cloud.leaving;
-    /* A size that follows the jobs is set to what it is, unless a delete has lowered it. */
-    bool recalls =
-        world.scenario.needs_refill && !more && (!world.config.capacity.on || count >= world.capacity);
-    count = MAX(count, recalls ? world.size : 0);
-    world.size = world.capacity = MAX(world.capacity, count) + more;
-    tell(NULL, "OPERATOR: sets the size to %zu", world.size);
-    world.etag++;
-    world.resized = world.has_strangers = true;
-    cloud_fill();
+    /* With no supervisor, waiting is no use. */
+    if (strstr(error.text, "raise the fleet's size by one") && none_is_supervised() && world.resized)
+        set_size(1);
 }
 
 static bool drop_request(Record *record, Millis now, const void *context, Error *error) {
@@ -215,10 +225,7 @@ static void attend(unsigned round) {
         ask("rollout", NULL);
     if (alerts || (state_lock()->held && round % 4 == 3))
         recover_state(round % 4 == 3);
-    bool none_left = true;
-    EACH_MACHINE (each)
-        none_left &= world.models[each->disk.model] == MODEL_BROKEN;
-    if ((world.resized || (none_left && world.scenario.needs_refill)) && round % 4 == 3 &&
+    if ((world.resized || (none_is_supervised() && world.scenario.needs_refill)) && round % 4 == 3 &&
         strstr(text_or(json_text(report, "remedy"), ""), "size again"))
         set_size(0);
     revive(round % 4 == 3);

@@ -152,6 +152,17 @@ static void a_batch_grows_with_its_proofs_and_the_end_follows_it(void **state) {
     assert_int_equal(progress_end(&record, 1, 100, DAY), 0);
 }
 
+static void the_end_is_a_whole_turn_away_until_the_drain_is_over(void **state) {
+    FleetConfig config = {0};
+    AUTO(record_clear) Record record = {.turn_length = MINUTE};
+    Turn *turn = record_add_turn(&record, "0", DAY);
+    record_set_phase(&record, turn, PHASE_DRAINING, DAY, &config);
+    assert_int_equal(progress_end(&record, 1, 1, DAY + HOUR), DAY + HOUR + MINUTE);
+    record_set_phase(&record, turn, PHASE_UPGRADING, DAY + HOUR, &config);
+    record_set_phase(&record, turn, PHASE_REIMAGING, DAY + HOUR + SECOND, &config);
+    assert_int_equal(progress_end(&record, 1, 1, DAY + HOUR + 2 * SECOND), DAY + HOUR + MINUTE);
+}
+
 static void no_zone_loses_more_than_its_share_of_a_batch(void **state) {
     Instance instances[12] = {0};
     Presence presences[COUNT(instances)] = {0};
@@ -228,6 +239,7 @@ int main(void) {
         cmocka_unit_test(the_first_turn_stands_where_the_last_release_reads_it),
         cmocka_unit_test(a_halt_lasts_until_every_failed_turn_has_passed),
         cmocka_unit_test(a_batch_grows_with_its_proofs_and_the_end_follows_it),
+        cmocka_unit_test(the_end_is_a_whole_turn_away_until_the_drain_is_over),
         cmocka_unit_test(no_zone_loses_more_than_its_share_of_a_batch),
         cmocka_unit_test(a_batch_does_not_push_a_halt_out_of_the_history),
         cmocka_unit_test(an_update_starts_over_after_a_conflict_and_goes_by_the_stores_clock),
