@@ -70,8 +70,8 @@ def status() -> Iterator[Result]:
             theirs += json.loads(lab.run(AZ_LIST, env).stdout)["ms"]
     slow = statistics.median(theirs)
     for name, times, target in (
-        ("status, with nothing warmed", rested, slow / 50),
-        ("status, with the store's connection lost", unconnected, float("inf")),
+        ("status, first after a rest", rested, slow / 50),
+        ("status, with every connection closed", unconnected, float("inf")),
         ("status, asked again", again, slow / 50),
     ):
         quick = statistics.median(times)
