@@ -118,12 +118,13 @@ void listing_add_turns(const Record *record, List *ids) {
     }
 }
 
-static void note_passing(const Census *before, const Census *census, List *passing) {
+/* What kept an instance busy during its turn has ended with that turn. */
+static void note_passing(const Census *before, const List *had_turn, const Census *census, List *passing) {
     for (size_t i = 0; before->view.count && i < census->view.count; i++) {
         const Instance *each = &census->view.instances[i];
         const Instance *earlier =
             each->provisioning == PROVISIONING_BUSY ? fleet_view_find(&before->view, each->id) : NULL;
-        if (earlier && earlier->provisioning != PROVISIONING_BUSY)
+        if (earlier && (earlier->provisioning != PROVISIONING_BUSY || list_has(had_turn, each->id)))
             list_add(passing, each->id);
     }
 }
@@ -173,13 +174,15 @@ static bool renew(FleetServices *services, const Record *record, StoredListing *
     AUTO(record_clear) Record after = {0};
     if (!read_listing(stored->document, &before, listing))
         census_clear(&before);
+    AUTO_LIST List had_turn = {0};
+    list_extend(&had_turn, listing->in_turn.items);
     listing_clear(listing);
     *listing = (Listing){services_now(services), .own = true};
     if (!census_take(services, census, error) || !record_load(services, &after, error))
         return false;
     listing_add_turns(record, &listing->in_turn);
     listing_add_turns(&after, &listing->in_turn);
-    note_passing(&before, census, &listing->passing);
+    note_passing(&before, &had_turn, census, &listing->passing);
     AUTO_JSON json_t *document = write_listing(record, census, listing, services_now(services));
     if (save(services, document, stored->version, error))
         return true;
