@@ -71,7 +71,20 @@ static bool do_without(Coordinator *coordinator, const char *why, Error *error) 
     return (halts ? halt : cut_surge)(coordinator, why, error);
 }
 
+/* During a slow look a spare can come and go, which leaves an Auto Scaling group at its earlier version. */
+static bool is_still_wanted(Coordinator *coordinator, Error *error) {
+    const Observation *seen = &coordinator->seen;
+    if (seen->now - coordinator->facts_at <= seen->config->fleet.poll_interval / 3)
+        return true;
+    AUTO(record_clear) Record record = {0};
+    return record_load(coordinator->services, &record, error) &&
+           ((record.spare.phase && record.spare.since == seen->record.spare.since) ||
+            FAIL(error, ERROR_CONFLICT, "a peer has seen to the spare meanwhile"));
+}
+
 static bool add(Coordinator *coordinator, Error *error) {
+    if (!is_still_wanted(coordinator, error))
+        return false;
     const Spare *spare = &coordinator->seen.record.spare;
     Fleet *fleet = coordinator->services->fleet;
     size_t size = (size_t)(spare->capacity + 1 + spare->more);

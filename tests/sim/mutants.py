@@ -219,6 +219,13 @@ MUTANTS = [
         "!more_spares_may_come(",
         "1 || !more_spares_may_come(",
     ),
+    Mutant(
+        "spare-still-wanted",
+        30577026,
+        "rollout/spare_actions.c",
+        "!is_still_wanted(",
+        "0 && is_still_wanted(",
+    ),
     Mutant("first-goes-alone", 30000001, BATCH, "+ proved;", "+ (proved || 1);"),
     Mutant("proof-is-of-one-model", 30001577, BATCH, "&& text_equal(record->batch.model, model)", ""),
     Mutant(
