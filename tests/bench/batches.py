@@ -11,8 +11,8 @@ DAY_SIZE = 6
 
 
 def job_sets(size: int) -> int:
-    """One long job decides a small fleet's time, so even the mean of ten sets varies by a tenth."""
-    return 100 if size <= 100 else max(1000 // size, 1)
+    """One long job decides a rollout's length, so single runs vary widely. A large fleet is slow to simulate."""
+    return 100 if size <= 100 else 5
 
 
 def speed(size: int) -> Iterator[Result]:
