@@ -11,7 +11,7 @@ DAY_SIZE = 6
 
 
 def job_sets(size: int) -> int:
-    """One long job decides a rollout's length, so single runs vary widely. A large fleet is slow to simulate."""
+    """One long job decides a rollout's length, so runs vary widely. A large fleet is slow to simulate."""
     return 100 if size <= 100 else 5
 
 
