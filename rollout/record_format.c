@@ -278,7 +278,7 @@ void record_encode(Record *record) {
     else
         json_object_del(document, "batch");
     write_rare(document, "turn_seconds",
-               record->turn_length >= SECOND ? json_integer(record->turn_length / SECOND) : NULL);
+               record->turn_length ? json_integer((record->turn_length + SECOND - 1) / SECOND) : NULL);
     if (record->queue.size)
         write_queue(json_child(document, "queue"), &record->queue);
     else
