@@ -112,7 +112,6 @@ MUTANTS = [
         "return 0 && *before",
     ),
     Mutant("peers-registration", 20018273, "rollout/actions.c", "census_registration(&seen->census)", '""'),
-    Mutant("surplus-keeps-latch", 20596477, "rollout/rules/table.c", "lacks_latch", "not_latched"),
     Mutant(
         "forced-spare-refills",
         20451405,

@@ -377,6 +377,11 @@ static void no_observation_leads_to_an_unsafe_step_and_every_row_is_reached(void
         const Row *row = settle(&world);
         reached[row - rollout_table] = true;
         assert_false(world.seen.replaces && text_equal(row->name, "new-disk"));
+        /* Whatever else holds: the cloud no longer calls it outdated, so the disk must. */
+        Phase phase = holds_turn(&world.seen) ? own_turn(&world.seen)->phase : PHASE_NONE;
+        if ((phase == PHASE_UPGRADING || phase == PHASE_UPGRADED) && (world.seen.known & FACT_HOST) &&
+            !world.seen.local.outdated)
+            assert_int_equal(row->action, ACTION_LATCH);
         /* Alone, as if no row stood above it. */
         if (world.seen.known == world.seen.tried && (world.seen.known & FACT_LOCKS) &&
             (world.seen.known & FACT_SELF) && (world.seen.known & FACT_CENSUS) &&
