@@ -38,6 +38,7 @@ static bool take_turn(Act *act, Error *error) {
     turn->retire = is_retiring(seen);
     batch_note(act->record, &seen->census, false);
     if (act->record->batch.limit > 1) {
+        batch_charge_turn(&act->record->batch, seen->config->fleet.poll_interval, seen->now);
         SET_TEXT(turn->zone, "%s", seen->self.zone);
         SET_TEXT(turn->fault_domain, "%s", seen->self.fault_domain);
     }
@@ -294,6 +295,7 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
     case ACTION_REFILL:
         return refill(&act, error);
     case ACTION_ADVANCE:
+        batch_time_request(record, act.turn, coordinator->facts_at);
         return settle(&act, phase_name(act.row->to), error);
     case ACTION_RETRY:
         act.turn->attempts++;
@@ -308,6 +310,7 @@ bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *
         return settle(&act, "retrying", error);
     case ACTION_COMPLETE:
         coordinator->next_census = 0;
+        batch_time_request(record, act.turn, coordinator->facts_at);
         return complete(&act, error);
     case ACTION_FREE_TURN:
         coordinator->next_census = 0;

@@ -1,6 +1,10 @@
 #include "rollout/batch.h"
 
 #define GROWTH_STEPS 2
+/* A turn costs about nine of the cloud's reads. Azure allows 375 in a default poll interval, and the jobs
+ * need some. */
+#define TURNS_PER_POLL 25
+#define MOST_POLLS_AHEAD 4
 
 bool batch_is_configured(const FleetConfig *config, size_t size) {
     return share_of(config->max_unavailable, size, false) > 1 || share_of(config->max_surge, size, true) > 1;
@@ -81,6 +85,42 @@ void batch_note(Record *record, const Census *census, bool proved) {
     record->batch.proved = before + proved;
     record->batch.request = record->last_request;
     SET_TEXT(record->batch.model, "%s", census->view.model);
+}
+
+/* How long the turns so far have yet to be paid for. More than the budget allows comes of a wrong clock. */
+static Millis debt(const Batch *batch, Millis poll, Millis now) {
+    Millis owed = batch->paid_at - now;
+    return owed > 2 * poll * MOST_POLLS_AHEAD ? 0 : MAX(owed, 0);
+}
+
+/* A turn's reads are spread over its length, so the longer it is, the more may begin at once. */
+bool batch_can_afford_turn(const Batch *batch, Millis poll, Millis now) {
+    Millis ahead = (batch->upgrade_length + batch->reimage_length) / 2;
+    return debt(batch, poll, now) < MIN(MAX(ahead, poll), poll * MOST_POLLS_AHEAD);
+}
+
+void batch_charge_turn(Batch *batch, Millis poll, Millis now) {
+    batch->paid_at = now + debt(batch, poll, now) + poll / TURNS_PER_POLL;
+}
+
+void batch_time_request(Record *record, const Turn *turn, Millis ended_by) {
+    Millis length = MIN(ended_by - turn->called_at, DAY);
+    if (turn->shared || !turn->called_at || length <= 0)
+        return;
+    if (turn->phase == PHASE_UPGRADING)
+        record->batch.upgrade_length = length;
+    if (turn->phase == PHASE_VERIFYING)
+        record->batch.reimage_length = length;
+}
+
+const Instance *batch_failed_disk(const Record *record, const Census *census, Millis listed_at) {
+    EACH_TURN (turn, record) {
+        bool new_disk = turn->phase == PHASE_VERIFYING && (!listed_at || listed_at > turn->since);
+        const Instance *holder = new_disk ? fleet_view_find(&census->view, turn->instance) : NULL;
+        if (holder && holder->provisioning == PROVISIONING_FAILED)
+            return holder;
+    }
+    return NULL;
 }
 
 static bool shares_domain(const Instance *instance, const char *zone, const char *fault_domain, bool narrow) {

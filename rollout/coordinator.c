@@ -98,14 +98,15 @@ Step coordinator_step(Coordinator *coordinator) {
     Error error = {0};
     bool done = coordinator_act(coordinator, &decision, &error);
     if (!done && error.kind == ERROR_CONFLICT) {
-        coordinator->lost_race = coordinator->shares_listing && may_use_peers_listing(row);
-        return (Step){row, 0};
+        Millis pause = row->action == ACTION_TAKE_TURN ? pace_after_lost_turn(coordinator) : 0;
+        coordinator->lost_race = !pause && coordinator->shares_listing && may_use_peers_listing(row);
+        return (Step){row, pause};
     }
     /* Reopening is how a lasting failure is answered. It does not end the failure. */
     if (!done || row->action != ACTION_REOPEN)
         keep_since(&seen->failing_since, !done, seen->now);
     if (done)
-        return (Step){row, waits ? pace_length(coordinator, row->pace) : 0};
+        return (Step){row, waits ? pace_pause(coordinator, row->pace) : 0};
     seen->failure = error;
     Reason why = {.needs_person = error.kind == ERROR_FAILED};
     SET_TEXT(why.text, "%s", error.text);

@@ -46,6 +46,10 @@ uint64_t bearing_of(const Record *record, const char *self);
 
 /* pace.c */
 Millis pace_length(const Coordinator *coordinator, Pace pace);
+/* The same, for the wait that follows a step. */
+Millis pace_pause(const Coordinator *coordinator, Pace pace);
+Millis pace_after_lost_turn(const Coordinator *coordinator);
+Millis pace_next_census(const Coordinator *coordinator);
 
 /* actions.c and spare_actions.c */
 MUST_USE bool coordinator_act(Coordinator *coordinator, const Decision *decision, Error *error);

@@ -6,9 +6,6 @@
 #include "rollout/protection.h"
 #include "rollout/queue.h"
 
-/* So many of those who only watch read a shared listing in one interval. */
-#define WATCHERS_PER_POLL 25
-
 void forget_facts(Observation *seen) {
     record_clear(&seen->record);
     census_clear(&seen->census);
@@ -138,7 +135,8 @@ static bool take_census(Coordinator *coordinator, Error *error) {
     list_extend(&seen->passing, listing->passing.items);
     for (size_t i = 0; i < listing->in_turn.count; i++) {
         const Instance *peer = fleet_view_find(&seen->census.view, listing->in_turn.items[i]);
-        if (peer && peer->leaving)
+        /* A turn may have begun while this instance listed the fleet. */
+        if (peer && (peer->leaving || listing->own))
             list_add(&seen->excused, peer->id);
     }
     listing_add_turns(&seen->record, &seen->excused);
@@ -150,10 +148,7 @@ static bool gather_census(Coordinator *coordinator, Error *error) {
     if (!take_census(coordinator, error))
         return false;
     coordinator->fleet_size = seen->census.view.count;
-    Millis watchers = seen->listed_at > coordinator->started_at ? (Millis)coordinator->fleet_size : 0;
-    coordinator->next_census = services_now(coordinator->services) +
-                               MAX(pace_length(coordinator, PACE_CENSUS),
-                                   seen->config->fleet.poll_interval * watchers / WATCHERS_PER_POLL);
+    coordinator->next_census = pace_next_census(coordinator);
     coordinator->seen_request = seen->record.last_request;
     coordinator->seen_spare = seen->record.spare.since;
     const Instance *self = fleet_view_find(&seen->census.view, seen->self_id);

@@ -1,113 +1,9 @@
 #include "rollout/listing.h"
 
-#define LISTING_FORMAT 1
-#define INSTANCE_LIMIT 100000
 #define LONGEST_LISTING (5 * MINUTE)
-
-/* An instance's flags are one number, since a thousand instances read a thousand of these. */
-// clang-format off
-#define FLAGS(instance, presence) {                                                                          \
-    &(instance)->latest, &(instance)->running, &(instance)->stopped, &(instance)->unhealthy,                  \
-    &(instance)->leaving, &(instance)->protected, &(instance)->protected_at_launch,                          \
-    &(instance)->script_failed, &(presence)->present, &(presence)->withdrawn, &(presence)->outdated,         \
-    &(presence)->script_failed, &(presence)->pinned, &(presence)->waiter, &(instance)->unallocated}
-// clang-format on
-#define ROW "[s I I I I I I s s s s s]"
-
-static json_t *write_row(const Instance *instance, const Presence *presence) {
-    const bool *flags[] = FLAGS(instance, presence);
-    json_int_t bits = 0;
-    for (size_t i = 0; i < COUNT(flags); i++)
-        bits |= (json_int_t)*flags[i] << i;
-    AUTO_JSON json_t *texts = json_object(); /* which mends what is not UTF-8 */
-    json_put_text(texts, "problem", instance->problem);
-    return json_pack(ROW, instance->id, bits, (json_int_t)instance->provisioning,
-                     (json_int_t)instance->created, (json_int_t)presence->runners,
-                     (json_int_t)presence->listening, (json_int_t)presence->answers, instance->zone,
-                     instance->fault_domain, presence->max_unavailable, presence->max_surge,
-                     json_text(texts, "problem"));
-}
-
-static bool read_row(const json_t *row, Instance *instance, Presence *presence) {
-    const char *id = NULL, *zone = NULL, *domain = NULL, *unavailable = NULL, *surge = NULL, *problem = NULL;
-    json_int_t bits = 0, provisioning = 0, created = 0, runners = 0, listening = 0, answers = 0;
-    if (json_unpack((json_t *)row, ROW, &id, &bits, &provisioning, &created, &runners, &listening, &answers,
-                    &zone, &domain, &unavailable, &surge, &problem) < 0 ||
-        !text_is_word(id, "-_.") || provisioning < 0 || provisioning > PROVISIONING_FAILED || created < 0 ||
-        created > INT64_MAX / 2)
-        return false;
-    bool *flags[] = FLAGS(instance, presence);
-    for (size_t i = 0; i < COUNT(flags); i++)
-        *flags[i] = (uint64_t)bits >> i & 1;
-    instance->provisioning = (Provisioning)provisioning;
-    instance->created = created;
-    presence->runners = runners;
-    presence->listening = listening;
-    presence->answers = answers;
-    SET_TEXT(instance->id, "%s", id);
-    SET_TEXT(instance->zone, "%s", zone);
-    SET_TEXT(instance->fault_domain, "%s", domain);
-    SET_TEXT(instance->problem, "%s", problem);
-    text_defuse(instance->problem);
-    SET_TEXT(presence->max_unavailable, "%s", unavailable);
-    SET_TEXT(presence->max_surge, "%s", surge);
-    return true;
-}
-
-static json_t *write_listing(const Record *record, const Census *census, const Listing *listing, Millis now) {
-    const FleetView *view = &census->view;
-    json_t *document = json_pack("{si s[]}", "format", LISTING_FORMAT, "instances");
-    json_put_time(document, "at", listing->at);
-    json_put_time(document, "ready", now);
-    json_put_time(document, "request", record->last_request);
-    json_put_time(document, "heir", record->unlisted_heir);
-    json_put_time(document, "spare", record->spare.since);
-    json_put_int(document, "capacity", (int64_t)view->capacity);
-    json_put_int(document, "most", (int64_t)view->most);
-    json_put_flag(document, "manual", view->manual);
-    json_put_flag(document, "settled", view->settled);
-    json_put_text(document, "obstacle", view->manual ? NULL : view->obstacle);
-    json_put_text(document, "remedy", view->manual ? NULL : view->remedy);
-    json_put_text(document, "model", view->model);
-    json_put_text(document, "version", view->version);
-    json_put_text(document, "registration", census_registration(census));
-    json_object_set_new(document, "in_turn", json_from_list(&listing->in_turn));
-    json_object_set_new(document, "passing", json_from_list(&listing->passing));
-    for (size_t i = 0; i < view->count; i++)
-        json_array_append_new(json_at(document, "instances"),
-                              write_row(&view->instances[i], &census->presences[i]));
-    return document;
-}
-
-static bool read_listing(const json_t *document, Census *census, Listing *listing) {
-    const json_t *rows = json_at(document, "instances");
-    FleetView *view = &census->view;
-    census_clear(census);
-    listing_clear(listing);
-    if (!json_array_size(rows) || json_array_size(rows) > INSTANCE_LIMIT)
-        return false;
-    *view = (FleetView){.capacity = (size_t)MIN(MAX(json_int(document, "capacity"), 0), INSTANCE_LIMIT),
-                        .most = (size_t)MIN(MAX(json_int(document, "most"), 0), INSTANCE_LIMIT),
-                        .manual = json_flag(document, "manual"),
-                        .settled = json_flag(document, "settled"),
-                        .count = json_array_size(rows)};
-    READ_TEXT(listing->obstacle, document, "obstacle");
-    READ_TEXT(listing->remedy, document, "remedy");
-    view->obstacle = listing->obstacle;
-    view->remedy = text_or(listing->remedy, NULL);
-    READ_TEXT(view->model, document, "model");
-    READ_TEXT(view->version, document, "version");
-    view->instances = xcalloc(view->count, sizeof(Instance));
-    census->presences = xcalloc(view->count, sizeof(Presence));
-    READ_TEXT(census->presences->registration, document, "registration");
-    listing->at = json_time(document, "at");
-    json_to_list(json_at(document, "in_turn"), &listing->in_turn);
-    json_to_list(json_at(document, "passing"), &listing->passing);
-    for (size_t i = 0; i < view->count; i++)
-        if (!read_row(json_array_get(rows, i), &view->instances[i], &census->presences[i]))
-            return false;
-    return true;
-}
+#define SECOND_LOOKS 20
+#define LONGEST_ANSWER (10 * SECOND)
+#define ANSWER_LOOKS 8
 
 void listing_add_turns(const Record *record, List *ids) {
     EACH_TURN (turn, record) {
@@ -120,11 +16,26 @@ void listing_add_turns(const Record *record, List *ids) {
 
 /* What kept an instance busy during its turn has ended with that turn. */
 static void note_passing(const Census *before, const List *had_turn, const Census *census, List *passing) {
-    for (size_t i = 0; before->view.count && i < census->view.count; i++) {
+    for (size_t i = 0; i < census->view.count; i++) {
         const Instance *each = &census->view.instances[i];
         const Instance *earlier =
             each->provisioning == PROVISIONING_BUSY ? fleet_view_find(&before->view, each->id) : NULL;
         if (earlier && (earlier->provisioning != PROVISIONING_BUSY || list_has(had_turn, each->id)))
+            list_add(passing, each->id);
+    }
+}
+
+/* A fleet's first listing has no earlier one to tell a short change from one that lasts. */
+static void look_again(Fleet *fleet, const Census *census, List *passing) {
+    size_t looks = 0;
+    for (size_t i = 0; i < census->view.count && looks < SECOND_LOOKS; i++) {
+        const Instance *each = &census->view.instances[i];
+        Instance now;
+        if (each->provisioning != PROVISIONING_BUSY || each->leaving)
+            continue;
+        looks++;
+        if (fleet->instance(fleet, each->id, &now, &(Error){0}) && now.provisioning == PROVISIONING_DONE &&
+            now.running)
             list_add(passing, each->id);
     }
 }
@@ -160,6 +71,26 @@ static bool save(FleetServices *services, const json_t *document, const char *ve
     return services->store->put(services->store, LISTING_KEY, text, version, error);
 }
 
+/* The first listing after a request begins before every supervisor has seen that request. */
+static bool await_answers(FleetServices *services, const Record *record, Census *census, Error *error) {
+    Millis patience = MIN(services->config->fleet.poll_interval / 2, LONGEST_ANSWER);
+    for (;;) {
+        bool silent = false;
+        for (size_t i = 0; i < census->view.count; i++) {
+            Presence *presence = &census->presences[i];
+            if (!presence_is_silent(presence, record->request.at))
+                continue;
+            *presence = (Presence){0};
+            if (!presence_load(services, &census->view.instances[i], presence, error))
+                return false;
+            silent |= presence_is_silent(presence, record->request.at);
+        }
+        if (!silent || llabs(services_now(services) - record->request.at) >= patience)
+            return true;
+        services->clock->sleep(services->clock, patience / ANSWER_LOOKS);
+    }
+}
+
 /* Each write is conditional, so that no listing replaces a later one. */
 static bool renew(FleetServices *services, const Record *record, StoredListing *stored, Millis lease,
                   Census *census, Listing *listing, Error *error) {
@@ -172,18 +103,22 @@ static bool renew(FleetServices *services, const Record *record, StoredListing *
         return FAIL(error, ERROR_CONFLICT, "a peer has listed the fleet meanwhile");
     AUTO(census_clear) Census before = {0};
     AUTO(record_clear) Record after = {0};
-    if (!read_listing(stored->document, &before, listing))
+    if (!listing_from_json(stored->document, &before, listing))
         census_clear(&before);
     AUTO_LIST List had_turn = {0};
     list_extend(&had_turn, listing->in_turn.items);
     listing_clear(listing);
     *listing = (Listing){services_now(services), .own = true};
-    if (!census_take(services, census, error) || !record_load(services, &after, error))
+    if (!census_take(services, census, error) || !await_answers(services, record, census, error) ||
+        !record_load(services, &after, error))
         return false;
     listing_add_turns(record, &listing->in_turn);
     listing_add_turns(&after, &listing->in_turn);
-    note_passing(&before, &had_turn, census, &listing->passing);
-    AUTO_JSON json_t *document = write_listing(record, census, listing, services_now(services));
+    if (before.view.count)
+        note_passing(&before, &had_turn, census, &listing->passing);
+    else
+        look_again(services->fleet, census, &listing->passing);
+    AUTO_JSON json_t *document = listing_to_json(record, census, listing, services_now(services));
     if (save(services, document, stored->version, error))
         return true;
     /* A listing that outlasts its claim must still be stored, or none ever would be. */
@@ -236,12 +171,14 @@ bool listing_take(FleetServices *services, const Record *record, bool own, Censu
     bool fits = json_time(document, "request") == record->last_request &&
                 json_time(document, "spare") == record->spare.since &&
                 json_time(document, "heir") == record->unlisted_heir;
-    bool due = age >= (own || !fits ? poll / 2 : poll) && (left <= 0 || left > 2 * lease);
+    /* A holder is out of service while it lists, so it leaves a long listing to those who wait. */
+    Millis lasts = poll + (record_find_turn(record, services->identity.instance) ? MIN(took, poll) : 0);
+    bool due = age >= (own || !fits ? poll / 2 : lasts) && (left <= 0 || left > 2 * lease);
     if (due && renew(services, record, &stored, lease, census, listing, error))
         return true;
     if (due && error->kind != ERROR_CONFLICT)
         return false;
-    if (own || !fits || age > 3 * poll + took || !read_listing(stored.document, census, listing))
+    if (own || !fits || age > 3 * poll + took || !listing_from_json(stored.document, census, listing))
         return FAIL(error, ERROR_UNAVAILABLE, "waiting for a new listing of the fleet");
     return update_returned(services, record, census, listing, error);
 }

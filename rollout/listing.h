@@ -5,6 +5,7 @@
 #include "rollout/presence.h"
 #include "rollout/record.h"
 
+#define LISTING_FORMAT 1
 #define LISTING_KEY "listing.json"
 
 typedef struct {
@@ -22,3 +23,8 @@ MUST_USE bool listing_take(FleetServices *services, const Record *record, bool o
 /* Adds the holders, and those that they succeed. */
 void listing_add_turns(const Record *record, List *ids);
 void listing_clear(Listing *listing);
+
+/* listing_format.c */
+json_t *listing_to_json(const Record *record, const Census *census, const Listing *listing, Millis now);
+/* False if the document is damaged, or holds no listing. */
+bool listing_from_json(const json_t *document, Census *census, Listing *listing);

@@ -22,6 +22,7 @@ sources += files(
   'intake.c',
   'leave.c',
   'listing.c',
+  'listing_format.c',
   'locks/boots.c',
   'locks/lock_recovery.c',
   'locks/locks.c',

@@ -47,6 +47,10 @@ MUST_USE bool presence_publish(FleetServices *services, const char *instance, co
                                Error *error);
 MUST_USE bool presence_load(FleetServices *services, const Instance *instance, Presence *presence,
                             Error *error);
+/* A presence outlives its supervisor and its disk, so it counts only once it has echoed the request. */
+static inline bool presence_is_silent(const Presence *presence, Millis request) {
+    return presence->present && request && presence->answers != request;
+}
 
 MUST_USE bool census_take(FleetServices *services, Census *census, Error *error);
 /* Reads the presences again, for the instances already listed. `own` is this one's, or NULL. */

@@ -10,6 +10,8 @@
 #define STALE_AFTER 40
 /* Three reads a second, of the 25 that Azure gives one identity. */
 #define READS_PER_POLL 45
+#define WIDE_BATCH 100
+#define CHECK_STRETCH 3
 
 void queue_begin(Queue *queue, int64_t size, const char *next, Millis now) {
     *queue = size > SMALL_FLEET ? (Queue){size, size, .at = now} : (Queue){0};
@@ -45,7 +47,7 @@ bool queue_features(const Record *record, const char *instance) {
 }
 
 /* FNV-1a. Ids are often consecutive, so the high bits are folded in. */
-static int64_t place_among(const char *instance, int64_t count) {
+int64_t queue_place(const char *instance, int64_t count) {
     uint64_t hash = 0xcbf29ce484222325ULL;
     for (; *instance; instance++)
         hash = (hash ^ (unsigned char)*instance) * 0x100000001b3ULL;
@@ -64,18 +66,23 @@ bool queue_may_list(const Record *record, const FleetConfig *config, const char 
     Millis silence = llabs(now - MAX(queue->at, record->last_request)) / config->poll_interval;
     count = MAX(count >> MIN(MAX(silence - 2L * STALE_AFTER, 0) / WATCHER_SLOT, 20), 1);
     return now / (config->poll_interval * (candidate ? CANDIDATE_SLOT : WATCHER_SLOT)) % count ==
-           place_among(instance, count);
+           queue_place(instance, count);
 }
 
 bool queue_may_sweep(const Record *record, const FleetConfig *config, const char *instance, Millis now) {
     int64_t count = MAX(record->queue.size, 1);
     const Turn *turn = record_turn_of(record, instance);
     return (queue_features(record, instance) && !turn->shared) ||
-           now / (config->poll_interval * SWEEP_SLOT) % count == place_among(instance, count);
+           now / (config->poll_interval * SWEEP_SLOT) % count == queue_place(instance, count);
 }
 
 Millis queue_delay(const Record *record, const FleetConfig *config, const char *instance) {
     return queue_features(record, instance)
                ? 0
-               : place_among(instance, record->queue.size) * config->poll_interval / READS_PER_POLL;
+               : queue_place(instance, record->queue.size) * config->poll_interval / READS_PER_POLL;
+}
+
+Millis queue_check_gap(const Record *record, const FleetConfig *config) {
+    bool wide = record->batch.limit > WIDE_BATCH && record->turn_count && !record->halt.note.at;
+    return config->check_interval * (wide ? CHECK_STRETCH : 1);
 }

@@ -23,3 +23,7 @@ bool queue_may_list(const Record *record, const FleetConfig *config, const char 
 bool queue_may_sweep(const Record *record, const FleetConfig *config, const char *instance, Millis now);
 /* How long this instance lets a new request wait before it asks the cloud whether it is outdated. */
 Millis queue_delay(const Record *record, const FleetConfig *config, const char *instance);
+/* Between two checks of an instance's own model. A wide batch needs the reads, and lists the fleet too. */
+Millis queue_check_gap(const Record *record, const FleetConfig *config);
+/* From 0 to count - 1, and always the same for one instance. */
+int64_t queue_place(const char *instance, int64_t count);

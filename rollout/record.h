@@ -31,6 +31,7 @@ typedef struct {
     char predecessor[64]; /* the instance that asked to be replaced, once a successor has the turn */
     Millis began;         /* 0 if an older release took it */
     Millis drained_at;    /* 0 until then, and if an older release saw to it */
+    Millis called_at;     /* when it last asked for an upgrade or a reimage, in a fleet that has batches */
     Millis since, deadline;
     int64_t attempts; /* that failed */
     int64_t runners;  /* before the reimage */
@@ -54,6 +55,9 @@ typedef struct {
     int64_t proved; /* instances that came back healthy */
     char model[160];
     Millis request; /* that model and that last_request are what they proved */
+    /* From the request to its outcome, for the last instance that went alone. 0 until then. */
+    Millis upgrade_length, reimage_length;
+    Millis paid_at; /* when the budget for new turns is full again */
 } Batch;
 
 typedef struct {

@@ -33,6 +33,7 @@ static bool read_turn(json_t *object, Turn *turn) {
     READ_TEXT(turn->predecessor, object, "predecessor");
     turn->began = json_time(object, "began");
     turn->drained_at = json_time(object, "drained_at");
+    turn->called_at = json_time(object, "called_at");
     turn->failed_at = json_time(object, "failed_at");
     turn->only_late = json_flag(object, "only_late");
     turn->shared = json_flag(object, "shared");
@@ -79,6 +80,9 @@ static void read_batch(const json_t *object, Batch *batch) {
     batch->limit = MIN(MAX(json_int(object, "limit"), 0), TURN_LIMIT);
     batch->proved = MIN(MAX(json_int(object, "proved"), 0), 100000);
     batch->request = json_time(object, "request");
+    batch->paid_at = json_time(object, "paid_at");
+    batch->upgrade_length = MIN(MAX(json_int(object, "upgrade_ms"), 0), DAY);
+    batch->reimage_length = MIN(MAX(json_int(object, "reimage_ms"), 0), DAY);
     READ_TEXT(batch->model, object, "model");
 }
 
@@ -206,6 +210,7 @@ static json_t *write_turn(Turn *turn) {
     write_rare_text(object, "predecessor", turn->predecessor);
     write_rare_time(object, "began", turn->began);
     write_rare_time(object, "drained_at", turn->drained_at);
+    write_rare_time(object, "called_at", turn->called_at);
     write_rare_time(object, "failed_at", turn->failed_at);
     write_rare_flag(object, "only_late", turn->failed_at && turn->only_late);
     write_rare_flag(object, "shared", turn->shared);
@@ -239,6 +244,9 @@ static void write_batch(json_t *object, const Batch *batch) {
     json_put_int(object, "proved", batch->proved);
     json_put_text(object, "model", batch->model);
     json_put_time(object, "request", batch->request);
+    write_rare_time(object, "paid_at", batch->paid_at);
+    write_rare(object, "upgrade_ms", batch->upgrade_length ? json_integer(batch->upgrade_length) : NULL);
+    write_rare(object, "reimage_ms", batch->reimage_length ? json_integer(batch->reimage_length) : NULL);
 }
 
 static void write_queue(json_t *object, const Queue *queue) {

@@ -53,6 +53,8 @@ void record_set_phase(Record *record, Turn *turn, Phase phase, Millis now, const
         turn->drained_at = phase == PHASE_DRAINING ? 0 : now;
     if (phase == PHASE_DRAINING || phase == PHASE_FORCED)
         drop_successor(record, turn);
+    if (record->batch.limit > 1 && (phase == PHASE_UPGRADING || phase == PHASE_REIMAGING))
+        turn->called_at = now;
     turn->phase = phase;
     turn->since = now;
     turn->deadline = now + allowed;

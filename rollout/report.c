@@ -153,16 +153,6 @@ static const char *phase_in_words(Phase phase) {
                                      : phase_name(phase);
 }
 
-/* It stops new turns at once, but halts the rollout only at its deadline. */
-static const Instance *failed_new_disk(const Record *record, const Census *census) {
-    EACH_TURN (turn, record) {
-        const Instance *holder = fleet_view_find(&census->view, turn->instance);
-        if (holder && turn->phase == PHASE_VERIFYING && holder->provisioning == PROVISIONING_FAILED)
-            return holder;
-    }
-    return NULL;
-}
-
 static void describe_rollout(const Record *record, const Census *census, const Tally *count, Headline *line) {
     const Turn *turn = leading_turn(record);
     const Instance *holder = fleet_view_find(&census->view, turn->instance);
@@ -179,7 +169,7 @@ static void describe_rollout(const Record *record, const Census *census, const T
                                                   : "rolling";
     }
     const Turn *subjects = subject ? record_find_turn(record, subject->id) : NULL;
-    const Instance *failed = failed_new_disk(record, census);
+    const Instance *failed = batch_failed_disk(record, census, 0);
     if (failed)
         because(&line->what, "instance %s is verifying: provisioning failed: %s", failed->id,
                 text_or(failed->problem, "no reason given"));
@@ -315,7 +305,7 @@ json_t *report_status(const Identity *identity, const Config *config, const Reco
     json_put_int(report, "outdated", (int64_t)count.outdated);
     json_object_set_new(report, "request", pick(json_at(record->document, "request"), note_keys));
     json_object_set_new(report, "turn", pick(leading_turn(record)->stored, turn_keys));
-    bool advances = text_equal(line.state, "rolling") && !failed_new_disk(record, census);
+    bool advances = text_equal(line.state, "rolling") && !batch_failed_disk(record, census, 0);
     json_object_set_new(report, "progress", progress_to_json(record, census, advances ? now : 0));
     json_put_int(report, "max_unavailable", (int64_t)unavailable_limit(record, census));
     json_put_int(report, "max_surge", record->waives_spare ? 0 : (int64_t)surge_limit(record, census));

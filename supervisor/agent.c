@@ -155,7 +155,7 @@ static bool check_self(Agent *agent, const Record *record, bool outdated, Error 
         agent->next_poll = 0;
     }
 
-    agent->next_check = monotonic_now() + services->config->fleet.check_interval;
+    agent->next_check = monotonic_now() + queue_check_gap(record, &services->config->fleet);
     return true;
 }
 

@@ -2,9 +2,6 @@
 
 #include "rollout/batch.h"
 
-/* Each new turn costs the cloud a handful of reads and writes at once. */
-#define TURNS_PER_POLL 20
-
 static size_t width(const Observation *seen) {
     return batch_width(&seen->record, (size_t)seen->record.batch.limit);
 }
@@ -22,13 +19,10 @@ bool may_join(const Observation *seen, Reason *why) {
         !seen->local.outdated || holds_turn(seen) || is_retiring(seen) ||
         (spare->phase && (spare->phase != SPARE_SERVING || spare->growing)))
         return false;
-    size_t recent = 0;
-    EACH_TURN (turn, record) {
+    EACH_TURN (turn, record)
         if (!admits_company(seen, turn))
             return false;
-        recent += seen->now - turn->began < seen->config->fleet.poll_interval;
-    }
-    return recent < TURNS_PER_POLL;
+    return batch_can_afford_turn(&record->batch, seen->config->fleet.poll_interval, seen->now);
 }
 
 bool cannot_join(const Observation *seen, Reason *why) {
@@ -69,14 +63,8 @@ bool batch_must_narrow(const Observation *seen, Reason *why) {
         return because(why, "no instance has proved the latest model yet, so one goes alone");
     if (batch_limit(record, &seen->census) == 1)
         return because(why, "the settings of an instance allow only one turn at a time");
-    /* Its halt comes only at its deadline. */
-    EACH_TURN (turn, record) {
-        bool new_disk = turn->phase == PHASE_VERIFYING && census_covers(seen, turn);
-        const Instance *holder = new_disk ? fleet_view_find(&seen->census.view, turn->instance) : NULL;
-        if (holder && holder->provisioning == PROVISIONING_FAILED)
-            return because(why, "instance %s failed to provision, so no other goes", holder->id);
-    }
-    return false;
+    const Instance *failed = batch_failed_disk(record, &seen->census, seen->listed_at);
+    return failed && because(why, "instance %s failed to provision, so no other goes", failed->id);
 }
 
 static size_t room(const Observation *seen) {

@@ -40,12 +40,6 @@ bool not_manual(const Observation *seen, Reason *why) {
            (!view->remedy || remedy(why, true, "%s", view->remedy));
 }
 
-/* A presence outlives its supervisor and its disk, so it counts only once it has echoed this rollout's
- * request. */
-static bool is_silent(const Observation *seen, const Presence *presence) {
-    return presence->present && seen->record.request.at && presence->answers != seen->record.request.at;
-}
-
 static bool is_forced(const Observation *seen) {
     return holds_turn(seen) && own_turn(seen)->forced;
 }
@@ -54,7 +48,8 @@ bool peer_yet_to_answer(const Observation *seen, Reason *why) {
     const FleetView *view = &seen->census.view;
     bool early = seen->now < seen->record.request.at + 2 * seen->config->fleet.poll_interval + 5 * SECOND;
     for (size_t i = 0; early && i < view->count; i++)
-        if (!text_equal(view->instances[i].id, seen->self_id) && is_silent(seen, &seen->census.presences[i]))
+        if (!text_equal(view->instances[i].id, seen->self_id) &&
+            presence_is_silent(&seen->census.presences[i], seen->record.request.at))
             return because(why, "waiting for instance %s to see the request", view->instances[i].id);
     return false;
 }
@@ -85,7 +80,7 @@ static bool is_down(const Observation *seen, const Instance *peer, Reason *why) 
         fault = "fails the cloud's health probe";
     else if (presence->present && presence->listening <= 0)
         fault = "has no runner listening";
-    else if (is_silent(seen, presence))
+    else if (presence_is_silent(presence, seen->record.request.at))
         fault = "has a supervisor that does not answer";
     else if (presence->withdrawn && !presence->runners)
         fault = "has no supervisor and no known runner";

@@ -12,7 +12,7 @@ DAY_SIZE = 6
 
 def job_sets(size: int) -> int:
     """One long job decides a rollout's length, so runs vary widely. A large fleet is slow to simulate."""
-    return 100 if size <= 100 else 5
+    return 100 if size <= 100 else 20
 
 
 def speed(size: int) -> Iterator[Result]:
@@ -29,8 +29,15 @@ def speed(size: int) -> Iterator[Result]:
     yield Result(
         f"{size} instances in batches", ours / 60, max(1.5 * rolling, 1.1 * least) / 60, "min", beside
     )
+    others = [simulate(cloud, 1, size) for cloud in ("--uneven", "--quick")]
+    throttled = sum(run["throttled"] for run in runs + others)
     yield Result(
-        f"{size} instances, calls throttled", sum(run["throttled"] for run in runs), 0, "", "", digits=0
+        f"{size} instances, calls throttled",
+        throttled,
+        0,
+        "",
+        "with uneven and quick operations too",
+        digits=0,
     )
 
 

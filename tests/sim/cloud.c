@@ -208,7 +208,8 @@ static void land(void *subject) {
     Request *request = subject;
     Machine *machine = request->machine;
     machine->operations += !request->landed;
-    after(world.scenario.operation, NULL, finish, request);
+    Millis spread = world.scenario.operation_spread;
+    after(world.scenario.operation + (spread ? below(2 * spread) - spread : 0), NULL, finish, request);
     if (request->fails || !machine->exists || machine->cloud.leaving)
         return;
     bool harms =

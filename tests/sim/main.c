@@ -28,6 +28,8 @@
     "       tools/test sim --point PLOT FAULT N print the timeline of one such failure\n"                    \
     "       tools/test sim --calls SIZE         count the cloud calls of a rollout, as JSON\n"               \
     "       tools/test sim --speed JOBS SIZE    time a rollout in batches, with that seed for the jobs\n"    \
+    "       tools/test sim --uneven JOBS SIZE   the same, with operations of 30 to 90 s and not 60\n"        \
+    "       tools/test sim --quick JOBS SIZE    the same, with operations of 20 to 30 s\n"                   \
     "       tools/test sim --day METRIC SIZE    replay a day of jobs, on a fleet of or up to that size\n"
 
 static const char *const fault_names[] = {"none",         "refused", "reply-lost",  "killed",
@@ -36,6 +38,12 @@ static const struct {
     const char *name;
     void (*set)(void);
 } plots[] = {{"rollout", scenario_rollout}, {"recovery", scenario_recovery}};
+
+static const struct {
+    const char *flag;
+    Millis operation, spread;
+} clouds[] = {
+    {"--speed", MINUTE, 0}, {"--uneven", MINUTE, 30 * SECOND}, {"--quick", 25 * SECOND, 5 * SECOND}};
 
 /* If a stand-in is missing, the real function must not reach this machine's files, processes or network. */
 static void seal(void) {
@@ -218,10 +226,10 @@ static bool count_calls(size_t size) {
     return kept && within;
 }
 
-static bool time_batches(size_t size, uint64_t jobs) {
+static bool time_batches(size_t cloud, size_t size, uint64_t jobs) {
     begin(1, false);
-    SET_TEXT(world.name, "--speed %llu %zu", (unsigned long long)jobs, size);
-    scenario_speed(size, jobs);
+    SET_TEXT(world.name, "%s %llu %zu", clouds[cloud].flag, (unsigned long long)jobs, size);
+    scenario_speed(size, jobs, clouds[cloud].operation, clouds[cloud].spread);
     bool kept = play();
     AUTO_JSON json_t *report = json_pack("{sI}", "instances", (json_int_t)size);
     speed_report(report);
@@ -256,9 +264,10 @@ static int run(int argc, char **argv) {
         return !try_points((size_t)last);
     if (text_equal(argv[1], "--calls") && argc == 3 && numbered && last > 0 && last <= 1000)
         return !count_calls((size_t)last);
-    if (text_equal(argv[1], "--speed") && argc == 4 && numbered && last >= 10 && last <= 1000 &&
-        text_to_number(argv[2], &first))
-        return !time_batches((size_t)last, (uint64_t)first);
+    for (size_t cloud = 0; argc == 4 && numbered && last >= 10 && last <= 1000 && cloud < COUNT(clouds);
+         cloud++)
+        if (text_equal(argv[1], clouds[cloud].flag) && text_to_number(argv[2], &first))
+            return !time_batches(cloud, (size_t)last, (uint64_t)first);
     if (text_equal(argv[1], "--day") && argc == 4 && numbered && last > 0 && last <= 50 &&
         TEXT_IS_ONE_OF(argv[2], "fixed", "busy", "jobs", "rollout", "surge"))
         return !replay_day(argv[2], (size_t)last);

@@ -216,11 +216,12 @@ typedef struct {
     bool sick_disks; /* once the model is proved, a new disk may fail its health command for a while */
     bool upgrades_share_budget; /* with every write to the set. Microsoft's table does not say. */
     size_t zones, fault_domains;
-    size_t quota;         /* the most instances that the cloud gives, or 0 */
-    bool quota_is_mute;   /* it takes the size, and adds what it can */
-    bool version_is_size; /* as on AWS, so an earlier version can come back */
-    bool lists_failures;  /* and lists the rest as failed */
-    Millis read_time;     /* of all presences, beyond the usual */
+    size_t quota;            /* the most instances that the cloud gives, or 0 */
+    bool quota_is_mute;      /* it takes the size, and adds what it can */
+    bool version_is_size;    /* as on AWS, so an earlier version can come back */
+    bool lists_failures;     /* and lists the rest as failed */
+    Millis operation_spread; /* by how much one may be shorter or longer */
+    Millis read_time;        /* of all presences, beyond the usual */
     bool upgrade_wipes, delete_lowers_capacity, no_quota, leases;
     void (*script)(Task *task); /* in the place of the operator's whims */
     bool github_fails;
@@ -424,7 +425,7 @@ void scenario_budget(size_t size);
 void roll_unattended(Task *task);
 
 /* speed.c */
-void scenario_speed(size_t size, uint64_t jobs);
+void scenario_speed(size_t size, uint64_t jobs, Millis operation, Millis spread);
 void speed_report(json_t *report);
 
 /* day.c */

@@ -89,8 +89,10 @@ static void roll(Task *task) {
     roll_unattended(task);
 }
 
-void scenario_speed(size_t size, uint64_t jobs) {
+void scenario_speed(size_t size, uint64_t jobs, Millis operation, Millis spread) {
     scenario_budget(size);
+    world.scenario.operation = operation;
+    world.scenario.operation_spread = spread;
     job_seed = jobs;
     world.config.fleet.max_unavailable = "20%";
     world.scenario.job_gap = 0;
