@@ -136,7 +136,8 @@ static int summarise(const Options *options, const json_t *report) {
         print_json(report);
     else if (count)
         printf("%s reimage %zu of %zu instances, %s, as their jobs end: instance%s %s.%s\n",
-               options->dry_run ? "Would" : "Will", count, total, pace, plural(count), text_defuse(ids),
+               options->dry_run || state_is(report, "halted") ? "Would" : "Will", count, total, pace,
+               plural(count), text_defuse(ids),
                options->dry_run || stopped ? "" : " Follow it with: launchpadctl status --watch");
     else if (!left_alone && !stopped)
         puts(state_is(report, "rolling") ? "The rollout is ending." : "Every instance is up to date.");

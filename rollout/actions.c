@@ -38,7 +38,7 @@ static bool take_turn(Act *act, Error *error) {
     turn->retire = is_retiring(seen);
     batch_note(act->record, &seen->census, false);
     if (act->record->batch.limit > 1) {
-        batch_charge_turn(&act->record->batch, seen->config->fleet.poll_interval, seen->now);
+        batch_charge_turn(&act->record->batch, seen->replaces, seen->now);
         SET_TEXT(turn->zone, "%s", seen->self.zone);
         SET_TEXT(turn->fault_domain, "%s", seen->self.fault_domain);
     }

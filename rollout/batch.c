@@ -1,10 +1,12 @@
 #include "rollout/batch.h"
 
 #define GROWTH_STEPS 2
-/* A turn costs about nine of the cloud's reads. Azure allows 375 in a default poll interval, and the jobs
- * need some. */
-#define TURNS_PER_POLL 25
-#define MOST_POLLS_AHEAD 4
+/* On a Uniform set a turn costs about nine of the 1,500 reads that Azure allows in a minute, and the jobs
+ * need some too. A replacement costs several times as many, on AWS as on a Flexible set. */
+#define TURN_COST (MINUTE / 100)
+#define REPLACEMENT_COST (MINUTE / 80)
+#define LEAST_CREDIT (15 * SECOND)
+#define MOST_CREDIT MINUTE
 
 bool batch_is_configured(const FleetConfig *config, size_t size) {
     return share_of(config->max_unavailable, size, false) > 1 || share_of(config->max_surge, size, true) > 1;
@@ -88,19 +90,19 @@ void batch_note(Record *record, const Census *census, bool proved) {
 }
 
 /* How long the turns so far have yet to be paid for. More than the budget allows comes of a wrong clock. */
-static Millis debt(const Batch *batch, Millis poll, Millis now) {
+static Millis debt(const Batch *batch, Millis now) {
     Millis owed = batch->paid_at - now;
-    return owed > 2 * poll * MOST_POLLS_AHEAD ? 0 : MAX(owed, 0);
+    return owed > 2 * MOST_CREDIT ? 0 : MAX(owed, 0);
 }
 
 /* A turn's reads are spread over its length, so the longer it is, the more may begin at once. */
-bool batch_can_afford_turn(const Batch *batch, Millis poll, Millis now) {
-    Millis ahead = (batch->upgrade_length + batch->reimage_length) / 2;
-    return debt(batch, poll, now) < MIN(MAX(ahead, poll), poll * MOST_POLLS_AHEAD);
+bool batch_can_afford_turn(const Batch *batch, bool replaces, Millis now) {
+    Millis credit = replaces ? 0 : (batch->upgrade_length + batch->reimage_length) / 2;
+    return debt(batch, now) < MIN(MAX(credit, LEAST_CREDIT), MOST_CREDIT);
 }
 
-void batch_charge_turn(Batch *batch, Millis poll, Millis now) {
-    batch->paid_at = now + debt(batch, poll, now) + poll / TURNS_PER_POLL;
+void batch_charge_turn(Batch *batch, bool replaces, Millis now) {
+    batch->paid_at = now + debt(batch, now) + (replaces ? REPLACEMENT_COST : TURN_COST);
 }
 
 void batch_time_request(Record *record, const Turn *turn, Millis ended_by) {

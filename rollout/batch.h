@@ -18,8 +18,8 @@ bool batch_has_proof_of(const Record *record, const char *model);
 /* Brings record->batch up to date, and counts one more proof if `proved`. */
 void batch_note(Record *record, const Census *census, bool proved);
 /* New turns come out of a budget that refills, as the cloud's own for requests does. */
-bool batch_can_afford_turn(const Batch *batch, Millis poll, Millis now);
-void batch_charge_turn(Batch *batch, Millis poll, Millis now);
+bool batch_can_afford_turn(const Batch *batch, bool replaces, Millis now);
+void batch_charge_turn(Batch *batch, bool replaces, Millis now);
 /* Notes how long its upgrade or reimage took, if it went alone and so looked often. */
 void batch_time_request(Record *record, const Turn *turn, Millis ended_by);
 /* A holder whose new disk has failed to provision, or NULL. That stops new turns at once, but halts the

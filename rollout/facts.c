@@ -188,8 +188,9 @@ static bool gather_operation(Coordinator *coordinator, Error *error) {
     seen->operation = (Operation){0};
     if (seen->marker.stage != MARK_SENT || !*seen->marker.handle)
         return true;
+    Millis soonest = pace_length(coordinator, PACE_CLOUD), first = seen->record.batch.upgrade_length;
     if (own_turn(seen)->shared &&
-        llabs(seen->now - seen->marker.at) < pace_length(coordinator, PACE_CLOUD) / 2) {
+        llabs(seen->now - seen->marker.at) < (first ? MIN(first, soonest) : soonest) / 2) {
         seen->operation.state = OPERATION_RUNNING;
         return true;
     }

@@ -34,8 +34,9 @@ static void look_again(Fleet *fleet, const Census *census, List *passing) {
         if (each->provisioning != PROVISIONING_BUSY || each->leaving)
             continue;
         looks++;
-        if (fleet->instance(fleet, each->id, &now, &(Error){0}) && now.provisioning == PROVISIONING_DONE &&
-            now.running)
+        if (!fleet->instance(fleet, each->id, &now, &(Error){0})) /* it may be throttling */
+            return;
+        if (now.provisioning == PROVISIONING_DONE && now.running)
             list_add(passing, each->id);
     }
 }

@@ -47,9 +47,10 @@ static Tally tally(const Record *record, const Census *census) {
         if (!is_outdated(record, census, each))
             continue;
         count.outdated++;
-        /* After a halt, the others only wait for the one that failed. What a stopped instance last said may
-         * no longer be true. */
-        int weight = presence->waiting.needs_person * 16 + !presence->waiter * 8 +
+        /* Idle instances go first. After a halt, the others only wait for the one that failed. What a stopped
+         * instance last said may no longer be true. */
+        int weight = presence->waiting.needs_person * 32 + !presence->waiter * 16 +
+                     (each->running && !*presence->waiting.job_url) * 8 +
                      (*presence->waiting.text != '\0') * 4 + each->running * 2 +
                      text_equal(each->id, record->halt.instance);
         if (!presence->present) {
@@ -112,11 +113,13 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
                           left ? ". If the spare stays, delete it once it has no job: instance " : "",
                           left ? record->spare.instance : "");
         return because(what, "%s", record->halt.note.reason) &&
-               remedy(what, true,
-                      "apply a corrected model, or fix a cause outside it. Then, to go on with instance %s "
-                      "as it is, run: sudo launchpadctl resume. "
-                      "To give it another new disk, run: sudo launchpadctl rollout --instance %s --force",
-                      record->halt.instance, record->halt.instance);
+               remedy(
+                   what, true,
+                   "apply a corrected model, and the rollout goes on by itself. If you have fixed a cause "
+                   "outside it, "
+                   "give instance %s another new disk with: sudo launchpadctl rollout --instance %s --force. "
+                   "To go on with it as it is, run: sudo launchpadctl resume",
+                   record->halt.instance, record->halt.instance);
     }
     if (record->pause.at) {
         *line = (Headline){.state = "paused", .since = record->pause.at};
@@ -160,7 +163,8 @@ static void describe_rollout(const Record *record, const Census *census, const T
     const Instance *subject = holder ? holder : count->next ? count->next : spare;
     const Presence *voice = speaking(record, census, subject);
     size_t size = MAX(census->view.capacity, turn->awaits_successor ? (size_t)record->earlier_size : 0);
-    *line = (Headline){.state = "rolling", .since = turn->phase ? turn->since : record->request.at};
+    *line = (Headline){.state = "rolling",
+                       .since = turn->phase ? turn->since : MAX(record->request.at, record->free_since)};
     if (voice) {
         line->what = voice->waiting;
         line->since = voice->waiting_since;
@@ -175,6 +179,9 @@ static void describe_rollout(const Record *record, const Census *census, const T
                 text_or(failed->problem, "no reason given"));
     else if (subjects && (holder || voice))
         because(&line->what, "instance %s is %s%s%s", subject->id, phase_in_words(subjects->phase),
+                voice ? ": " : "", line->what.text);
+    else if (record->spare.more && record->spare.phase == SPARE_LEAVING && !count->next && !turn->phase)
+        because(&line->what, "the spares leave in turn, and instance %s is next%s%s", record->spare.instance,
                 voice ? ": " : "", line->what.text);
     else if (voice)
         because(&line->what, "instance %s is next: %s", subject->id, line->what.text);
@@ -194,7 +201,7 @@ static void describe_rollout(const Record *record, const Census *census, const T
         because(&line->what, "%zu instances have a turn. Of those, %s", record->turn_count, line->what.text);
     if (failed && !line->what.needs_person)
         remedy(&line->what, false,
-               "correct the cause. Unless that instance becomes healthy, the rollout halts at %s",
+               "correct the cause. Unless that instance becomes healthy, the rollout halts at %.19sZ",
                time_text(record_turn_of(record, failed->id)->deadline).text);
     if (!failed && !holder && !voice && subject && !(turn->awaits_successor && count->is_recent))
         remedy(&line->what, false, "if this lasts, check 'systemctl status launchpad' on instance %s",

@@ -27,7 +27,7 @@ typedef struct {
     bool introduced, reads;
     json_t *published;
     Millis next_poll, next_check, retry_at, next_sweep;
-    bool knows_boots, pinned, script_failed;
+    bool knows_boots, pinned, script_failed, upgrades_in_batch;
     char ended_boots[sizeof(((Presence *)0)->ended_boots)];
     Millis checked_request, checked_turn, answers;
     Freshness freshness;
@@ -210,6 +210,11 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     if (record.last_request != agent->checked_request ||
         (record.free_since != agent->checked_turn && (featured || record_owes_reimage(&record, self))))
         agent->next_check = MIN(agent->next_check, monotonic_now() + queue_delay(&record, config, self));
+    /* Peers must learn whether the upgrade's script has failed here, or they take this instance for down. */
+    const Turn *turn = record_turn_of(&record, self);
+    if (agent->upgrades_in_batch && !turn->phase && local->outdated)
+        agent->next_check = 0;
+    agent->upgrades_in_batch = turn->shared && turn->called_at;
     agent->checked_request = record.last_request;
     agent->checked_turn = record.free_since;
     return (monotonic_now() < agent->next_check || check_self(agent, &record, local->outdated, error)) &&

@@ -14,6 +14,8 @@ typedef struct {
     bool owns_session;
     char remedy[400]; /* for an upgrade mode that is not Manual */
     DevOpsSigns devops;
+    char last_read[64]; /* the instance, and whether its disk is ephemeral */
+    bool ephemeral;
 } ScaleSet;
 
 /* This and arm_patch refuse to change a set that Azure DevOps manages. */

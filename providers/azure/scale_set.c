@@ -118,7 +118,11 @@ static bool set_instance(Fleet *fleet, const char *id, Instance *instance, Error
     ScaleSet *set = (ScaleSet *)fleet;
     AUTO_FREE char *url = arm_instance_url(set, id, "?$expand=instanceView&");
     AUTO_JSON json_t *vm = arm_get(set, url, error);
-    return (vm && read_instance(vm, instance, error)) || FAIL_WITHIN(error, "cannot read instance %s", id);
+    if (!vm || !read_instance(vm, instance, error))
+        return FAIL_WITHIN(error, "cannot read instance %s", id);
+    SET_TEXT(set->last_read, "%s", id);
+    set->ephemeral = json_at(vm, "properties.storageProfile.osDisk.diffDiskSettings") != NULL;
+    return true;
 }
 
 static bool set_operation(Fleet *fleet, const char *handle, Operation *operation, Error *error) {
@@ -144,13 +148,14 @@ static bool set_protect(Fleet *fleet, const char *id, bool on, Error *error) {
 /* Without the flag, Azure may leave an ephemeral disk as it is. Its documents differ on whether a reimage
  * takes the newest image unasked. */
 static char *reimage_body(ScaleSet *set, const char *id, Error *error) {
-    AUTO_FREE char *url = arm_instance_url(set, id, "?");
-    AUTO_JSON json_t *vm = arm_get(set, url, error);
-    if (!vm) /* the reimage itself has not been sent */
-        return FAIL_NULL(error, error->kind == ERROR_UNKNOWN ? ERROR_UNAVAILABLE : error->kind,
-                         "cannot read instance %s before its reimage: %s", id, error->text);
+    /* A holder has just read itself, and a wide batch has no reads to spare. */
+    if (!text_equal(set->last_read, id) && !set_instance(&set->fleet, id, &(Instance){0}, error)) {
+        if (error->kind == ERROR_UNKNOWN) /* the reimage itself has not been sent */
+            error->kind = ERROR_UNAVAILABLE;
+        return NULL;
+    }
     AUTO_JSON json_t *body = json_object();
-    if (json_at(vm, "properties.storageProfile.osDisk.diffDiskSettings"))
+    if (set->ephemeral)
         json_put_flag(body, "forceUpdateOSDiskForEphemeral", true);
     AUTO_FREE char *version = NULL;
     Error ignored;

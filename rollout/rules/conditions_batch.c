@@ -22,7 +22,7 @@ bool may_join(const Observation *seen, Reason *why) {
     EACH_TURN (turn, record)
         if (!admits_company(seen, turn))
             return false;
-    return batch_can_afford_turn(&record->batch, seen->config->fleet.poll_interval, seen->now);
+    return batch_can_afford_turn(&record->batch, seen->replaces, seen->now);
 }
 
 bool cannot_join(const Observation *seen, Reason *why) {

@@ -94,6 +94,33 @@ def test_ten_instances_roll_in_batches_while_jobs_flow_and_a_bad_model_stops_aft
     assert [each.id for each in lab.instances if each.custom_data == BROKEN] == [failed]
     assert sum(lab.events.reimages().values()) == 11
     assert sum(each.all_listening for each in lab.instances) == 9
+    assert ctl(lab.instance(first), "rollout", check=False).stdout.startswith("Would reimage")
+
+
+def test_holders_that_yield_after_a_failed_script_are_not_taken_for_down(fleet):
+    settings = {"max_unavailable": "3", "check_interval": "1h"}
+    lab = fleet(instances=6, runners=1, fleet=CALM | settings, switches={"upgrade_seconds": 5})
+    start_rollout(lab, "#!/bin/sh\n[ ! -e /opt/actions-runner ]\n")
+    wait_until(lambda: "more_turns" in record(lab), 120, "a batch")
+    wait_until(lambda: [event for _, event in history(lab)].count("upgrading") > 2, 30, "two upgrades")
+    ctl(lab.instance(0), "pause", check=False)
+    wait_until(lambda: "turn" not in record(lab), 120, "the turns to end")
+    assert [event for _, event in history(lab)].count("yielded") >= 2
+    ctl(lab.instance(0), "resume")
+    await_rollout(lab, timeout=200)
+    assert lab.events.reimages() == dict.fromkeys("012345", 1)
+
+
+def test_status_names_an_idle_instance_as_next_before_a_busy_one(fleet):
+    lab = fleet(instances=2, runners=1)
+    job, gate = hold_job(lab, 0)
+    lab.instance(1).run(f"systemctl mask --runtime {COORDINATOR}")
+    start_rollout(lab)
+    wait_until(lambda: presence(lab, lab.instance(0)).get("waiting"), 30, "the busy one to wait")
+    report = status(lab.instance(0))
+    assert "the turn is free" in report["summary"] and report["remedy"].endswith("on instance 1")
+    gate.open()
+    assert job.wait() == "succeeded"
 
 
 def test_a_fleet_with_an_instance_of_the_last_release_goes_one_at_a_time(fleet):

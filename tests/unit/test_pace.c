@@ -72,22 +72,27 @@ static void only_an_instance_that_goes_alone_is_timed(void **state) {
     assert_int_equal(record->batch.upgrade_length, MINUTE);
 }
 
-static int begin_turns(Batch *batch, Millis now) {
+static int begin_turns(Batch *batch, bool replaces, Millis now) {
     int count = 0;
-    for (; count < 1000 && batch_can_afford_turn(batch, POLL, now); count++)
-        batch_charge_turn(batch, POLL, now);
+    for (; count < 1000 && batch_can_afford_turn(batch, replaces, now); count++)
+        batch_charge_turn(batch, replaces, now);
     return count;
 }
 
 static void new_turns_come_out_of_a_budget_that_follows_their_length(void **state) {
     Batch batch = {.upgrade_length = HOUR};
-    assert_int_equal(begin_turns(&batch, START), 100);
-    assert_int_equal(begin_turns(&batch, START + POLL), 25);
-    assert_int_equal(begin_turns(&batch, START + HOUR), 100);
-    assert_int_equal(
-        begin_turns(&(Batch){.upgrade_length = 30 * SECOND, .reimage_length = 30 * SECOND}, START), 50);
-    assert_int_equal(begin_turns(&(Batch){0}, START), 25);
-    assert_int_equal(begin_turns(&(Batch){.paid_at = START + DAY}, START), 25);
+    assert_int_equal(begin_turns(&batch, false, START), 100);
+    assert_int_equal(begin_turns(&batch, false, START + 15 * SECOND), 25);
+    assert_int_equal(begin_turns(&batch, false, START + HOUR), 100);
+    assert_int_equal(begin_turns(&(Batch){.reimage_length = MINUTE}, false, START), 50);
+    assert_int_equal(begin_turns(&(Batch){0}, false, START), 25);
+    assert_int_equal(begin_turns(&(Batch){.paid_at = START + DAY}, false, START), 25);
+}
+
+static void replacements_have_a_smaller_budget(void **state) {
+    Batch batch = {.reimage_length = HOUR};
+    assert_int_equal(begin_turns(&batch, true, START), 20);
+    assert_int_equal(begin_turns(&batch, true, START + 15 * SECOND), 20);
 }
 
 static void those_in_line_look_at_different_moments(void **state) {
@@ -147,6 +152,7 @@ int main(void) {
         cmocka_unit_test(a_slow_or_unmeasured_first_instance_does_not_slow_the_rest),
         cmocka_unit_test(only_an_instance_that_goes_alone_is_timed),
         cmocka_unit_test(new_turns_come_out_of_a_budget_that_follows_their_length),
+        cmocka_unit_test(replacements_have_a_smaller_budget),
         cmocka_unit_test(those_in_line_look_at_different_moments),
         cmocka_unit_test(the_loser_of_a_turn_waits_one_interval_at_most_and_only_in_a_crowd),
         cmocka_unit_test(instances_check_themselves_less_often_only_while_a_wide_batch_moves),
