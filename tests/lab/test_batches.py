@@ -26,6 +26,7 @@ from support import (
 )
 
 BROKEN = "#!/bin/sh\nexit 9"
+ONLY_ON_A_NEW_DISK = "#!/bin/sh\n[ ! -e /opt/actions-runner ]\n"
 # Ten machines share the test's cores.
 CALM = {"poll_interval": "2s"}
 
@@ -47,6 +48,10 @@ def jobs_flowing(lab):
         done.set()
         feeder.join()
     assert len(jobs) > 3 and {job.wait() for job in jobs} == {"succeeded"}
+
+
+def times(lab, event):
+    return [each for _, each in history(lab)].count(event)
 
 
 def most_turns(lab):
@@ -99,15 +104,17 @@ def test_ten_instances_roll_in_batches_while_jobs_flow_and_a_bad_model_stops_aft
 
 def test_holders_that_yield_after_a_failed_script_are_not_taken_for_down(fleet):
     settings = {"max_unavailable": "3", "check_interval": "1h"}
-    lab = fleet(instances=6, runners=1, fleet=CALM | settings, switches={"upgrade_seconds": 5})
-    start_rollout(lab, "#!/bin/sh\n[ ! -e /opt/actions-runner ]\n")
-    wait_until(lambda: "more_turns" in record(lab), 120, "a batch")
-    wait_until(lambda: [event for _, event in history(lab)].count("upgrading") > 2, 30, "two upgrades")
-    ctl(lab.instance(0), "pause", check=False)
+    lab = fleet(instances=6, runners=1, fleet=CALM | settings, switches={"reimage_seconds": 3})
+    start_rollout(lab, ONLY_ON_A_NEW_DISK)
+    wait_until(lambda: times(lab, "reimaging"), 60, "the first reimage")
+    lab.fleet.switches.upgrade_seconds = 15
+    wait_until(lambda: times(lab, "upgrading") > 2, 120, "two more upgrades")
+    ctl(lab.instance(0), "pause")
     wait_until(lambda: "turn" not in record(lab), 120, "the turns to end")
-    assert [event for _, event in history(lab)].count("yielded") >= 2
+    lab.fleet.switches.upgrade_seconds = lab.fleet.switches.reimage_seconds = 0.1
+    assert times(lab, "upgraded") > 2 and times(lab, "reimaging") == 1
     ctl(lab.instance(0), "resume")
-    await_rollout(lab, timeout=200)
+    await_rollout(lab, ONLY_ON_A_NEW_DISK)
     assert lab.events.reimages() == dict.fromkeys("012345", 1)
 
 
