@@ -112,7 +112,13 @@ def test_holders_that_yield_after_a_failed_script_are_not_taken_for_down(fleet):
     ctl(lab.instance(0), "pause")
     wait_until(lambda: "turn" not in record(lab), 120, "the turns to end")
     lab.fleet.switches.upgrade_seconds = lab.fleet.switches.reimage_seconds = 0.1
-    assert times(lab, "upgraded") > 2 and times(lab, "reimaging") == 1
+    failed = [
+        each
+        for each in lab.instances
+        if (each.id, "upgraded") in history(lab) and (each.id, "healthy") not in history(lab)
+    ]
+    assert len(failed) > 1
+    wait_until(lambda: all(presence(lab, each).get("script_failed") for each in failed), 30, "their word")
     ctl(lab.instance(0), "resume")
     await_rollout(lab, ONLY_ON_A_NEW_DISK)
     assert lab.events.reimages() == dict.fromkeys("012345", 1)
