@@ -204,7 +204,6 @@ MUTANTS = [
         "size_t limit = MAX(least_share(record, census, false), covered);",
         "size_t limit = 1 + MAX(least_share(record, census, false), covered);",
     ),
-    Mutant("listing-after-upgrade", 30120431, "rollout/facts.c", "listing->at <= turn->since", "!listing"),
     Mutant("forced-successor", 30170221, "rollout/force.c", "&& !refilled", "&& (1 || !refilled)"),
     Mutant("resume-keeps-refill", 30280896, "rollout/record_turns.c", "&& !turn->forced", ""),
     Mutant(
@@ -226,7 +225,7 @@ MUTANTS = [
         "0 && is_still_wanted(",
     ),
     Mutant("first-goes-alone", 30000001, BATCH, "+ proved;", "+ (proved || 1);"),
-    Mutant("proof-is-of-one-model", 30001577, BATCH, "&& text_equal(record->batch.model, model)", ""),
+    Mutant("proof-is-of-one-model", 30002851, BATCH, "&& text_equal(record->batch.model, model)", ""),
     Mutant(
         "older-release-counts",
         30000142,

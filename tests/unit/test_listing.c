@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "rollout/listing.h"
+#include "rollout/coordinator.h"
 
 #define SIZE 6
 #define POLL (15 * SECOND)
@@ -27,7 +27,8 @@ static void let_pass(Clock *clock, Millis duration) {
 
 static bool describe(Fleet *fleet, const char *id, Instance *instance, Error *error) {
     bool busy = world.now < world.busy_until[*id - '0'];
-    *instance = (Instance){.running = true, .provisioning = busy ? PROVISIONING_BUSY : PROVISIONING_DONE};
+    *instance = (Instance){
+        .latest = true, .running = true, .provisioning = busy ? PROVISIONING_BUSY : PROVISIONING_DONE};
     SET_TEXT(instance->id, "%s", id);
     return true;
 }
@@ -73,13 +74,11 @@ static int set_up(void **state) {
     return 0;
 }
 
+static Config config = {.fleet.poll_interval = POLL};
+static FleetServices services = {
+    &config, &(Clock){read_clock, let_pass}, {.instance = "0"}, &(Fleet){view, describe}, &(Store){get, put}};
+
 static void take(void) {
-    Config config = {.fleet.poll_interval = POLL};
-    FleetServices services = {&config,
-                              &(Clock){read_clock, let_pass},
-                              {.instance = "0"},
-                              &(Fleet){view, describe},
-                              &(Store){get, put}};
     Error error;
     assert_true(listing_take(&services, &world.record, false, &world.census, &world.listing, &error));
 }
@@ -133,6 +132,22 @@ static void a_holder_leaves_a_long_listing_to_others_for_one_interval(void **sta
     assert_int_equal(world.listings, 2);
 }
 
+/* The upgrade may have brought a model that the spare has not tried. */
+static void with_a_spare_no_reimage_goes_by_a_listing_from_before_the_upgrade(void **state) {
+    AUTO(coordinator_clear) Coordinator coordinator = {&services, .seen = {&config, "0"},
+                                                       .shares_listing = true};
+    Record *record = &coordinator.seen.record;
+    Error error;
+    take();
+    *record = (Record){.request.at = START, .last_request = START, .wants_spare = true};
+    world.now += SECOND;
+    record_set_phase(record, record_add_turn(record, "0", START), PHASE_UPGRADED, world.now, &config.fleet);
+    assert_false(gather_fact(&coordinator, FACT_CENSUS, &error));
+    assert_contains(error.text, "a new listing");
+    world.now += POLL;
+    assert_true(gather_fact(&coordinator, FACT_CENSUS, &error));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(the_first_listing_waits_a_little_for_the_answers, set_up),
@@ -140,6 +155,7 @@ int main(void) {
         cmocka_unit_test_setup(the_first_listing_tells_a_short_change_from_one_that_lasts, set_up),
         cmocka_unit_test_setup(a_change_in_two_listings_lasts_unless_the_first_was_of_a_turn, set_up),
         cmocka_unit_test_setup(a_holder_leaves_a_long_listing_to_others_for_one_interval, set_up),
+        cmocka_unit_test_setup(with_a_spare_no_reimage_goes_by_a_listing_from_before_the_upgrade, set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
