@@ -48,7 +48,7 @@ Millis pace_length(const Coordinator *coordinator, Pace pace) {
 /* Instances that began to wait together would otherwise all look together, and none in between. */
 static Millis until_own_moment(const Coordinator *coordinator, Millis round) {
     Millis offset = queue_place(coordinator->seen.self_id, round);
-    return round - (services_now(coordinator->services) + offset) % round;
+    return round - (services_now(coordinator->services) + offset) % MAX(round, 1);
 }
 
 Millis pace_pause(const Coordinator *coordinator, Pace pace) {
