@@ -31,7 +31,7 @@ static bool move_on(const Act *act, const char *event, Error *error) {
 
 static bool take_turn(Act *act, Error *error) {
     const Observation *seen = act->seen;
-    Turn *turn = act->turn = record_add_turn(act->record, seen->self_id, seen->now);
+    Turn *turn = act->turn = record_add_turn(act->record, seen->self_id);
     turn->runners = (int64_t)seen->local.units;
     turn->fleet_size = (int64_t)seen->census.view.count;
     turn->insist = local_busy(&seen->local);

@@ -117,7 +117,7 @@ void batch_time_request(Record *record, const Turn *turn, Millis ended_by) {
 
 const Instance *batch_failed_disk(const Record *record, const Census *census, Millis listed_at) {
     EACH_TURN (turn, record) {
-        bool new_disk = turn->phase == PHASE_VERIFYING && (!listed_at || listed_at > turn->since);
+        bool new_disk = turn->phase == PHASE_VERIFYING && turn_phase_is_listed(turn, listed_at);
         const Instance *holder = new_disk ? fleet_view_find(&census->view, turn->instance) : NULL;
         if (holder && holder->provisioning == PROVISIONING_FAILED)
             return holder;

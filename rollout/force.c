@@ -57,7 +57,7 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     bool holder = turn != NULL;
     if (!holder && !make_way(record, now, force, error))
         return false;
-    turn = holder ? turn : record_add_turn(record, id, now);
+    turn = holder ? turn : record_add_turn(record, id);
     bool request_out = turn->phase == PHASE_UPGRADING || turn->phase == PHASE_REIMAGING ||
                        turn->phase == PHASE_REMOVING || (turn->phase == PHASE_FORCED && turn->attempts);
     /* Not the deadline, which each `resume` puts off. */
@@ -77,7 +77,6 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     turn->fleet_size = (int64_t)force->census->view.count;
     turn->attempts = turn->runners = 0;
     turn->insist = turn->forced = turn->retry = turn->mends = turn->retire = false;
-    turn->began = now;
     *turn->install_id = '\0';
     if (!*turn->registration && !*census_presence(force->census, force->instance)->registration)
         SET_TEXT(turn->registration, "%s", census_registration(force->census));

@@ -29,7 +29,6 @@ typedef struct {
     char registration[400]; /* as Local has it, before the reimage */
     char zone[32], fault_domain[8];
     char predecessor[64]; /* the instance that asked to be replaced, once a successor has the turn */
-    Millis began;         /* 0 if an older release took it */
     Millis drained_at;    /* 0 until then, and if an older release saw to it */
     Millis called_at;     /* when it last asked for an upgrade or a reimage, in a fleet that has batches */
     Millis since, deadline;
@@ -173,10 +172,12 @@ Turn *record_find_turn(const Record *record, const char *instance);
 const Turn *record_turn_of(const Record *record, const char *instance);
 const Turn *record_first_turn(const Record *record);
 /* It and record_free_turn move the other turns. */
-Turn *record_add_turn(Record *record, const char *instance, Millis now);
+Turn *record_add_turn(Record *record, const char *instance);
 void record_free_turn(Record *record, Turn *turn, Millis now);
 void record_set_phase(Record *record, Turn *turn, Phase phase, Millis now, const FleetConfig *config);
 void record_expect_successor(Record *record, Turn *turn, const FleetView *view);
+/* Its phase began before that listing. `listed_at` is 0 for a census that was taken just now. */
+bool turn_phase_is_listed(const Turn *turn, Millis listed_at);
 /* Its holder has asked to be replaced, and no successor has the turn yet. */
 bool turn_lacks_successor(const Turn *turn);
 bool successor_is_lacking(const Record *record);

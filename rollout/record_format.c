@@ -31,7 +31,6 @@ static bool read_turn(json_t *object, Turn *turn) {
     READ_TEXT(turn->zone, object, "zone");
     READ_TEXT(turn->fault_domain, object, "fault_domain");
     READ_TEXT(turn->predecessor, object, "predecessor");
-    turn->began = json_time(object, "began");
     turn->drained_at = json_time(object, "drained_at");
     turn->called_at = json_time(object, "called_at");
     turn->failed_at = json_time(object, "failed_at");
@@ -208,7 +207,6 @@ static json_t *write_turn(Turn *turn) {
     write_rare_text(object, "zone", turn->zone);
     write_rare_text(object, "fault_domain", turn->fault_domain);
     write_rare_text(object, "predecessor", turn->predecessor);
-    write_rare_time(object, "began", turn->began);
     write_rare_time(object, "drained_at", turn->drained_at);
     write_rare_time(object, "called_at", turn->called_at);
     write_rare_time(object, "failed_at", turn->failed_at);

@@ -19,11 +19,11 @@ const Turn *record_first_turn(const Record *record) {
     return record->turn_count ? record->turns : &no_turn;
 }
 
-Turn *record_add_turn(Record *record, const char *instance, Millis now) {
+Turn *record_add_turn(Record *record, const char *instance) {
     EACH_TURN (other, record)
         other->shared = true;
     Turn *turn = APPEND(record->turns, record->turn_count);
-    *turn = (Turn){.began = now, .shared = record->turn_count > 1};
+    *turn = (Turn){.shared = record->turn_count > 1};
     SET_TEXT(turn->instance, "%s", instance);
     return turn;
 }
@@ -62,6 +62,10 @@ void record_set_phase(Record *record, Turn *turn, Phase phase, Millis now, const
         turn->failed_at = 0;
     if (record->halt.overdue)
         record_lift_halt(record, turn);
+}
+
+bool turn_phase_is_listed(const Turn *turn, Millis listed_at) {
+    return !listed_at || listed_at > turn->since;
 }
 
 bool turn_lacks_successor(const Turn *turn) {

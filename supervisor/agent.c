@@ -206,12 +206,12 @@ static bool poll_record(Agent *agent, const Local *local, Error *error) {
     /* In a large fleet, the instances do not all ask at once, nor after each turn. */
     const FleetConfig *config = &services->config->fleet;
     const char *self = services->identity.instance;
-    bool featured = queue_features(&record, self) && !record_turn_of(&record, self)->shared;
+    const Turn *turn = record_turn_of(&record, self);
+    bool featured = queue_features(&record, self) && !turn->shared;
     if (record.last_request != agent->checked_request ||
         (record.free_since != agent->checked_turn && (featured || record_owes_reimage(&record, self))))
         agent->next_check = MIN(agent->next_check, monotonic_now() + queue_delay(&record, config, self));
     /* Peers must learn whether the upgrade's script has failed here, or they take this instance for down. */
-    const Turn *turn = record_turn_of(&record, self);
     if (agent->upgrades_in_batch && !turn->phase && local->outdated)
         agent->next_check = 0;
     agent->upgrades_in_batch = turn->shared && turn->called_at;

@@ -25,8 +25,6 @@ Condition peer_turn_not_due, peer_turn_overdue, holder_gone, successor_due_a_loo
 /* The turn that each of those is about, or NULL. */
 Turn *overdue_turn(const Observation *seen), *replaced_turn(const Observation *seen),
     *abandoned_turn(const Observation *seen);
-/* Whether the census is from this phase of that turn. */
-bool census_covers(const Observation *seen, const Turn *turn);
 
 /* Turns beside other turns: conditions_batch.c */
 Condition may_join, cannot_join, goes_alone, goes_in_batch, batch_halted, shares_turns, batch_must_narrow,

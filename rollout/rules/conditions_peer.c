@@ -1,13 +1,9 @@
 #include "rollout/rules/conditions.h"
 
-bool census_covers(const Observation *seen, const Turn *turn) {
-    return !seen->listed_at || seen->listed_at > turn->since;
-}
-
 /* A successor may be newer than a shared listing. */
 static bool is_gone(const Observation *seen, const Turn *turn) {
     return !fleet_view_find(&seen->census.view, turn->instance) &&
-           (turn->phase != PHASE_VERIFYING || census_covers(seen, turn));
+           (turn->phase != PHASE_VERIFYING || turn_phase_is_listed(turn, seen->listed_at));
 }
 
 static bool awaits_refill(const Observation *seen, const Turn *turn) {

@@ -108,7 +108,7 @@ static void the_first_listing_tells_a_short_change_from_one_that_lasts(void **st
 
 static void a_change_in_two_listings_lasts_unless_the_first_was_of_a_turn(void **state) {
     world.busy_until[1] = world.busy_until[2] = START + HOUR;
-    record_add_turn(&world.record, "1", START);
+    record_add_turn(&world.record, "1");
     take();
     record_free_turn(&world.record, world.record.turns, START);
     world.busy_until[3] = START + HOUR;
@@ -123,7 +123,7 @@ static void a_change_in_two_listings_lasts_unless_the_first_was_of_a_turn(void *
 static void a_holder_leaves_a_long_listing_to_others_for_one_interval(void **state) {
     world.read_time = 5 * SECOND;
     take();
-    record_add_turn(&world.record, "0", world.now);
+    record_add_turn(&world.record, "0");
     world.now += 2 * POLL - 1;
     take();
     assert_int_equal(world.listings, 1);
@@ -141,7 +141,7 @@ static void with_a_spare_no_reimage_goes_by_a_listing_from_before_the_upgrade(vo
     take();
     *record = (Record){.request.at = START, .last_request = START, .wants_spare = true};
     world.now += SECOND;
-    record_set_phase(record, record_add_turn(record, "0", START), PHASE_UPGRADED, world.now, &config.fleet);
+    record_set_phase(record, record_add_turn(record, "0"), PHASE_UPGRADED, world.now, &config.fleet);
     assert_false(gather_fact(&coordinator, FACT_CENSUS, &error));
     assert_contains(error.text, "a new listing");
     world.now += POLL;

@@ -26,7 +26,7 @@ static void set_up(size_t turns) {
     record->batch = (Batch){200, .upgrade_length = MINUTE, .reimage_length = 70 * SECOND};
     for (size_t i = 0; i < turns; i++) {
         AUTO_FREE char *id = xasprintf("%zu", i);
-        record_set_phase(record, record_add_turn(record, id, START), PHASE_UPGRADING, START, &config.fleet);
+        record_set_phase(record, record_add_turn(record, id), PHASE_UPGRADING, START, &config.fleet);
     }
 }
 

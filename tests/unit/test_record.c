@@ -86,7 +86,7 @@ static void reopen(Record *record) {
 }
 
 static Turn *add_turn(Record *record, const char *instance, Phase phase) {
-    Turn *turn = record_add_turn(record, instance, record->request.at);
+    Turn *turn = record_add_turn(record, instance);
     record_set_phase(record, turn, phase, record->request.at, &(FleetConfig){.health_timeout = MINUTE});
     return turn;
 }
@@ -155,7 +155,7 @@ static void a_batch_grows_with_its_proofs_and_the_end_follows_it(void **state) {
 static void the_end_is_a_whole_turn_away_until_the_drain_is_over(void **state) {
     FleetConfig config = {0};
     AUTO(record_clear) Record record = {.turn_length = MINUTE};
-    Turn *turn = record_add_turn(&record, "0", DAY);
+    Turn *turn = record_add_turn(&record, "0");
     record_set_phase(&record, turn, PHASE_DRAINING, DAY, &config);
     assert_int_equal(progress_end(&record, 1, 1, DAY + HOUR), DAY + HOUR + MINUTE);
     record_set_phase(&record, turn, PHASE_UPGRADING, DAY + HOUR, &config);
@@ -176,7 +176,7 @@ static void no_zone_loses_more_than_its_share_of_a_batch(void **state) {
     for (size_t i = 0; i < COUNT(instances); i++) {
         if (batch_domain_is_full(&record, &census, &instances[i]))
             continue;
-        Turn *turn = record_add_turn(&record, "any", 1);
+        Turn *turn = record_add_turn(&record, "any");
         SET_TEXT(turn->zone, "%s", instances[i].zone);
         taken[i >= 2]++;
     }

@@ -200,7 +200,7 @@ static void invent_batch(World *world) {
         SET_TEXT(record->turns->instance, "3");
     if (below(2))
         return;
-    Turn *turn = record_add_turn(record, "2", NOW - MINUTE);
+    Turn *turn = record_add_turn(record, "2");
     Phase phase = below(2) ? PHASE_VERIFYING : PHASE_REIMAGING;
     record_set_phase(record, turn, phase, NOW - MINUTE, &seen->config->fleet);
     turn->awaits_successor = record->earlier_instances.count > 0;
