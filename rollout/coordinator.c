@@ -23,9 +23,11 @@ static void keep_since(Millis *since, bool holds, Millis now) {
         *since = holds ? now : 0;
 }
 
-/* What sets the fleet's size, or ends the rollout, must go by the fleet as it is now. */
-static bool may_use_peers_listing(const Row *row) {
-    return row->action < ACTION_FREE_TURN;
+/* What sets the fleet's size, or ends the rollout, must go by the fleet as it is now. So must an instance
+ * that is replaced alone, since any that the listing lacks would be taken for its successor. */
+static bool may_use_peers_listing(const Observation *seen, const Row *row) {
+    bool replaced_alone = row->action == ACTION_REIMAGE && seen->replaces && !own_turn(seen)->shared;
+    return row->action < ACTION_FREE_TURN && !replaced_alone;
 }
 
 /* In a wide batch the record changes more often than the cloud can be asked. So after losing a race for it,
@@ -72,7 +74,8 @@ static Decision observe(Coordinator *coordinator) {
 static Decision decide_on_good_listing(Coordinator *coordinator) {
     Decision decision = observe(coordinator);
     coordinator->lost_race = false;
-    if (!coordinator->seen.listed_at || coordinator->listing.own || may_use_peers_listing(decision.row))
+    if (!coordinator->seen.listed_at || coordinator->listing.own ||
+        may_use_peers_listing(&coordinator->seen, decision.row))
         return decision;
     coordinator->needs_own_listing = true;
     coordinator->next_census = 0;
@@ -99,7 +102,7 @@ Step coordinator_step(Coordinator *coordinator) {
     bool done = coordinator_act(coordinator, &decision, &error);
     if (!done && error.kind == ERROR_CONFLICT) {
         Millis pause = row->action == ACTION_TAKE_TURN ? pace_after_lost_turn(coordinator) : 0;
-        coordinator->lost_race = !pause && coordinator->shares_listing && may_use_peers_listing(row);
+        coordinator->lost_race = !pause && coordinator->shares_listing && may_use_peers_listing(seen, row);
         return (Step){row, pause};
     }
     /* Reopening is how a lasting failure is answered. It does not end the failure. */

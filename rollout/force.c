@@ -30,6 +30,21 @@ static bool is_without_job(const Force *force, Error *error) {
                 instance->id, force->services->identity.fleet, instance->id);
 }
 
+/* The successor loses its health gate with the turn. If it is the target, its own successor lifts the halt.
+ */
+static void halt_for_successor(Record *record, Turn *turn, const Force *force) {
+    if (!turn->awaits_successor || turn->phase == PHASE_FORCED ||
+        (record->halt.note.at && !record->halt.overdue))
+        return;
+    AUTO_FREE char *why =
+        xasprintf("instance %s was forced before the successor of instance %s had proved healthy",
+                  force->instance->id, turn->instance);
+    Note note = note_make(turn->since, force->by, why);
+    if (!list_has(&record->earlier_instances, force->instance->id))
+        SET_TEXT(turn->instance, "%s", force->instance->id);
+    record_halt_turn(record, turn, &note, false);
+}
+
 /* A peer's turn counts for as long as that peer exists. */
 static bool make_way(Record *record, Millis now, const Force *force, Error *error) {
     for (size_t i = record->turn_count; i-- > 0;) {
@@ -45,6 +60,7 @@ static bool make_way(Record *record, Millis now, const Force *force, Error *erro
             return FAIL(error, ERROR_REFUSED,
                         "instance %s has no successor yet. Wait for it, or raise the fleet's size by one",
                         turn->instance);
+        halt_for_successor(record, turn, force);
         record_free_turn(record, turn, now);
     }
     return true;

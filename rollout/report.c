@@ -95,8 +95,9 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
     if (record->halt.note.at && !newer_model_pending(record, census)) {
         *line = (Headline){.state = "halted", .since = record->halt.note.at};
         bool left = record->halt.spare && record->spare.phase && *record->spare.instance;
-        if (turn_lacks_successor(record_turn_of(record, record->halt.instance)) &&
-            !fleet_view_find(&census->view, record->halt.instance))
+        bool gone = !fleet_view_find(&census->view, record->halt.instance);
+        const Turn *turn = record_turn_of(record, record->halt.instance);
+        if (gone && turn_lacks_successor(turn))
             return because(what, "%s", record->halt.note.reason) &&
                    remedy(
                        what, true,
@@ -112,6 +113,12 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
                           "launchpadctl rollout --no-spare%s%s",
                           left ? ". If the spare stays, delete it once it has no job: instance " : "",
                           left ? record->spare.instance : "");
+        /* A newer model is tried only on the instance that failed, or on its successor. */
+        if (gone && !turn->awaits_successor)
+            return because(what, "%s", record->halt.note.reason) &&
+                   remedy(what, true,
+                          "that instance is gone, so the halt cannot end by itself. Once the model is sound "
+                          "and the newest instances work, run: sudo launchpadctl resume");
         return because(what, "%s", record->halt.note.reason) &&
                remedy(
                    what, true,

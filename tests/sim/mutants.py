@@ -270,6 +270,13 @@ MUTANTS = [
         "added <= seen->record.spare.more + 1",
         "added == seen->record.spare.more + 1",
     ),
+    Mutant(
+        "own-listing-before-replacement",
+        30241582,
+        "rollout/coordinator.c",
+        "&& !replaced_alone",
+        "&& (replaced_alone || true)",
+    ),
 ]
 
 

@@ -1,0 +1,124 @@
+#include "tests/unit/unit.h"
+
+#include "rollout/control.h"
+#include "rollout/report.h"
+
+#define START (20000 * DAY)
+
+/* A fleet that replaces its instances. "1" had the turn and is gone, and "2" has come since. */
+static struct {
+    Millis now;
+    char *stored;
+    Record record;
+} world;
+
+static Millis read_clock(Clock *clock) {
+    return world.now;
+}
+
+static bool view(Fleet *fleet, FleetView *out, Error *error) {
+    *out = (FleetView){.capacity = 2, .count = 2, .manual = true};
+    out->instances = xcalloc(2, sizeof(Instance));
+    for (int i = 0; i < 2; i++) {
+        out->instances[i] = (Instance){.latest = true, .running = true, .provisioning = PROVISIONING_DONE};
+        SET_TEXT(out->instances[i].id, "%d", 2 * i);
+    }
+    return true;
+}
+
+static bool call(Fleet *fleet, Call kind, const char *id, char **handle, Error *error) {
+    return true;
+}
+
+static bool get(Store *store, const char *key, Stored *stored, Error *error) {
+    if (!text_after(key, "instances/") && world.stored)
+        buf_printf(&stored->body, "%s", world.stored);
+    SET_TEXT(stored->version, "%s", stored->body.length ? "1" : "");
+    return true;
+}
+
+static bool put(Store *store, const char *key, const char *body, const char *version, Error *error) {
+    if (text_after(key, "instances/"))
+        return true;
+    free(world.stored);
+    world.stored = xstrdup(body);
+    return true;
+}
+
+static Config config = {.fleet = {.poll_interval = 15 * SECOND, .operation_timeout = HOUR}};
+static FleetServices services = {&config,
+                                 &(Clock){read_clock},
+                                 {.fleet = "runners"},
+                                 &(Fleet){view, .call = call, .replaces = true},
+                                 &(Store){get, put}};
+
+static Turn *begin(Phase phase) {
+    free_pointer(&world.stored);
+    world.now = START;
+    assert_true(record_load(&services, &world.record, &(Error){0}));
+    Turn *turn = record_add_turn(&world.record, "1");
+    record_set_phase(&world.record, turn, phase, START, &config.fleet);
+    turn->awaits_successor = true;
+    SET_TEXT(turn->install_id, "old");
+    list_add(&world.record.earlier_instances, "0");
+    list_add(&world.record.earlier_instances, "1");
+    return turn;
+}
+
+static const Halt *force(const char *id) {
+    Error error;
+    assert_true(record_save(&services, &world.record, &error));
+    world.now += 2 * HOUR;
+    assert_true(force_reimage(&services, id, "an operator", &error));
+    assert_true(record_load(&services, &world.record, &error));
+    assert_string_equal(record_first_turn(&world.record)->instance, id);
+    return &world.record.halt;
+}
+
+static void forcing_another_before_the_successor_is_proved_halts_the_rollout(void **state) {
+    begin(PHASE_REIMAGING);
+    const Halt *halt = force("0");
+    assert_string_equal(halt->instance, "1");
+    assert_string_equal(halt->note.reason,
+                        "instance 0 was forced before the successor of instance 1 had proved healthy");
+}
+
+static void status_does_not_advise_a_new_disk_for_an_instance_that_is_gone(void **state) {
+    begin(PHASE_REIMAGING);
+    force("0");
+    AUTO(census_clear) Census census = {0};
+    assert_true(census_take(&services, &census, &(Error){0}));
+    AUTO_JSON json_t *report = report_status(&services.identity, &config, &world.record, &census, world.now);
+    assert_string_equal(json_text(report, "state"), "halted");
+    assert_non_null(text_after(json_text(report, "remedy"), "that instance is gone"));
+    assert_true(text_ends(json_text(report, "remedy"), "launchpadctl resume"));
+}
+
+static void the_halt_for_a_missed_deadline_does_not_stand_in_for_that(void **state) {
+    Note late = note_make(START + HOUR, "instance 0", "late");
+    record_halt_turn(&world.record, begin(PHASE_REIMAGING), &late, true);
+    const Halt *halt = force("0");
+    assert_true(halt->note.at && !halt->overdue);
+}
+
+static void a_forced_successor_can_lift_the_halt(void **state) {
+    begin(PHASE_REIMAGING);
+    assert_string_equal(force("2")->instance, "2");
+    assert_false(record_turn_has_halted(&world.record, record_first_turn(&world.record)));
+}
+
+static void one_force_after_another_halts_nothing(void **state) {
+    begin(PHASE_FORCED);
+    assert_int_equal(force("0")->note.at, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(forcing_another_before_the_successor_is_proved_halts_the_rollout),
+        cmocka_unit_test(status_does_not_advise_a_new_disk_for_an_instance_that_is_gone),
+        cmocka_unit_test(the_halt_for_a_missed_deadline_does_not_stand_in_for_that),
+        cmocka_unit_test(a_forced_successor_can_lift_the_halt),
+        cmocka_unit_test(one_force_after_another_halts_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
