@@ -26,7 +26,8 @@ static void keep_since(Millis *since, bool holds, Millis now) {
 /* What sets the fleet's size, or ends the rollout, must go by the fleet as it is now. So must an instance
  * that is replaced alone, since any that the listing lacks would be taken for its successor. */
 static bool may_use_peers_listing(const Observation *seen, const Row *row) {
-    bool replaced_alone = row->action == ACTION_REIMAGE && seen->replaces && !own_turn(seen)->shared;
+    bool replaced_alone = row->action == ACTION_REIMAGE && seen->replaces &&
+                          (seen->record.turn_count == 1 || own_turn(seen)->retry);
     return row->action < ACTION_FREE_TURN && !replaced_alone;
 }
 

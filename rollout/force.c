@@ -12,6 +12,7 @@ typedef struct {
     const char *by;
     const Error *failure; /* NULL after success */
     bool *taken;
+    FleetView *latest; /* after the wait for the supervisor, where instances are replaced */
 } Force;
 
 /* A presence outlives its disk, so the protection may be one that nothing will lift. */
@@ -30,19 +31,25 @@ static bool is_without_job(const Force *force, Error *error) {
                 instance->id, force->services->identity.fleet, instance->id);
 }
 
+/* The note dates from the turn's last phase, or the forced turn would count as failed. */
+static void halt_unproved(Record *record, Turn *turn, Millis now, const Force *force, const char *why) {
+    Note note = note_make(turn->since, force->by, why);
+    record_halt_turn(record, turn, &note, false);
+    record_log(record, now, "halted", turn->instance, why);
+}
+
 /* The successor loses its health gate with the turn. If it is the target, its own successor lifts the halt.
  */
-static void halt_for_successor(Record *record, Turn *turn, const Force *force) {
+static void halt_for_successor(Record *record, Turn *turn, Millis now, const Force *force) {
+    const char *id = force->instance->id;
     if (!turn->awaits_successor || turn->phase == PHASE_FORCED ||
         (record->halt.note.at && !record->halt.overdue))
         return;
-    AUTO_FREE char *why =
-        xasprintf("instance %s was forced before the successor of instance %s had proved healthy",
-                  force->instance->id, turn->instance);
-    Note note = note_make(turn->since, force->by, why);
-    if (!list_has(&record->earlier_instances, force->instance->id))
-        SET_TEXT(turn->instance, "%s", force->instance->id);
-    record_halt_turn(record, turn, &note, false);
+    AUTO_FREE char *why = xasprintf(
+        "instance %s was forced before the successor of instance %s had proved healthy", id, turn->instance);
+    if (!turn->shared && !list_has(&record->earlier_instances, id))
+        SET_TEXT(turn->instance, "%s", id);
+    halt_unproved(record, turn, now, force, why);
 }
 
 /* A peer's turn counts for as long as that peer exists. */
@@ -60,7 +67,7 @@ static bool make_way(Record *record, Millis now, const Force *force, Error *erro
             return FAIL(error, ERROR_REFUSED,
                         "instance %s has no successor yet. Wait for it, or raise the fleet's size by one",
                         turn->instance);
-        halt_for_successor(record, turn, force);
+        halt_for_successor(record, turn, now, force);
         record_free_turn(record, turn, now);
     }
     return true;
@@ -86,10 +93,8 @@ static bool seize_turn(Record *record, Millis now, const void *context, Error *e
     if (!is_without_job(force, error))
         return false;
     /* A forced turn can be given back, and the next instance must not take that for a passed health gate. */
-    if (turn->phase == PHASE_VERIFYING && !record->halt.note.at) {
-        Note note = note_make(turn->since, force->by, "an instance was forced before it had proved healthy");
-        record_halt_turn(record, turn, &note, false);
-    }
+    if (turn->phase == PHASE_VERIFYING && !record->halt.note.at)
+        halt_unproved(record, turn, now, force, "an instance was forced before it had proved healthy");
     turn->fleet_size = (int64_t)force->census->view.count;
     turn->attempts = turn->runners = 0;
     turn->insist = turn->forced = turn->retry = turn->mends = turn->retire = false;
@@ -116,7 +121,7 @@ static bool withdraw_offer(Record *record, Millis now, const void *context, Erro
     turn->attempts = 1;
     record_owe_reimage(record, force->instance->id, true);
     if (force->services->fleet->replaces)
-        record_expect_successor(record, turn, &force->census->view);
+        record_expect_successor(record, turn, force->latest);
     return true;
 }
 
@@ -128,11 +133,14 @@ static bool offer_turn(const Force *force, Error *error) {
     for (Millis end = services_now(services) + 2 * poll + 10 * SECOND;
          may_answer && services_now(services) < end;) {
         AUTO(record_clear) Record record = {0};
-        if (record_load(services, &record, error) && !is_on_offer(&record, force->instance->id))
-            break;
+        *force->taken = record_load(services, &record, error) && !is_on_offer(&record, force->instance->id);
+        if (*force->taken)
+            return true;
         services->clock->sleep(services->clock, MIN(SECOND, poll));
     }
-    return record_update(services, withdraw_offer, force, error);
+    /* An instance that has come meanwhile must not be taken for the successor. */
+    return (!services->fleet->replaces || services->fleet->view(services->fleet, force->latest, error)) &&
+           record_update(services, withdraw_offer, force, error);
 }
 
 static bool return_turn(Record *record, Millis now, const void *context, Error *error) {
@@ -286,7 +294,8 @@ bool force_reimage(FleetServices *services, const char *id, const char *by, Erro
     if (!instance || !can_be_refilled(services, &census.view, id, error))
         return false;
     bool taken = false;
-    Force force = {services, &census, instance, by, NULL, &taken};
+    AUTO(fleet_view_clear) FleetView latest = {0};
+    Force force = {services, &census, instance, by, NULL, &taken, &latest};
     if (!record_update(services, seize_turn, &force, error) || !offer_turn(&force, error))
         return false;
     if (taken) {

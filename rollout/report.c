@@ -96,14 +96,14 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
         *line = (Headline){.state = "halted", .since = record->halt.note.at};
         bool left = record->halt.spare && record->spare.phase && *record->spare.instance;
         bool gone = !fleet_view_find(&census->view, record->halt.instance);
-        const Turn *turn = record_turn_of(record, record->halt.instance);
-        if (gone && turn_lacks_successor(turn))
+        if (gone && record_turn_of(record, record->halt.instance)->awaits_successor)
             return because(what, "%s", record->halt.note.reason) &&
                    remedy(
                        what, true,
-                       "raise the quota, or mend what else keeps the cloud from adding an instance. The "
-                       "rollout "
-                       "then goes on by itself. If no instance has a supervisor, set the fleet's size again");
+                       "the rollout goes on by itself once instance %s has a healthy successor. If none "
+                       "comes, raise the quota, or mend what else keeps the cloud from adding an instance. "
+                       "If no instance has a supervisor, set the fleet's size again",
+                       record->halt.instance);
         if (record->halt.spare)
             return because(what, "%s", record->halt.note.reason) &&
                    remedy(what, true,
@@ -114,11 +114,12 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
                           left ? ". If the spare stays, delete it once it has no job: instance " : "",
                           left ? record->spare.instance : "");
         /* A newer model is tried only on the instance that failed, or on its successor. */
-        if (gone && !turn->awaits_successor)
+        if (gone)
             return because(what, "%s", record->halt.note.reason) &&
                    remedy(what, true,
-                          "that instance is gone, so the halt cannot end by itself. Once the model is sound "
-                          "and the newest instances work, run: sudo launchpadctl resume");
+                          "instance %s is gone, so the halt cannot end by itself. Once the model is sound "
+                          "and the newest instances work, run: sudo launchpadctl resume",
+                          record->halt.instance);
         return because(what, "%s", record->halt.note.reason) &&
                remedy(
                    what, true,

@@ -8,6 +8,7 @@
 /* A fleet that replaces its instances. "1" had the turn and is gone, and "2" has come since. */
 static struct {
     Millis now;
+    size_t count, listings;
     char *stored;
     Record record;
 } world;
@@ -17,11 +18,12 @@ static Millis read_clock(Clock *clock) {
 }
 
 static bool view(Fleet *fleet, FleetView *out, Error *error) {
-    *out = (FleetView){.capacity = 2, .count = 2, .manual = true};
-    out->instances = xcalloc(2, sizeof(Instance));
-    for (int i = 0; i < 2; i++) {
+    size_t count = world.listings++ ? world.count : 2;
+    *out = (FleetView){.capacity = count, .count = count, .manual = true};
+    out->instances = xcalloc(count, sizeof(Instance));
+    for (size_t i = 0; i < count; i++) {
         out->instances[i] = (Instance){.latest = true, .running = true, .provisioning = PROVISIONING_DONE};
-        SET_TEXT(out->instances[i].id, "%d", 2 * i);
+        SET_TEXT(out->instances[i].id, "%zu", 2 * i);
     }
     return true;
 }
@@ -55,6 +57,8 @@ static FleetServices services = {&config,
 static Turn *begin(Phase phase) {
     free_pointer(&world.stored);
     world.now = START;
+    world.count = 2;
+    world.listings = 0;
     assert_true(record_load(&services, &world.record, &(Error){0}));
     Turn *turn = record_add_turn(&world.record, "1");
     record_set_phase(&world.record, turn, phase, START, &config.fleet);
@@ -81,17 +85,31 @@ static void forcing_another_before_the_successor_is_proved_halts_the_rollout(voi
     assert_string_equal(halt->instance, "1");
     assert_string_equal(halt->note.reason,
                         "instance 0 was forced before the successor of instance 1 had proved healthy");
+    AUTO_FREE char *history = json_line(json_at(world.record.document, "history"));
+    assert_non_null(strstr(history, "\"halted\""));
 }
 
-static void status_does_not_advise_a_new_disk_for_an_instance_that_is_gone(void **state) {
-    begin(PHASE_REIMAGING);
-    force("0");
+static void expect_advice(const char *start) {
     AUTO(census_clear) Census census = {0};
     assert_true(census_take(&services, &census, &(Error){0}));
     AUTO_JSON json_t *report = report_status(&services.identity, &config, &world.record, &census, world.now);
     assert_string_equal(json_text(report, "state"), "halted");
-    assert_non_null(text_after(json_text(report, "remedy"), "that instance is gone"));
-    assert_true(text_ends(json_text(report, "remedy"), "launchpadctl resume"));
+    assert_non_null(text_after(json_text(report, "remedy"), start));
+}
+
+static void status_does_not_advise_a_new_disk_for_an_instance_that_is_gone(void **state) {
+    Note failure = note_make(START + 1, "instance 1", "unhealthy");
+    record_halt_turn(&world.record, begin(PHASE_VERIFYING), &failure, false);
+    expect_advice("the rollout goes on by itself once instance 1 has a healthy successor");
+    force("0");
+    expect_advice("instance 1 is gone");
+}
+
+static void an_instance_that_comes_during_a_force_is_not_the_successor(void **state) {
+    begin(PHASE_FORCED);
+    world.count = 3;
+    force("0");
+    assert_true(list_has(&world.record.earlier_instances, "4"));
 }
 
 static void the_halt_for_a_missed_deadline_does_not_stand_in_for_that(void **state) {
@@ -116,6 +134,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(forcing_another_before_the_successor_is_proved_halts_the_rollout),
         cmocka_unit_test(status_does_not_advise_a_new_disk_for_an_instance_that_is_gone),
+        cmocka_unit_test(an_instance_that_comes_during_a_force_is_not_the_successor),
         cmocka_unit_test(the_halt_for_a_missed_deadline_does_not_stand_in_for_that),
         cmocka_unit_test(a_forced_successor_can_lift_the_halt),
         cmocka_unit_test(one_force_after_another_halts_nothing),
