@@ -12,7 +12,7 @@ typedef struct {
     const char *by;
     const Error *failure; /* NULL after success */
     bool *taken;
-    FleetView *latest; /* after the wait for the supervisor, where instances are replaced */
+    const FleetView *latest;
 } Force;
 
 /* A presence outlives its disk, so the protection may be one that nothing will lift. */
@@ -126,21 +126,29 @@ static bool withdraw_offer(Record *record, Millis now, const void *context, Erro
 }
 
 /* Only the instance can drain itself, so a supervisor that still works gets the time to take the turn. */
-static bool offer_turn(const Force *force, Error *error) {
+static bool is_taken_in_time(const Force *force) {
     FleetServices *services = force->services;
     Millis poll = services->config->fleet.poll_interval;
-    bool may_answer = force->instance->running && census_presence(force->census, force->instance)->present;
-    for (Millis end = services_now(services) + 2 * poll + 10 * SECOND;
-         may_answer && services_now(services) < end;) {
+    for (Millis end = services_now(services) + 2 * poll + 10 * SECOND; services_now(services) < end;) {
         AUTO(record_clear) Record record = {0};
-        *force->taken = record_load(services, &record, error) && !is_on_offer(&record, force->instance->id);
-        if (*force->taken)
+        if (record_load(services, &record, &(Error){0}) && !is_on_offer(&record, force->instance->id))
             return true;
         services->clock->sleep(services->clock, MIN(SECOND, poll));
     }
-    /* An instance that has come meanwhile must not be taken for the successor. */
-    return (!services->fleet->replaces || services->fleet->view(services->fleet, force->latest, error)) &&
-           record_update(services, withdraw_offer, force, error);
+    return false;
+}
+
+static bool offer_turn(Force force, Error *error) {
+    Fleet *fleet = force.services->fleet;
+    bool may_answer = force.instance->running && census_presence(force.census, force.instance)->present;
+    AUTO(fleet_view_clear) FleetView later = {0};
+    /* An instance that has come during the wait must not be taken for the successor. */
+    if (may_answer && !is_taken_in_time(&force) && fleet->replaces) {
+        if (!fleet->view(fleet, &later, error))
+            return false;
+        force.latest = &later;
+    }
+    return record_update(force.services, withdraw_offer, &force, error);
 }
 
 static bool return_turn(Record *record, Millis now, const void *context, Error *error) {
@@ -294,9 +302,8 @@ bool force_reimage(FleetServices *services, const char *id, const char *by, Erro
     if (!instance || !can_be_refilled(services, &census.view, id, error))
         return false;
     bool taken = false;
-    AUTO(fleet_view_clear) FleetView latest = {0};
-    Force force = {services, &census, instance, by, NULL, &taken, &latest};
-    if (!record_update(services, seize_turn, &force, error) || !offer_turn(&force, error))
+    Force force = {services, &census, instance, by, NULL, &taken, &census.view};
+    if (!record_update(services, seize_turn, &force, error) || !offer_turn(force, error))
         return false;
     if (taken) {
         say("instance %s has taken the turn, and drains first. Follow it with: launchpadctl status --watch",

@@ -17,6 +17,10 @@ static Millis read_clock(Clock *clock) {
     return world.now;
 }
 
+static void let_pass(Clock *clock, Millis duration) {
+    world.now += duration;
+}
+
 static bool view(Fleet *fleet, FleetView *out, Error *error) {
     size_t count = world.listings++ ? world.count : 2;
     *out = (FleetView){.capacity = count, .count = count, .manual = true};
@@ -33,8 +37,10 @@ static bool call(Fleet *fleet, Call kind, const char *id, char **handle, Error *
 }
 
 static bool get(Store *store, const char *key, Stored *stored, Error *error) {
-    if (!text_after(key, "instances/") && world.stored)
-        buf_printf(&stored->body, "%s", world.stored);
+    /* Each instance has a supervisor, which never takes the turn. */
+    AUTO_JSON json_t *presence = presence_to_json(&(Presence){.present = true, .listening = 1});
+    AUTO_FREE char *text = json_line(presence);
+    buf_printf(&stored->body, "%s", text_after(key, "instances/") ? text : text_or(world.stored, ""));
     SET_TEXT(stored->version, "%s", stored->body.length ? "1" : "");
     return true;
 }
@@ -49,7 +55,7 @@ static bool put(Store *store, const char *key, const char *body, const char *ver
 
 static Config config = {.fleet = {.poll_interval = 15 * SECOND, .operation_timeout = HOUR}};
 static FleetServices services = {&config,
-                                 &(Clock){read_clock},
+                                 &(Clock){read_clock, let_pass},
                                  {.fleet = "runners"},
                                  &(Fleet){view, .call = call, .replaces = true},
                                  &(Store){get, put}};
