@@ -79,9 +79,12 @@ static const Presence *speaking(const Record *record, const Census *census, cons
 
 static bool newer_model_pending(const Record *record, const Census *census) {
     const Instance *failed = fleet_view_find(&census->view, record->halt.instance);
-    if (!failed || record->halt.overdue || record->halt.spare)
+    if (record->halt.overdue || record->halt.spare)
         return false;
     const Turn *turn = leading_turn(record);
+    if (!failed)
+        return text_equal(turn->instance, record->halt.instance) && turn->awaits_successor &&
+               turn->since > record->halt.note.at;
     if (!turn->phase || (turn->shared && !text_equal(turn->instance, failed->id)))
         return !turn->phase && !text_equal(record->halt.model, census->view.model) &&
                census_outdated(census, failed);
@@ -116,10 +119,11 @@ static bool describe_stop(const Record *record, const Census *census, Headline *
         /* A newer model is tried only on the instance that failed, or on its successor. */
         if (gone)
             return because(what, "%s", record->halt.note.reason) &&
-                   remedy(what, true,
-                          "instance %s is gone, so the halt cannot end by itself. Once the model is sound "
-                          "and the newest instances work, run: sudo launchpadctl resume",
-                          record->halt.instance);
+                   remedy(
+                       what, true,
+                       "instance %s is gone, so the halt cannot end by itself. Correct the cause, check the "
+                       "fleet's size, which a delete may have lowered, and run: sudo launchpadctl resume",
+                       record->halt.instance);
         return because(what, "%s", record->halt.note.reason) &&
                remedy(
                    what, true,
@@ -198,9 +202,9 @@ static void describe_rollout(const Record *record, const Census *census, const T
                 record->spare.phase == SPARE_ADDING ? "being added" : spare_phase_name(record->spare.phase));
     else if (turn->phase)
         because(&line->what, "instance %s %s", turn->instance,
-                turn->awaits_successor ? "has no successor yet"
-                : turn->retire         ? "has left"
-                                       : "was deleted during its turn");
+                turn_lacks_successor(turn) ? "has no successor yet"
+                : turn->retire             ? "has left"
+                                           : "was deleted during its turn");
     else if (subject)
         because(&line->what, "the turn is free, for an outdated instance to take");
     else

@@ -62,7 +62,7 @@ bool batch_must_narrow(const Observation *seen, Reason *why) {
     if (!batch_has_proof_of(record, seen->census.view.model))
         return because(why, "no instance has proved the latest model yet, so one goes alone");
     if (batch_limit(record, &seen->census) == 1)
-        return because(why, "the settings of an instance allow only one turn at a time");
+        return because(why, "only one may go, by an instance's settings or for lack of spares");
     const Instance *failed = batch_failed_disk(record, &seen->census, seen->listed_at);
     return failed && because(why, "instance %s failed to provision, so no other goes", failed->id);
 }

@@ -83,9 +83,9 @@ bool holder_replaced(const Observation *seen, Reason *why) {
 }
 
 static bool describe_loss(const Observation *seen, const Turn *turn, Reason *why) {
-    const char *fate = turn->awaits_successor ? "has no successor yet"
-                       : turn->retire         ? "has left"
-                                              : "was deleted during its turn";
+    const char *fate = turn_lacks_successor(turn) ? "has no successor yet"
+                       : turn->retire             ? "has left"
+                                                  : "was deleted during its turn";
     if (fleet_is_unwell(seen, turn, why))
         return because(why, "instance %s %s; %s", turn->instance, fate, why->text);
     return because(why, "instance %s %s", turn->instance, fate);

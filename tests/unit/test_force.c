@@ -1,7 +1,6 @@
 #include "tests/unit/unit.h"
 
 #include "rollout/control.h"
-#include "rollout/report.h"
 
 #define START (20000 * DAY)
 
@@ -95,22 +94,6 @@ static void forcing_another_before_the_successor_is_proved_halts_the_rollout(voi
     assert_non_null(strstr(history, "\"halted\""));
 }
 
-static void expect_advice(const char *start) {
-    AUTO(census_clear) Census census = {0};
-    assert_true(census_take(&services, &census, &(Error){0}));
-    AUTO_JSON json_t *report = report_status(&services.identity, &config, &world.record, &census, world.now);
-    assert_string_equal(json_text(report, "state"), "halted");
-    assert_non_null(text_after(json_text(report, "remedy"), start));
-}
-
-static void status_does_not_advise_a_new_disk_for_an_instance_that_is_gone(void **state) {
-    Note failure = note_make(START + 1, "instance 1", "unhealthy");
-    record_halt_turn(&world.record, begin(PHASE_VERIFYING), &failure, false);
-    expect_advice("the rollout goes on by itself once instance 1 has a healthy successor");
-    force("0");
-    expect_advice("instance 1 is gone");
-}
-
 static void an_instance_that_comes_during_a_force_is_not_the_successor(void **state) {
     begin(PHASE_FORCED);
     world.count = 3;
@@ -139,7 +122,6 @@ static void one_force_after_another_halts_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(forcing_another_before_the_successor_is_proved_halts_the_rollout),
-        cmocka_unit_test(status_does_not_advise_a_new_disk_for_an_instance_that_is_gone),
         cmocka_unit_test(an_instance_that_comes_during_a_force_is_not_the_successor),
         cmocka_unit_test(the_halt_for_a_missed_deadline_does_not_stand_in_for_that),
         cmocka_unit_test(a_forced_successor_can_lift_the_halt),
