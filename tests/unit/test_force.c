@@ -1,24 +1,17 @@
 #include "tests/unit/unit.h"
 
+#include "tests/unit/clock.h"
+
 #include "rollout/control.h"
 
 #define START (20000 * DAY)
 
 /* A fleet that replaces its instances. "1" had the turn and is gone, and "2" has come since. */
 static struct {
-    Millis now;
     size_t count, listings;
     char *stored;
     Record record;
 } world;
-
-static Millis read_clock(Clock *clock) {
-    return world.now;
-}
-
-static void let_pass(Clock *clock, Millis duration) {
-    world.now += duration;
-}
 
 static bool view(Fleet *fleet, FleetView *out, Error *error) {
     size_t count = world.listings++ ? world.count : 2;
@@ -54,14 +47,14 @@ static bool put(Store *store, const char *key, const char *body, const char *ver
 
 static Config config = {.fleet = {.poll_interval = 15 * SECOND, .operation_timeout = HOUR}};
 static FleetServices services = {&config,
-                                 &(Clock){read_clock, let_pass},
+                                 &test_clock,
                                  {.fleet = "runners"},
                                  &(Fleet){view, .call = call, .replaces = true},
                                  &(Store){get, put}};
 
 static Turn *begin(Phase phase) {
     free_pointer(&world.stored);
-    world.now = START;
+    test_now = START;
     world.count = 2;
     world.listings = 0;
     assert_true(record_load(&services, &world.record, &(Error){0}));
@@ -77,7 +70,7 @@ static Turn *begin(Phase phase) {
 static const Halt *force(const char *id) {
     Error error;
     assert_true(record_save(&services, &world.record, &error));
-    world.now += 2 * HOUR;
+    test_now += 2 * HOUR;
     assert_true(force_reimage(&services, id, "an operator", &error));
     assert_true(record_load(&services, &world.record, &error));
     assert_string_equal(record_first_turn(&world.record)->instance, id);
@@ -91,7 +84,7 @@ static void forcing_another_before_the_successor_is_proved_halts_the_rollout(voi
     assert_string_equal(halt->note.reason,
                         "instance 0 was forced before the successor of instance 1 had proved healthy");
     AUTO_FREE char *history = json_line(json_at(world.record.document, "history"));
-    assert_non_null(strstr(history, "\"halted\""));
+    assert_contains(history, "\"halted\"");
 }
 
 static void an_instance_that_comes_during_a_force_is_not_the_successor(void **state) {

@@ -1,5 +1,7 @@
 #include "tests/unit/unit.h"
 
+#include "tests/unit/clock.h"
+
 #include "rollout/coordinator.h"
 
 #define SIZE 6
@@ -8,7 +10,7 @@
 
 /* Six instances. Launchpad's is "0". */
 static struct {
-    Millis now, read_time; /* of one presence */
+    Millis read_time; /* of one presence */
     Millis busy_until[SIZE], answers_at[SIZE];
     int listings;
     char *stored;
@@ -17,16 +19,8 @@ static struct {
     Listing listing;
 } world;
 
-static Millis read_clock(Clock *clock) {
-    return world.now;
-}
-
-static void let_pass(Clock *clock, Millis duration) {
-    world.now += duration;
-}
-
 static bool describe(Fleet *fleet, const char *id, Instance *instance, Error *error) {
-    bool busy = world.now < world.busy_until[*id - '0'];
+    bool busy = test_now < world.busy_until[*id - '0'];
     *instance = (Instance){
         .latest = true, .running = true, .provisioning = busy ? PROVISIONING_BUSY : PROVISIONING_DONE};
     SET_TEXT(instance->id, "%s", id);
@@ -45,12 +39,12 @@ static bool view(Fleet *fleet, FleetView *out, Error *error) {
 static bool get(Store *store, const char *key, Stored *stored, Error *error) {
     const char *id = text_after(key, "instances/");
     if (id) {
-        bool answered = world.now >= world.answers_at[*id - '0'];
+        bool answered = test_now >= world.answers_at[*id - '0'];
         AUTO_JSON json_t *presence =
             presence_to_json(&(Presence){.present = true, .listening = 1, .answers = answered ? START : 0});
         AUTO_FREE char *text = json_line(presence);
         buf_printf(&stored->body, "%s", text);
-        world.now += world.read_time;
+        test_now += world.read_time;
     } else if (text_equal(key, LISTING_KEY) && world.stored) {
         buf_printf(&stored->body, "%s", world.stored);
     }
@@ -70,13 +64,13 @@ static int set_up(void **state) {
     census_clear(&world.census);
     listing_clear(&world.listing);
     memset(&world, 0, sizeof(world));
-    world.now = world.record.request.at = world.record.last_request = START;
+    test_now = world.record.request.at = world.record.last_request = START;
     return 0;
 }
 
 static Config config = {.fleet.poll_interval = POLL};
 static FleetServices services = {
-    &config, &(Clock){read_clock, let_pass}, {.instance = "0"}, &(Fleet){view, describe}, &(Store){get, put}};
+    &config, &test_clock, {.instance = "0"}, &(Fleet){view, describe}, &(Store){get, put}};
 
 static void take(void) {
     Error error;
@@ -87,14 +81,14 @@ static void the_first_listing_waits_a_little_for_the_answers(void **state) {
     world.answers_at[1] = START + 3 * SECOND;
     take();
     assert_false(presence_is_silent(&world.census.presences[1], START));
-    assert_in_range(world.now - START, 3 * SECOND, 4 * SECOND);
+    assert_in_range(test_now - START, 3 * SECOND, 4 * SECOND);
 }
 
 static void a_supervisor_that_does_not_answer_stays_silent(void **state) {
     world.answers_at[1] = START + DAY;
     take();
     assert_true(presence_is_silent(&world.census.presences[1], START));
-    assert_in_range(world.now - START, 0, POLL);
+    assert_in_range(test_now - START, 0, POLL);
 }
 
 static void the_first_listing_tells_a_short_change_from_one_that_lasts(void **state) {
@@ -112,7 +106,7 @@ static void a_change_in_two_listings_lasts_unless_the_first_was_of_a_turn(void *
     take();
     record_free_turn(&world.record, world.record.turns, START);
     world.busy_until[3] = START + HOUR;
-    world.now += POLL;
+    test_now += POLL;
     take();
     assert_int_equal(world.listings, 2);
     assert_true(list_has(&world.listing.passing, "1"));
@@ -124,10 +118,10 @@ static void a_holder_leaves_a_long_listing_to_others_for_one_interval(void **sta
     world.read_time = 5 * SECOND;
     take();
     record_add_turn(&world.record, "0");
-    world.now += 2 * POLL - 1;
+    test_now += 2 * POLL - 1;
     take();
     assert_int_equal(world.listings, 1);
-    world.now++;
+    test_now++;
     take();
     assert_int_equal(world.listings, 2);
 }
@@ -140,11 +134,11 @@ static void with_a_spare_no_reimage_goes_by_a_listing_from_before_the_upgrade(vo
     Error error;
     take();
     *record = (Record){.request.at = START, .last_request = START, .wants_spare = true};
-    world.now += SECOND;
-    record_set_phase(record, record_add_turn(record, "0"), PHASE_UPGRADED, world.now, &config.fleet);
+    test_now += SECOND;
+    record_set_phase(record, record_add_turn(record, "0"), PHASE_UPGRADED, test_now, &config.fleet);
     assert_false(gather_fact(&coordinator, FACT_CENSUS, &error));
     assert_contains(error.text, "a new listing");
-    world.now += POLL;
+    test_now += POLL;
     assert_true(gather_fact(&coordinator, FACT_CENSUS, &error));
 }
 

@@ -35,7 +35,7 @@ static Turn *fail_a_successor(void) {
 
 static void no_new_disk_is_advised_for_an_instance_that_is_gone(void **state) {
     Turn *turn = fail_a_successor();
-    assert_non_null(strstr(status("remedy"), "once instance 1 has a healthy successor"));
+    assert_contains(status("remedy"), "once instance 1 has a healthy successor");
     record_free_turn(&record, turn, START + 2 * SECOND);
     assert_string_equal(status("state"), "halted");
     assert_non_null(text_after(status("remedy"), "instance 1 is gone"));
